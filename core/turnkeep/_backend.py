@@ -1,0 +1,357 @@
+"""The seam between the core API and a store. Arguments arrive validated."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from turnkeep._types import (
+    Category,
+    Deleted,
+    Fact,
+    Hit,
+    Item,
+    Relation,
+    Removed,
+    SessionInfo,
+    Turn,
+    Usage,
+    Vectors,
+)
+
+RESERVED_PREFIX = "turnkeep:"
+SHARED_USER = RESERVED_PREFIX + "shared"
+"""Holds a tenant's own state."""
+GUEST_PREFIX = RESERVED_PREFIX + "guest:"
+"""With a session id, names the user of a thread that was started without one."""
+WORKING_SOURCE = RESERVED_PREFIX + "working"
+"""The source of a session's working memory. It goes whenever the session's turns go."""
+
+Namespace: TypeAlias = tuple[str, ...]
+Metric: TypeAlias = Literal["cosine", "l2"]
+
+
+class Owner(NamedTuple):
+    tenant: str
+    user: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class NewTurn:
+    role: str
+    content: str
+    payload: Any = None
+    seq: int | None = None
+    occurred_at: datetime | None = None
+    idempotency_key: str | None = None
+    extract: bool = False
+    """Whether `content` goes to extraction. Only ever set for the role `user`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class NewItem:
+    namespace: Namespace
+    key: str
+    value: dict[str, Any]
+    source: str
+    text: str | None = None
+    index: bool = True
+    vectors: Vectors | None = None
+    """The caller's own vectors. The back end does not embed an item that has some."""
+    extract: bool = False
+    replace_derived_facts: bool = False
+    metadata: dict[str, Any] | None = None
+    ttl: float | None = None
+    belongs_to: str | None = None
+    """For a tenant's item, the user who gets its facts and whose erasure removes it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ItemQuery:
+    """Selects the unexpired items under a prefix. `where` applies before the limit."""
+
+    source: str
+    prefix: Namespace = ()
+    where: Callable[[dict[str, Any]], bool] | None = None
+    limit: int | None = None
+    offset: int = 0
+    max_age: float = 0
+    """A copy read this many seconds ago will do, if it includes this handle's own writes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """How long a read waits for the user's background jobs, leaving out one session's."""
+
+    seconds: float
+    except_session: str | None = None
+
+
+class HistoryStore(Protocol):
+    def append(
+        self,
+        owner: Owner,
+        session_id: str,
+        source: str,
+        turns: Sequence[NewTurn],
+        metadata: dict[str, Any] | None,
+    ) -> builtins.list[Turn]:
+        """Return one turn for each given: the stored one where it is a repeat."""
+
+    def list(
+        self, owner: Owner, session_id: str, source: str | None, limit: int | None
+    ) -> builtins.list[Turn]:
+        """Return the last `limit` turns, oldest first."""
+
+    def search(
+        self, owner: Owner, query: str, session_id: str | None, limit: int, wait: Wait
+    ) -> builtins.list[Hit[Turn]]: ...
+
+    def summary(self, owner: Owner, session_id: str) -> str: ...
+
+    def sessions(
+        self, owner: Owner, source: str | None, limit: int | None, offset: int
+    ) -> builtins.list[SessionInfo]:
+        """Return the sessions that hold turns or a thread, last written first.
+
+        `WORKING_SOURCE` alone does not make a session, and is not among its sources.
+        """
+
+    def pin(self, owner: Owner, session_id: str, pinned: bool) -> None: ...
+
+    def delete_session(
+        self, owner: Owner, session_id: str, source: str | None, delete_derived_facts: bool
+    ) -> Deleted:
+        """Delete turns, records and claims; working memory and the pin go with the last source."""
+
+    def delete_turns(
+        self, owner: Owner, ids: Sequence[str], source: str | None, delete_derived_facts: bool
+    ) -> Deleted: ...
+
+
+class StateStore(Protocol):
+    def put(self, owner: Owner, items: Sequence[NewItem]) -> builtins.list[Item]: ...
+
+    def get(self, owner: Owner, source: str, namespace: Namespace, key: str) -> Item | None: ...
+
+    def list(self, owner: Owner, query: ItemQuery) -> builtins.list[Item]:
+        """Return items, last written first."""
+
+    def search(
+        self, owner: Owner, text: str, query: ItemQuery, wait: Wait
+    ) -> builtins.list[Hit[Item]]:
+        """Rank by cosine where an item is embedded, and by words where it is not."""
+
+    def nearest(
+        self, owner: Owner, vector: Vectors, metric: Metric, query: ItemQuery
+    ) -> builtins.list[Hit[Item]]:
+        """Rank items by the best of their own vectors, exactly; `vector` has one dimension.
+
+        `"l2"` scores `1 / (1 + squared distance)`. Items without vectors are left out, and a
+        stored vector of another length raises `ValidationError`.
+        """
+
+    def namespaces(self, owner: Owner, query: ItemQuery) -> builtins.list[Namespace]:
+        """Return every namespace under the query's prefix that holds an item, in any order."""
+
+    def touch(self, owner: Owner, source: str, namespace: Namespace, keys: Sequence[str]) -> None:
+        """Start the TTL of unexpired items again."""
+
+    def delete(
+        self,
+        owner: Owner,
+        source: str,
+        namespace: Namespace,
+        keys: Sequence[str] | None,
+        delete_derived_facts: bool,
+    ) -> Deleted: ...
+
+
+class MemoryStore(Protocol):
+    """Facts. An id that the owner does not hold acts like one that does not exist."""
+
+    def list(
+        self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Fact]:
+        """Return the current facts, newest first."""
+
+    def get(self, owner: Owner, fact_id: str) -> Fact | None: ...
+
+    def search(
+        self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Hit[Fact]]: ...
+
+    def recall(
+        self, owner: Owner, query: str, as_of: datetime | None, wait: Wait
+    ) -> Fact | None: ...
+
+    def context(
+        self, owner: Owner, query: str, tokens: int, as_of: datetime | None, wait: Wait
+    ) -> str: ...
+
+    def add(
+        self,
+        owner: Owner,
+        text: str,
+        category: Category | None,
+        occurred_at: datetime | None,
+        metadata: dict[str, Any] | None,
+    ) -> Fact | None:
+        """Store `text` as one fact. Return the fact that holds it, or None if it is excluded."""
+
+    def forget(self, owner: Owner, fact_id: str) -> builtins.list[str]:
+        """Return the ids removed: the fact's and its versions'."""
+
+    def feedback(
+        self, owner: Owner, fact_id: str, helpful: bool | None, favourite: bool | None
+    ) -> Fact | None: ...
+
+    def versions(self, owner: Owner, fact_id: str) -> builtins.list[Fact]:
+        """Return every version of the fact, oldest first."""
+
+    def relations(self, owner: Owner, fact_id: str) -> builtins.list[Relation]: ...
+
+
+class ThreadKey(NamedTuple):
+    owner: Owner
+    source: str
+    session_id: str
+
+
+class Head(NamedTuple):
+    """Where a thread stands."""
+
+    incarnation: str
+    """Differs once the thread has been deleted and started again."""
+    revision: str
+    """The id of the last commit that was not turns alone."""
+    epoch: str
+    """Differs once a turn or a record has been removed, which makes caches stale."""
+
+
+class StoredTurn(NamedTuple):
+    """A thread's turn. Its payload is encoded, so that no reader can change a cached one."""
+
+    ref: str
+    role: str
+    content: str
+    payload: bytes
+    """The output of `_json.encode`."""
+    occurred_at: datetime | None = None
+    extract: bool = False
+    """Meaningful only in a commit."""
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class Commit:
+    """Turns and records that take effect together. Sending one again changes nothing."""
+
+    id: str
+    incarnation: str | None = None
+    """What it builds on; None starts the thread, or joins whoever just did."""
+    conditional: bool = False
+    expected: str | None = None
+    """If conditional, the revision that the thread must be at; None for no thread."""
+    turns: list[StoredTurn] = field(default_factory=list)
+    """One whose ref the thread already holds is not stored again."""
+    records: dict[str, bytes | None] = field(default_factory=dict)
+    """None deletes the record."""
+    removed_turns: list[str] = field(default_factory=list)
+
+    @property
+    def revises(self) -> bool:
+        """Whether the commit's id becomes the revision. A thread's first commit's always does."""
+        return self.conditional or bool(self.records or self.removed_turns)
+
+
+@dataclass(frozen=True, slots=True)
+class KeyRange:
+    """Record keys from `start` up to but not including `stop`, in code point order."""
+
+    start: str
+    stop: str
+    reverse: bool = False
+    limit: int | None = None
+
+
+class ThreadStore(Protocol):
+    """One thread in the store. The core keeps it while it caches the thread, and serialises calls.
+
+    Reads are at least as new as the last `head` or `commit`, and need be no newer.
+    """
+
+    @property
+    def cached_bytes(self) -> int:
+        """Roughly how much memory this object holds."""
+
+    def head(self) -> Head | None:
+        """Ask the store where the thread stands; None if there is no such thread."""
+
+    def get(self, keys: Sequence[str]) -> Mapping[str, bytes]: ...
+
+    def scan(self, keys: KeyRange) -> list[tuple[str, bytes]]: ...
+
+    def turns(self, refs: Sequence[str]) -> Sequence[StoredTurn]:
+        """Return those of the turns that exist, and any others that came with them."""
+
+    def log(self, known: Sequence[str]) -> Sequence[StoredTurn] | None:
+        """Ask the store for the turns that follow `known`, in the order they were stored.
+
+        `known` is what earlier calls returned. Return None if some of those are gone.
+        """
+
+    def commit(self, commit: Commit) -> Head:
+        """Raise `ConflictError`, leaving nothing, if the incarnation or revision is not met."""
+
+    def delete(self, expected: str | None, delete_derived_facts: bool) -> Deleted:
+        """Do as `HistoryStore.delete_session`; `ConflictError` unless at a given revision."""
+
+
+class ClaimStore(Protocol):
+    """Which user a thread id belongs to, within a tenant and a source."""
+
+    def claim(self, key: ThreadKey) -> str:
+        """Give the id to the key's user unless it is taken. Return the user who has it."""
+
+    def get(self, tenant: str, source: str, session_id: str) -> str | None: ...
+
+    def list(self, tenant: str, source: str) -> dict[str, str]:
+        """Return the user of each session id."""
+
+
+class Backend(Protocol):
+    @property
+    def history(self) -> HistoryStore: ...
+
+    @property
+    def state(self) -> StateStore: ...
+
+    @property
+    def memory(self) -> MemoryStore: ...
+
+    @property
+    def claims(self) -> ClaimStore: ...
+
+    @property
+    def usage(self) -> Usage: ...
+
+    def thread(self, key: ThreadKey) -> ThreadStore:
+        """Do no I/O."""
+
+    def default_tenant(self) -> str:
+        """Return the tenant to use when the caller names none."""
+
+    def erase_user(self, owner: Owner) -> Removed: ...
+
+    def erase_tenant(self, tenant: str) -> Removed: ...
+
+    def sweep(self, tenant: str | None, idle: float | None) -> Removed:
+        """Remove expired items, and unpinned sessions not written for `idle` seconds."""
+
+    def wait(self, timeout: float | None) -> bool:
+        """Wait until no background job is due or running. Return False on a timeout."""
+
+    def close(self) -> None: ...

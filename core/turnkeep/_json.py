@@ -1,0 +1,73 @@
+"""JSON that comes back exactly as it went in, lone surrogates included."""
+
+import json
+import math
+from typing import Any
+
+from turnkeep._errors import DataError, ValidationError
+
+MAX_DEPTH = 100
+MAX_BYTES = 256 * 2**20
+# Python refuses to print or parse an integer of more than 4,300 digits.
+_MAX_INT_BITS = 14_000
+
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+def check(value: Any, path: str) -> None:
+    """Raise `ValidationError`, with the field's path, unless `value` would come back equal."""
+    if fault := _fault(value, 0):
+        steps, problem = fault
+        where = "".join(f"[{step!r:.60}]" for step in steps[::-1][:20])
+        raise ValidationError(f"{path}{where} {problem}")
+
+
+def _fault(value: Any, depth: int) -> tuple[list[str | int], str] | None:
+    if value is None or isinstance(value, str):
+        return None
+    if isinstance(value, int):
+        return ([], "is too large an integer") if value.bit_length() > _MAX_INT_BITS else None
+    if isinstance(value, float):
+        return None if math.isfinite(value) else ([], f"is {value}, which JSON cannot hold")
+    if not isinstance(value, dict | list):
+        return [], f"is of type {type(value).__name__}, which JSON cannot hold"
+    if depth >= MAX_DEPTH:
+        return [], f"is nested more than {MAX_DEPTH} levels deep, or contains itself"
+    is_dict = isinstance(value, dict)
+    for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+        if is_dict and not isinstance(step, str):
+            return [], f"has a key of type {type(step).__name__}; JSON keys are strings"
+        if type(child) is not str and (fault := _fault(child, depth + 1)):
+            fault[0].append(step)
+            return fault
+    return None
+
+
+def text(value: Any) -> str:
+    """Return the compact JSON of a checked value."""
+    return _dumps(value)
+
+
+def encode(value: Any) -> bytes:
+    """Return a checked value as UTF-8 JSON, with lone surrogates encoded like other characters."""
+    return _dumps(value).encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes) -> Any:
+    try:
+        return json.loads(data.decode("utf-8", "surrogatepass"))
+    except ValueError:
+        raise DataError("A stored value is damaged: it is not valid JSON.") from None
+
+
+def check_size(size: int, path: str) -> None:
+    if size > MAX_BYTES:
+        raise ValidationError(f"{path} is {size:,} bytes; the limit is {MAX_BYTES:,}")
+
+
+def encode_checked(value: Any, path: str) -> bytes:
+    """Check `value` and its size, and encode it."""
+    check(value, path)
+    data = encode(value)
+    check_size(len(data), path)
+    return data

@@ -1,0 +1,140 @@
+"""The values that Turnkeep returns. Their reprs leave out what users wrote."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T", covariant=True)
+
+Vectors: TypeAlias = NDArray[np.float32]
+"""A matrix with one vector in each row."""
+
+Category: TypeAlias = Literal["fact", "preference", "instruction", "event"]
+RelationKind: TypeAlias = Literal[
+    "duplicate", "replaces", "extends", "contradicts", "related", "new"
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """One message of a session, as it was written."""
+
+    id: str
+    session_id: str
+    source: str
+    role: str
+    content: str = field(repr=False)
+    payload: Any = field(default=None, repr=False)
+    seq: int | None = None
+    occurred_at: datetime | None = None
+    created_at: datetime
+    created: bool = field(default=False, compare=False)
+    """Whether the `append` that returned this turn stored it, rather than found it stored."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionInfo:
+    """A session, over all the sources that wrote to it."""
+
+    id: str
+    sources: tuple[str, ...]
+    turns: int | None
+    """How many turns it holds, or None where the back end cannot tell without reading them."""
+    created_at: datetime
+    updated_at: datetime
+    pinned: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Item:
+    """A value in state."""
+
+    id: str
+    namespace: tuple[str, ...]
+    key: str
+    source: str
+    value: dict[str, Any] = field(repr=False)
+    text: str | None = field(default=None, repr=False)
+    """What search ranks, or None when that is the value's JSON."""
+    vectors: Vectors | None = field(default=None, repr=False, compare=False)
+    """The caller's own vectors, if the put gave any."""
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None = None
+    created: bool = field(default=False, compare=False)
+    """Whether the `put` that returned this item changed anything."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fact:
+    """Something lasting that a user said. Fields that a service does not report keep defaults."""
+
+    id: str
+    text: str = field(repr=False)
+    category: Category = "fact"
+    occurred_at: datetime | None = None
+    """When it was said."""
+    created_at: datetime | None = None
+    session_id: str | None = None
+    source: str | None = None
+    source_ids: tuple[str, ...] = ()
+    """The ids of the turns and state items that it rests on."""
+    metadata: dict[str, Any] = field(default_factory=dict, repr=False)
+    current: bool = True
+    """False once a later statement has replaced it."""
+    classified_as: RelationKind = "new"
+    reason: str = field(default="", repr=False)
+    """Why it was classified so."""
+    favourite: bool = False
+    tags: tuple[str, ...] = field(default=(), repr=False)
+    importance: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Relation:
+    """How a fact is linked to another."""
+
+    kind: RelationKind
+    other: Fact
+    reason: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Hit(Generic[T]):
+    """A search result. A higher score is a better match."""
+
+    item: T
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted:
+    """What a delete removed: turns or items, and the facts that rested on them alone."""
+
+    ids: list[str] = field(default_factory=list)
+    fact_ids: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Removed:
+    """How much an erasure or a sweep removed."""
+
+    sessions: int = 0
+    turns: int = 0
+    records: int = 0
+    items: int = 0
+    facts: int = 0
+    jobs: int = 0
+    not_removed: tuple[str, ...] = ()
+    """What may be left, and why, in words. Empty when the removal was complete."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Calls as a metered service counts them."""
+
+    adds: int = 0
+    retrievals: int = 0
