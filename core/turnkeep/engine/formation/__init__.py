@@ -1,0 +1,1 @@
+"""How a user's words become facts: exclusion, extraction, dating and classification."""
