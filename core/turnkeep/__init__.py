@@ -1,0 +1,110 @@
+"""Verbatim history, namespaced state and extracted memory for agents. Start with `connect`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from turnkeep._async import async_twin
+from turnkeep._connect import aconnect, connect
+from turnkeep._errors import (
+    AuthError,
+    ConflictError,
+    DataError,
+    OwnershipError,
+    QuotaError,
+    TurnkeepError,
+    UnavailableError,
+    UnsupportedError,
+    ValidationError,
+    requires_extra,
+)
+from turnkeep._history import History
+from turnkeep._keep import Keep, User
+from turnkeep._memory import Memory
+from turnkeep._models import (
+    Classifier,
+    Embedder,
+    Extractor,
+    Statement,
+    Summariser,
+    Utterance,
+    Verdict,
+)
+from turnkeep._state import State
+from turnkeep._types import (
+    Deleted,
+    Fact,
+    Hit,
+    Item,
+    Relation,
+    Removed,
+    SessionInfo,
+    ThreadTurn,
+    Turn,
+    Usage,
+)
+from turnkeep.threads.directory import Directory
+from turnkeep.threads.thread import Thread
+from turnkeep.threads.views import Draft, View
+
+if TYPE_CHECKING:
+    from turnkeep.engine.formation.llm import LLMExtractor, OpenAIEmbedder
+    from turnkeep.engine.formation.policy import Policy
+
+# Loaded on first use, so that importing the package brings in no driver or HTTP client.
+_LAZY = {
+    "LLMExtractor": "turnkeep.engine.formation.llm",
+    "OpenAIEmbedder": "turnkeep.engine.formation.llm",
+    "Policy": "turnkeep.engine.formation.policy",
+}
+
+__all__ = [
+    "AuthError",
+    "Classifier",
+    "ConflictError",
+    "DataError",
+    "Deleted",
+    "Directory",
+    "Draft",
+    "Embedder",
+    "Extractor",
+    "Fact",
+    "History",
+    "Hit",
+    "Item",
+    "Keep",
+    "LLMExtractor",
+    "Memory",
+    "OpenAIEmbedder",
+    "OwnershipError",
+    "Policy",
+    "QuotaError",
+    "Relation",
+    "Removed",
+    "SessionInfo",
+    "State",
+    "Statement",
+    "Summariser",
+    "Thread",
+    "ThreadTurn",
+    "Turn",
+    "TurnkeepError",
+    "UnavailableError",
+    "UnsupportedError",
+    "Usage",
+    "User",
+    "Utterance",
+    "ValidationError",
+    "Verdict",
+    "View",
+    "aconnect",
+    "async_twin",
+    "connect",
+    "requires_extra",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'turnkeep' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)

@@ -17,6 +17,7 @@ from turnkeep._types import (
     Relation,
     Removed,
     SessionInfo,
+    ThreadTurn,
     Turn,
     Usage,
     Vectors,
@@ -232,19 +233,6 @@ class Head(NamedTuple):
     """Differs once a turn or a record has been removed, which makes caches stale."""
 
 
-class StoredTurn(NamedTuple):
-    """A thread's turn. Its payload is encoded, so that no reader can change a cached one."""
-
-    ref: str
-    role: str
-    content: str
-    payload: bytes
-    """The output of `_json.encode`."""
-    occurred_at: datetime | None = None
-    extract: bool = False
-    """Meaningful only in a commit."""
-
-
 @dataclass(slots=True, kw_only=True, repr=False)
 class Commit:
     """Turns and records that take effect together. Sending one again changes nothing."""
@@ -255,7 +243,7 @@ class Commit:
     conditional: bool = False
     expected: str | None = None
     """If conditional, the revision that the thread must be at; None for no thread."""
-    turns: list[StoredTurn] = field(default_factory=list)
+    turns: list[ThreadTurn] = field(default_factory=list)
     """One whose ref the thread already holds is not stored again."""
     records: dict[str, bytes | None] = field(default_factory=dict)
     """None deletes the record."""
@@ -294,10 +282,10 @@ class ThreadStore(Protocol):
 
     def scan(self, keys: KeyRange) -> list[tuple[str, bytes]]: ...
 
-    def turns(self, refs: Sequence[str]) -> Sequence[StoredTurn]:
+    def turns(self, refs: Sequence[str]) -> Sequence[ThreadTurn]:
         """Return those of the turns that exist, and any others that came with them."""
 
-    def log(self, known: Sequence[str]) -> Sequence[StoredTurn] | None:
+    def log(self, known: Sequence[str]) -> Sequence[ThreadTurn] | None:
         """Ask the store for the turns that follow `known`, in the order they were stored.
 
         `known` is what earlier calls returned. Return None if some of those are gone.

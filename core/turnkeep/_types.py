@@ -7,6 +7,8 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from turnkeep import _json
+
 T = TypeVar("T", covariant=True)
 
 Vectors: TypeAlias = NDArray[np.float32]
@@ -33,6 +35,25 @@ class Turn:
     created_at: datetime
     created: bool = field(default=False, compare=False)
     """Whether the `append` that returned this turn stored it, rather than found it stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadTurn:
+    """A turn as a `Thread` holds it, named by the `ref` that records point at."""
+
+    ref: str
+    role: str
+    content: str = field(repr=False)
+    payload_json: bytes = field(repr=False)
+    """The payload as UTF-8 JSON, with any lone surrogate encoded like another character."""
+    occurred_at: datetime | None = None
+    extract: bool = field(default=False, compare=False)
+    """Whether it goes to extraction when it is committed."""
+
+    @property
+    def payload(self) -> Any:
+        """A new copy of the payload, which the caller may change."""
+        return _json.decode(self.payload_json)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

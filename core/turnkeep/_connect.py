@@ -1,0 +1,104 @@
+"""Chooses a back end by its URL."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from turnkeep import _check
+from turnkeep._async import async_twin
+from turnkeep._backend import Backend
+from turnkeep._errors import UnsupportedError, ValidationError
+from turnkeep._keep import Keep
+from turnkeep._models import Embedder, Extractor
+
+if TYPE_CHECKING:
+    from turnkeep.engine.formation.policy import Policy
+
+DEFAULT_URL = "turnkeep.db"
+
+
+def resolve_url(url: str | os.PathLike[str] | None) -> str:
+    """Return the URL that `connect` would use."""
+    if url is None:
+        return os.environ.get("TURNKEEP_URL") or DEFAULT_URL
+    return _check.name(os.fspath(url) if isinstance(url, os.PathLike) else url, "url", 8192)
+
+
+def connect(
+    url: str | os.PathLike[str] | None = None,
+    *,
+    tenant: str | None = None,
+    api_key: str | None = None,
+    embedder: Embedder | Literal["default"] | None = "default",
+    extractor: Extractor | Callable[[str], Iterable[str]] | Literal["default"] | None = "default",
+    policy: Policy | None = None,
+    batch: bool | None = None,
+    encryption_key: str | Sequence[str] | None = None,
+    schema: str | None = None,
+    worker: bool = True,
+    timeout: float = 30.0,
+) -> Keep:
+    """Open the stores at `url`, creating or upgrading a database as needed.
+
+    Args:
+        url: A path, `":memory:"`, `sqlite:///…`, `postgresql://…` or `https://…`. Defaults to
+            `$TURNKEEP_URL`, else `./turnkeep.db`.
+        tenant: The tenant of users for whom none is named.
+        api_key: The service's key. Defaults to `$TURNKEEP_API_KEY`.
+        embedder: None searches by words alone, and downloads no model.
+        extractor: An `Extractor`, or a function from a user's text to the facts in it. None
+            extracts nothing.
+        policy: What must never become a memory. By default, card numbers and other secrets.
+        batch: Whether an exchange's writes are held and sent together. On for HTTP only.
+        encryption_key: 32 bytes as URL-safe base64, or several keys with the newest first.
+            Defaults to `$TURNKEEP_ENCRYPTION_KEY` for a database.
+        schema: The PostgreSQL schema for the tables, created if it is missing.
+        worker: False leaves background jobs to other processes, such as `turnkeep worker`.
+        timeout: Seconds to wait for a request, a lock or a connection.
+    """
+    from turnkeep._search.embedder import Embedding, MiniLM
+
+    url = resolve_url(url)
+    tenant = None if tenant is None else _check.label(tenant, "tenant")
+    timeout = _check.seconds(timeout, "timeout")
+    if not (embedder is None or embedder == "default" or isinstance(embedder, Embedder)):
+        raise ValidationError("embedder must have a `name` and an `embed` method, or be None")
+    embedding = Embedding(MiniLM() if isinstance(embedder, str) else embedder)
+
+    backend: Backend
+    if is_service := url.lower().startswith(("http://", "https://")):
+        from turnkeep.remote import Remote
+
+        for option, given in {
+            "extractor": extractor != "default",
+            "policy": policy is not None,
+            "encryption_key": encryption_key is not None,
+            "schema": schema is not None,
+        }.items():
+            if given:
+                raise UnsupportedError(f"{option}= is for a database; a service has its own")
+        key = api_key or os.environ.get("TURNKEEP_API_KEY")
+        backend = Remote(url, api_key=key, embedding=embedding, timeout=timeout)
+    else:
+        from turnkeep.engine import Engine
+
+        backend = Engine(
+            url,
+            embedding=embedding,
+            extractor=extractor,
+            policy=policy,
+            encryption_key=(
+                os.environ.get("TURNKEEP_ENCRYPTION_KEY") or None
+                if encryption_key is None
+                else encryption_key
+            ),
+            schema=schema,
+            worker=worker,
+            timeout=timeout,
+        )
+    return Keep(backend, embedding, tenant=tenant, batch=is_service if batch is None else batch)
+
+
+aconnect = async_twin(connect)

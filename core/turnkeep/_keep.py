@@ -1,0 +1,185 @@
+"""The handles that a program starts from."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+from turnkeep import _check
+from turnkeep._async import async_twin
+from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Backend
+from turnkeep._errors import ValidationError
+from turnkeep._history import History
+from turnkeep._memory import Memory
+from turnkeep._recalls import Recalls
+from turnkeep._scope import Scope
+from turnkeep._state import State
+from turnkeep._types import Removed, Usage
+from turnkeep.threads.cache import ThreadCache
+from turnkeep.threads.directory import Directory
+from turnkeep.threads.thread import Thread
+
+if TYPE_CHECKING:
+    from turnkeep._models import Embedder
+    from turnkeep._search.embedder import Embedding
+    from turnkeep.context.session import Session
+
+
+class User:
+    """One user's history, state and memory. Get one from `Keep.user`; it costs nothing."""
+
+    def __init__(self, keep: Keep, scope: Scope) -> None:
+        self.keep = keep
+        self._scope = scope
+        self.history = History(scope)
+        self.state = State(scope)
+        self.memory = Memory(scope)
+
+    @property
+    def id(self) -> str:
+        return self._scope.user
+
+    @property
+    def tenant(self) -> str:
+        return self._scope.owner.tenant
+
+    def session(self, session_id: str) -> Session:
+        """Return a session's working memory."""
+        from turnkeep.context.session import Session
+
+        return Session(self, _check.name(session_id, "session_id"))
+
+    def thread(self, session_id: str, *, source: str) -> Thread:
+        """Return a session together with the records that an adapter keeps about it."""
+        session_id, source = _check.name(session_id, "session_id"), _check.label(source, "source")
+        return Thread(self, self._scope, source, session_id)
+
+    def erase(self) -> Removed:
+        """Remove everything of this user from every store, queued jobs included."""
+        scope = self._scope
+        with scope.threads.discarding(*scope.owner):
+            removed = scope.backend.erase_user(scope.owner)
+        scope.recalls.clear()
+        return removed
+
+    aerase = async_twin(erase)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, User):
+            return NotImplemented
+        return self.keep is other.keep and self._scope.owner == other._scope.owner
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"User({self.id!r})"
+
+
+class Keep:
+    """A connection to the three stores. Get one from `connect`.
+
+    One object serves any thread and any event loop, survives a fork, and is shared by its copies.
+    """
+
+    def __init__(
+        self, backend: Backend, embedding: Embedding, *, tenant: str | None, batch: bool
+    ) -> None:
+        self._backend = backend
+        self._embedding = embedding
+        self._threads = ThreadCache(backend, batch=batch)
+        self._scope = Scope(backend, self._threads, Recalls(), tenant, SHARED_USER)
+        self.state = State(self._scope)
+        """Tenant-wide state, for records that belong to no one user."""
+
+    @property
+    def batch(self) -> bool:
+        """Whether an exchange's writes are held and sent together."""
+        return self._threads.batch
+
+    @property
+    def embedder(self) -> Embedder | None:
+        """The embedder in use, for a framework that should share it."""
+        return self._embedding.embedder
+
+    @property
+    def usage(self) -> Usage:
+        """What this handle's calls have counted as on a metered service, or would have."""
+        return self._backend.usage
+
+    def user(self, user_id: str, *, tenant: str | None = None) -> User:
+        """Return a user of `tenant`, or of the tenant that was given to `connect`."""
+        if _check.name(user_id, "user_id").startswith(RESERVED_PREFIX):
+            raise ValidationError(f"User ids that start with {RESERVED_PREFIX!r} are reserved")
+        return self._any_user(user_id, tenant)
+
+    def directory(self, source: str) -> Directory:
+        """Return the threads of a framework whose thread ids are not tied to a user."""
+        return Directory(self._any_user, self._scope, _check.label(source, "source"))
+
+    def erase(self, tenant: str) -> Removed:
+        """Remove everything of a tenant."""
+        with self._threads.discarding(_check.label(tenant, "tenant")):
+            removed = self._backend.erase_tenant(tenant)
+        self._scope.recalls.clear()
+        return removed
+
+    def sweep(self, *, idle: _check.Duration | None = None, tenant: str | None = None) -> Removed:
+        """Remove expired items and, whole, unpinned sessions not written for `idle` seconds.
+
+        Facts stay. With no `tenant`, a database is swept for all of its tenants.
+        """
+        self._threads.send_all()
+        removed = self._backend.sweep(
+            None if tenant is None else _check.label(tenant, "tenant"),
+            None if idle is None else _check.seconds(idle, "idle"),
+        )
+        self._threads.doubt()
+        return removed
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for background extraction and indexing. Return False if time ran out.
+
+        A job that failed and is waiting to be tried again does not hold this up.
+        """
+        return self._backend.wait(None if timeout is None else _check.seconds(timeout, "timeout"))
+
+    def close(self) -> None:
+        """Send the open exchanges and disconnect. Jobs that have not run stay queued.
+
+        If a send fails this raises and stays connected, so that it can be called again.
+        """
+        self._threads.send_all()
+        self._backend.close()
+
+    aerase = async_twin(erase)
+    asweep = async_twin(sweep)
+    await_ = async_twin(wait)
+    aclose = async_twin(close)
+
+    def _any_user(self, user_id: str, tenant: str | None = None) -> User:
+        tenant = None if tenant is None else _check.label(tenant, "tenant")
+        return User(self, self._scope.of(user_id, tenant))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"Keep({self._backend!r})"

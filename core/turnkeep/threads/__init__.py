@@ -1,0 +1,1 @@
+"""Threads: a session's turns, with the records that an adapter keeps about them."""

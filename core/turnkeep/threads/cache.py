@@ -1,0 +1,120 @@
+"""The threads that a `Keep` has in memory."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+from turnkeep._backend import WORKING_SOURCE, Backend, Owner, ThreadKey
+from turnkeep._errors import TurnkeepError
+from turnkeep._process import ProcessAware
+from turnkeep.threads.replica import Replica
+
+MAX_THREADS = 2048
+MAX_BYTES = 256 * 2**20
+
+
+class ThreadCache(ProcessAware):
+    """Keeps the most recently used threads, and any that is in an exchange."""
+
+    def __init__(self, backend: Backend, *, batch: bool) -> None:
+        self._backend = backend
+        self.batch = batch
+        self._reset()
+        self.watch_process()
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        # An evicted thread that someone is still using must not gain a twin with its own lock.
+        self._alive: WeakValueDictionary[ThreadKey, Replica] = WeakValueDictionary()
+        self._recent: OrderedDict[ThreadKey, tuple[Replica, int]] = OrderedDict()
+        self._bytes = 0
+        self._owners: dict[tuple[str, str, str], str] = {}
+
+    @contextmanager
+    def using(self, key: ThreadKey) -> Iterator[Replica]:
+        """Lend a thread, locked."""
+        with self._lock:
+            if (replica := self._alive.get(key)) is None:
+                replica = self._alive[key] = Replica(self._backend.thread(key))
+        with replica.lock:
+            try:
+                yield replica
+            finally:
+                self._keep(key, replica, replica.size)
+
+    def _keep(self, key: ThreadKey, replica: Replica, size: int) -> None:
+        with self._lock:
+            self._bytes += size - self._recent.pop(key, (None, 0))[1]
+            self._recent[key] = replica, size
+            self._owners[key.owner.tenant, key.source, key.session_id] = key.owner.user
+            for _ in range(len(self._recent) - 1):
+                if len(self._recent) <= MAX_THREADS and self._bytes <= MAX_BYTES:
+                    break
+                oldest, (candidate, its_size) = self._recent.popitem(last=False)
+                if candidate.in_use:
+                    self._recent[oldest] = candidate, its_size
+                else:
+                    self._bytes -= its_size
+                    self._owners.pop((oldest.owner.tenant, oldest.source, oldest.session_id), None)
+
+    def last_user(self, tenant: str, source: str, session_id: str) -> str | None:
+        """Return the user under whom a thread id was last opened, if it is still cached."""
+        return self._owners.get((tenant, source, session_id))
+
+    def _replicas(self) -> list[tuple[ThreadKey, Replica]]:
+        with self._lock:
+            return list(self._alive.items())
+
+    @contextmanager
+    def discarding(
+        self,
+        tenant: str,
+        user: str | None = None,
+        session_id: str | None = None,
+        source: str | None = None,
+    ) -> Iterator[None]:
+        """Wrap a deletion, so that nothing held or cached outlives it."""
+
+        def discard() -> None:
+            for key, replica in self._replicas():
+                if (
+                    key.owner.tenant == tenant
+                    and user in (None, key.owner.user)
+                    and session_id in (None, key.session_id)
+                    and (source is None or key.source in (source, WORKING_SOURCE))
+                ):
+                    with replica.lock:
+                        replica.discard()
+
+        discard()
+        yield
+        # A reader may have cached it again meanwhile.
+        discard()
+
+    def doubt(self, owner: Owner | None = None, session_id: str | None = None) -> None:
+        """Drop what was read of all threads, a user's or a session's, and keep what is held."""
+        for key, replica in self._replicas():
+            if owner in (None, key.owner) and session_id in (None, key.session_id):
+                with replica.lock:
+                    replica.doubt()
+
+    def send_all(self) -> None:
+        """Try to send every open exchange, then raise the first failure."""
+        failure = None
+        for _, replica in self._replicas():
+            try:
+                with replica.lock:
+                    replica.send()
+            except TurnkeepError as error:
+                failure = failure or error
+        if failure:
+            raise failure
+
+    def at_exit(self) -> None:
+        self.send_all()
+
+    def after_fork_in_child(self) -> None:
+        # The open exchanges are the parent's to send.
+        self._reset()

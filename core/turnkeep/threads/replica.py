@@ -1,0 +1,239 @@
+"""This process's picture of one thread: what it has read, and what it has yet to send."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from turnkeep._backend import Commit, Head, KeyRange, ThreadStore
+from turnkeep._errors import ConflictError, DataError, TurnkeepError, ValidationError
+from turnkeep._types import ThreadTurn
+from turnkeep.threads.lists import ListCache
+
+logger = logging.getLogger("turnkeep")
+
+MAX_HELD_TURNS = 100
+MAX_HELD_SECONDS = 30.0
+# An exchange whose end was never signalled stops pinning its thread in the cache after this.
+_ABANDONED_SECONDS = 900.0
+# A turn's objects, and an adapter's decoded copy of it in the memo.
+_TURN_OVERHEAD, _TURN_COPIES = 500, 3
+
+_DISCARDED = Head("discarded", "discarded", "discarded")
+
+
+class Replica:
+    """Callers hold `lock` around every use."""
+
+    def __init__(self, store: ThreadStore) -> None:
+        self.store = store
+        self.lock = threading.RLock()
+        self.memo: dict[Any, Any] = {}
+        self.lists = ListCache()
+        self._head: Head | None = None
+        self._checked_at: float | None = None
+        self._turns: dict[str, ThreadTurn] = {}
+        self._turn_bytes = 0
+        self._log: list[str] = []
+        self._log_is_checked = False
+        self._sent_since_log: list[str] = []
+        self._began_at: float | None = None
+        self._holding = False
+        self._unsent: list[Commit] = []
+        self._joinable = False
+        self._timer: threading.Timer | None = None
+
+    @property
+    def size(self) -> int:
+        return self._turn_bytes + self.lists.size + self.store.cached_bytes
+
+    @property
+    def in_use(self) -> bool:
+        began = self._began_at
+        return bool(self._unsent) or (
+            began is not None and time.monotonic() - began < _ABANDONED_SECONDS
+        )
+
+    @property
+    def revision(self) -> str | None:
+        revision = self._head.revision if self._head else None
+        for commit in self._unsent:
+            if commit.revises or revision is None:
+                revision = commit.id
+        return revision
+
+    def check(self, *, cached: bool) -> None:
+        """Ask the store where the thread stands, unless an earlier answer may be used."""
+        if self._checked_at is not None:
+            recent = time.monotonic() - self._checked_at < MAX_HELD_SECONDS
+            if cached or (recent and self._began_at is not None):
+                return
+        self._move_to(self.store.head())
+        self._log_is_checked = False
+        self._checked_at = time.monotonic()
+
+    def _move_to(self, head: Head | None) -> None:
+        old, self._head = self._head, head
+        if old and (not head or (head.incarnation, head.epoch) != (old.incarnation, old.epoch)):
+            self._drop_caches()
+
+    def _drop_caches(self) -> None:
+        self.memo, self.lists = {}, ListCache()
+        self._turns, self._turn_bytes = {}, 0
+        self._log, self._sent_since_log, self._log_is_checked = [], [], False
+        for commit in self._unsent:
+            self._cache(commit.turns)
+
+    def _cache(self, turns: Iterable[ThreadTurn]) -> None:
+        for turn in turns:
+            if self._turns.setdefault(turn.ref, turn) is turn:
+                size = len(turn.content) + len(turn.payload_json) + _TURN_OVERHEAD
+                self._turn_bytes += size * _TURN_COPIES
+
+    def doubt(self) -> None:
+        """Stop trusting what was read, because part of it may have been deleted."""
+        self._drop_caches()
+        if self._checked_at is not None:
+            self._checked_at -= MAX_HELD_SECONDS
+
+    def discard(self) -> None:
+        """Forget a deleted thread. A write that does not look at the store again will conflict."""
+        if self._unsent and self._head is None:
+            self._head = _DISCARDED
+        self._unsent.clear()
+        self._close_exchange()
+        self._stop_timer()
+        self.doubt()
+
+    def get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        held = self._held_records()
+        missing = [key for key in keys if key not in held]
+        found = dict(self.store.get(missing)) if missing and self._head else {}
+        return found | {key: value for key in keys if (value := held.get(key)) is not None}
+
+    def scan(self, keys: KeyRange) -> list[tuple[str, bytes]]:
+        held = {k: v for k, v in self._held_records().items() if keys.start <= k < keys.stop}
+        if not held:
+            return self.store.scan(keys) if self._head else []
+        # Held deletions may hide some of what the store returns.
+        limit = None if keys.limit is None else keys.limit + len(held)
+        wider = KeyRange(keys.start, keys.stop, keys.reverse, limit)
+        merged = dict(self.store.scan(wider) if self._head else ()) | held
+        live = [(key, value) for key, value in merged.items() if value is not None]
+        return sorted(live, reverse=keys.reverse)[: keys.limit]
+
+    def _held_records(self) -> Mapping[str, bytes | None]:
+        if len(self._unsent) == 1:
+            return self._unsent[0].records
+        return {key: value for commit in self._unsent for key, value in commit.records.items()}
+
+    def turns(self, refs: Sequence[str]) -> list[ThreadTurn]:
+        if self._head and (missing := [ref for ref in refs if ref not in self._turns]):
+            self._cache(self.store.turns(missing))
+        try:
+            return [self._turns[ref] for ref in refs]
+        except KeyError:
+            raise DataError(
+                "This thread refers to a turn that was deleted from history, so it cannot be "
+                "read whole. Delete the session to start it again."
+            ) from None
+
+    def log(self) -> list[ThreadTurn]:
+        if self._head and not self._log_is_checked:
+            while (newer := self.store.log(self._log)) is None:
+                self._drop_caches()
+            self._cache(newer)
+            self._log += [turn.ref for turn in newer]
+            self._sent_since_log = []
+        self._log_is_checked = True
+        own = self._sent_since_log + [t.ref for commit in self._unsent for t in commit.turns]
+        return self.turns(list(dict.fromkeys(self._log + own)) if own else self._log)
+
+    def begin(self, *, hold: bool, cached: bool) -> None:
+        self.end()
+        self.check(cached=cached)
+        self._began_at, self._holding = time.monotonic(), hold
+
+    def end(self) -> None:
+        self._close_exchange()
+        self.send()
+
+    def _close_exchange(self) -> None:
+        self._began_at, self._holding = None, False
+
+    def commit(self, commit: Commit, *, through: bool) -> None:
+        """Store a commit that builds on what was read, or hold it for the end of the exchange."""
+        commit.expected = self.revision
+        commit.incarnation = self._head.incarnation if self._head else None
+        removes = commit.removed_turns or None in commit.records.values()
+        if through or removes or not self._holding:
+            self.send()
+            self._store(commit)
+            return
+        if self._joinable and self._unsent:
+            _join(self._unsent[-1], commit)
+        else:
+            self._unsent.append(commit)
+            self._joinable = True
+        self._cache(commit.turns)
+        self._start_timer()
+        if len(self._unsent[-1].turns) >= MAX_HELD_TURNS:
+            self.send()
+
+    def send(self) -> None:
+        """Store what is held. What fails is kept for another try, unless none could succeed."""
+        # A send that failed may have been stored, so it must go again exactly as it was.
+        self._joinable = False
+        while self._unsent:
+            try:
+                self._store(self._unsent[0])
+            except (ConflictError, ValidationError):
+                self.discard()
+                raise
+            del self._unsent[0]
+        self._stop_timer()
+
+    def _store(self, commit: Commit) -> None:
+        if commit.incarnation is None and self._head:
+            commit.incarnation = self._head.incarnation
+        try:
+            head = self.store.commit(commit)
+        except ConflictError:
+            self.doubt()
+            raise
+        if self._head is None and head.revision != commit.id:
+            self._log_is_checked = False
+        self._move_to(head)
+        self._cache(commit.turns)
+        if self._log_is_checked:
+            self._sent_since_log += [turn.ref for turn in commit.turns]
+
+    def _start_timer(self) -> None:
+        if self._timer is None:
+            self._timer = threading.Timer(MAX_HELD_SECONDS, self._send_late)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _send_late(self) -> None:
+        with self.lock:
+            self._stop_timer()
+            try:
+                self.send()
+            except TurnkeepError as error:
+                logger.warning("An open exchange could not be sent: %s", error)
+                if self._unsent:
+                    self._start_timer()
+
+
+def _join(held: Commit, later: Commit) -> None:
+    if later.revises:
+        held.id = later.id
+    held.conditional |= later.conditional
+    held.turns += later.turns
+    held.records |= later.records

@@ -1,0 +1,145 @@
+"""The handle that adapters are built on."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+from turnkeep._async import async_twin
+from turnkeep._backend import Commit, KeyRange, ThreadKey
+from turnkeep._errors import ConflictError
+from turnkeep._types import Deleted
+from turnkeep.threads.lists import mint
+from turnkeep.threads.replica import Replica
+from turnkeep.threads.views import Draft, View
+
+if TYPE_CHECKING:
+    from turnkeep._keep import User
+    from turnkeep._scope import Scope
+
+T = TypeVar("T")
+
+_UPDATE_SECONDS = 30.0
+_ALL_KEYS = KeyRange("", "\U0010ffff")
+
+
+class Thread:
+    """A history session together with small records that point at its turns.
+
+    `read` and `write` are blocks that do I/O and lock the thread within this process, so async
+    code runs the whole block in a worker thread. Each starts by asking the store where the thread
+    stands, except within an exchange or with `cached=True`, which builds on the last answer.
+    """
+
+    def __init__(self, user: User, scope: Scope, source: str, session_id: str) -> None:
+        self.user = user
+        self.source = source
+        self.session_id = session_id
+        self._scope = scope
+
+    def _replica(self) -> AbstractContextManager[Replica]:
+        key = ThreadKey(self._scope.owner, self.source, self.session_id)
+        return self._scope.threads.using(key)
+
+    @contextmanager
+    def read(self, *, cached: bool = False) -> Iterator[View]:
+        """Read the thread. One that does not exist reads as empty, with no revision."""
+        with self._replica() as replica:
+            replica.check(cached=cached)
+            yield View(replica)
+
+    @contextmanager
+    def write(
+        self, *, exclusive: bool = False, cached: bool = False, through: bool = False
+    ) -> Iterator[Draft]:
+        """Gather turns and records, and commit them together unless the block raises.
+
+        Raise `ConflictError` if the thread was deleted since it was read or, with `exclusive`, if
+        it is no longer at the draft's revision. An exchange may hold the commit, and then its
+        `end` raises instead; `through` stores it before the block is left in any case.
+        """
+        with self._replica() as replica:
+            if through:
+                replica.send()
+            replica.check(cached=cached)
+            commit = Commit(id=mint(), conditional=exclusive)
+            try:
+                yield Draft(replica, commit)
+                if commit.turns or commit.records or commit.removed_turns:
+                    replica.commit(commit, through=through)
+            except BaseException:
+                # The memo and the lists may now speak of things that were never stored.
+                if commit.turns or commit.records:
+                    replica.doubt()
+                raise
+
+    def update(self, change: Callable[[Draft], T]) -> T:
+        """Run `change` and store its commit, again from a fresh read if another writer came first.
+
+        Return what it returns. Raise `ConflictError` after 30 seconds of losing.
+        """
+        deadline, pause = time.monotonic() + _UPDATE_SECONDS, 0.002
+        while True:
+            changed = False
+            try:
+                with self.write(exclusive=True, through=True) as draft:
+                    result = change(draft)
+                    changed = True
+                return result
+            except ConflictError:
+                if not changed or time.monotonic() > deadline:
+                    raise
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, 0.5)
+
+    def begin(self, *, batch: bool = True, cached: bool = False) -> None:
+        """Open an exchange, after ending any that is open.
+
+        Until `end`, reads do not ask the store again, and if both this call and the `Keep` batch,
+        commits are held: for at most 100 turns or 30 seconds, or until `close` or exit.
+        """
+        with self._replica() as replica:
+            replica.begin(hold=batch and self._scope.threads.batch, cached=cached)
+
+    def end(self) -> None:
+        """Close the exchange and send what it holds. If that fails, it is kept for the next try."""
+        with self._replica() as replica:
+            replica.end()
+
+    def copy_to(self, target: Thread) -> None:
+        """Copy every turn and record into another thread. Nothing is extracted again."""
+        with self._replica() as replica:
+            replica.check(cached=False)
+            # Records first: every turn that they refer to is then in the log.
+            records: dict[str, bytes | None] = dict(replica.scan(_ALL_KEYS))
+            turns = [replace(turn, extract=False) for turn in replica.log()]
+        if records or turns:
+            with target._replica() as replica:
+                replica.check(cached=False)
+                replica.commit(Commit(id=mint(), turns=turns, records=records), through=True)
+                replica.doubt()
+
+    def delete(self, *, revision: str | None = None, delete_derived_facts: bool = False) -> Deleted:
+        """Delete the turns and records. Given a `revision`, raise `ConflictError` at any other."""
+        with self._replica() as replica:
+            if revision is not None:
+                replica.send()
+            deleted = replica.store.delete(revision, delete_derived_facts)
+            replica.discard()
+        self._scope.threads.doubt(self._scope.owner, self.session_id)
+        if delete_derived_facts:
+            self._scope.recalls.clear()
+        return deleted
+
+    aupdate = async_twin(update)
+    abegin = async_twin(begin)
+    aend = async_twin(end)
+    acopy_to = async_twin(copy_to)
+    adelete = async_twin(delete)
+
+    def __repr__(self) -> str:
+        return f"Thread({self.user!r}, {self.session_id!r}, source={self.source!r})"

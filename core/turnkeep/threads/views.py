@@ -1,0 +1,184 @@
+"""What the blocks of `Thread.read` and `Thread.write` work with."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from turnkeep import _check, _json
+from turnkeep._backend import Commit, KeyRange
+from turnkeep._errors import ValidationError
+from turnkeep._types import ThreadTurn
+from turnkeep.threads.lists import KEY_PREFIX, mint
+from turnkeep.threads.replica import Replica
+
+MAX_KEY_BYTES = 2048
+MAX_REF_BYTES = 100
+
+_FIRST_KEY = chr(ord(KEY_PREFIX) + 1)
+_LAST_CHARACTER = "\U0010ffff"
+_BYTES, _JSON = b"b", b"j"
+
+
+class _RawRecords:
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self.get = replica.get
+
+    def under(self, prefix: str) -> list[tuple[str, bytes]]:
+        return self._replica.scan(KeyRange(prefix, prefix + _LAST_CHARACTER))
+
+
+class View:
+    """A thread's records and turns, with those of the open exchange. Valid only in its block.
+
+    A record is bytes or a JSON value. Every read returns objects that the caller may change.
+    """
+
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+
+    @property
+    def revision(self) -> str | None:
+        """A token that changes whenever the records do, or None if there is no such thread."""
+        return self._replica.revision
+
+    @property
+    def memo(self) -> dict[Any, Any]:
+        """A place for what an adapter works out from this thread, such as decoded messages.
+
+        It lasts while the thread is cached, and is emptied when a turn or a record is removed or
+        a write fails. It is not emptied when another process adds or replaces one, so keep only
+        what cannot change, and no more than a small multiple of the turns.
+        """
+        return self._replica.memo
+
+    def get(self, key: str) -> Any:
+        """Return a record, or None."""
+        return self.get_many([key]).get(key)
+
+    def get_many(self, keys: Iterable[str]) -> dict[str, Any]:
+        """Return those of the records that exist."""
+        found = self._replica.get([_key(key) for key in keys])
+        return {key: _decode(value) for key, value in found.items()}
+
+    def records(
+        self,
+        prefix: str = "",
+        *,
+        before: str | None = None,
+        reverse: bool = False,
+        limit: int | None = None,
+    ) -> list[tuple[str, Any]]:
+        """Return the records whose keys start with `prefix` and sort below `before`, by key."""
+        stop = (prefix and _key(prefix)) + _LAST_CHARACTER
+        stop = stop if before is None else min(stop, _key(before))
+        keys = KeyRange(prefix or _FIRST_KEY, stop, reverse, _check.limit(limit))
+        return [(key, _decode(value)) for key, value in self._replica.scan(keys)]
+
+    def turns(self, refs: Sequence[str]) -> list[ThreadTurn]:
+        """Return the turns with these refs. Raise `DataError` if any is gone."""
+        return self._replica.turns(refs)
+
+    def log(self) -> list[ThreadTurn]:
+        """Return all of the thread's turns, in the order they were stored."""
+        return self._replica.log()
+
+    def load_list(self, handle: str) -> list[str]:
+        """Return the refs that `Draft.save_list` stored."""
+        return self._replica.lists.load(handle, _RawRecords(self._replica)).copy()
+
+
+class Draft(View):
+    """A view that also gathers one commit. Its reads do not show what it has gathered."""
+
+    def __init__(self, replica: Replica, commit: Commit) -> None:
+        super().__init__(replica)
+        self._commit = commit
+
+    def add(
+        self,
+        role: str,
+        content: str,
+        payload: Any = None,
+        *,
+        extract: bool = True,
+        ref: str | None = None,
+        occurred_at: _check.When | None = None,
+    ) -> str:
+        """Add a turn and return its ref. One under a `ref` that is taken is not stored again.
+
+        Only the user's own words may have the role `user`, because that role is extracted. Pass
+        `extract=False` for a copy, an edit or a replay.
+        """
+        role = _check.role(role, "role")
+        turn = ThreadTurn(
+            mint() if ref is None else _check.name(ref, "ref", MAX_REF_BYTES),
+            role,
+            _check.text(content, "content"),
+            _json.encode_checked(payload, "payload"),
+            _check.when(occurred_at, "occurred_at"),
+            extract and role == "user",
+        )
+        self._commit.turns.append(turn)
+        return turn.ref
+
+    def add_missing(
+        self,
+        messages: Iterable[tuple[str, str, Any]],
+        known: Sequence[str],
+        *,
+        extract: bool = True,
+    ) -> list[str]:
+        """Return a ref for each `(role, content, payload)`, adding those that `known` lacks.
+
+        Messages are matched with the known turns in order, each turn once, so equal words at two
+        positions stay two turns.
+        """
+        positions = defaultdict(list)
+        for i, turn in enumerate(self.turns(known)):
+            positions[turn.role, turn.content, turn.payload_json].append(i)
+        refs, cursor = [], 0
+        for role, content, payload in messages:
+            encoded = _json.encode_checked(payload, "payload")
+            matches = positions.get((_check.role(role, "role"), content, encoded), [])
+            if (at := bisect_left(matches, cursor)) < len(matches):
+                refs.append(known[matches[at]])
+                cursor = matches[at] + 1
+            else:
+                refs.append(self.add(role, content, payload, extract=extract))
+        return refs
+
+    def save_list(self, refs: Iterable[str], *, base: str | None = None) -> str:
+        """Store a list of refs, and return a short handle for a record to hold.
+
+        Only its difference from the list `base` takes space. Lists last as long as the thread.
+        """
+        records, put = _RawRecords(self._replica), self._commit.records.__setitem__
+        return self._replica.lists.save(list(refs), base, records, put)
+
+    def put(self, key: str, value: Any) -> None:
+        """Set a record to bytes or to a JSON value."""
+        if isinstance(value, bytes):
+            _json.check_size(len(value), "A record")
+            self._commit.records[_key(key)] = _BYTES + value
+        else:
+            self._commit.records[_key(key)] = _JSON + _json.encode_checked(value, "record")
+
+    def delete(self, keys: Iterable[str]) -> None:
+        """Delete records. A commit that deletes is never held."""
+        self._commit.records |= dict.fromkeys(map(_key, _check.many(keys, "keys")))
+
+    def delete_turns(self, refs: Iterable[str]) -> None:
+        """Delete turns from history. Their facts stay."""
+        self._commit.removed_turns += _check.names(refs, "refs")
+
+
+def _key(key: str) -> str:
+    if _check.name(key, "A record's key", MAX_KEY_BYTES) < _FIRST_KEY:
+        raise ValidationError("A record's key must not start with '!', a space or a control code")
+    return key
+
+
+def _decode(value: bytes) -> Any:
+    return value[1:] if value[:1] == _BYTES else _json.decode(value[1:])
