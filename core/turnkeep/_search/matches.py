@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -25,14 +26,13 @@ _LENGTH_WEIGHT = 0.4
 class Query:
     """A search text, cut into terms, with its unit vector if there is a model."""
 
-    def __init__(
-        self, text: str, vector: Vectors | None = None, *, labels: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, text: str, vector: Vectors | None = None) -> None:
         found = terms(text)
+        self.text = text
         self.keywords = [term for term in dict.fromkeys(found) if term not in STOP_WORDS]
         self.phrase = f" {' '.join(found)} " if found else ""
         self.vector = vector
-        self.labels = labels
+        self.labels: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -73,22 +73,24 @@ class Matches(Generic[K]):
             quoting=np.concatenate([part.quoting + start for part, start in placed]),
         )
 
-    def bm25(self) -> Scores:
-        """Zero where an entry has no keyword of the query. Stop words count only in a quote."""
+    def bm25(self, keywords: Sequence[str] | None = None) -> Scores:
+        """Score some of the query's keywords, or all. Stop words count only in a quote."""
         scores = np.zeros(len(self.keys))
         if not self.query.keywords:
             scores[self.quoting] = 1
         average = (float(self.lengths.sum(dtype=np.float64)) or 1) / (len(self.keys) or 1)
-        for rows, counts in self._occurrences():
-            rarity = np.log1p((len(self.keys) - len(rows) + 0.5) / (len(rows) + 0.5))
+        for rows, counts in self._occurrences(
+            self.query.keywords if keywords is None else keywords
+        ):
+            weight = rarity(len(rows), len(self.keys))
             length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * self.lengths[rows] / average
-            scores[rows] += rarity * counts * (_SATURATION + 1) / (counts + _SATURATION * length)
+            scores[rows] += weight * counts * (_SATURATION + 1) / (counts + _SATURATION * length)
         return scores
 
     def overlap(self) -> Scores:
         """The share of the query's keywords that each entry holds."""
         scores = np.zeros(len(self.keys))
-        for rows, _ in self._occurrences():
+        for rows, _ in self._occurrences(self.query.keywords):
             scores[rows] += 1
         scores /= len(self.query.keywords) or 1
         scores[self.quoting] = 1
@@ -120,10 +122,15 @@ class Matches(Generic[K]):
                 yield self.keys[row], float(scores[row])
             count *= 8
 
-    def _occurrences(self) -> Iterator[tuple[Rows, Rows]]:
-        for term in self.query.keywords:
+    def _occurrences(self, keywords: Sequence[str]) -> Iterator[tuple[Rows, Rows]]:
+        for term in keywords:
             if len(rows := self.postings[term]):
                 yield np.unique(rows, return_counts=True)
+
+
+def rarity(holding: int, total: int) -> float:
+    """Return the inverse document frequency of a term that `holding` of `total` entries hold."""
+    return math.log1p((total - holding + 0.5) / (holding + 0.5))
 
 
 def z_scores(scores: Scores) -> Scores:

@@ -22,6 +22,8 @@ _LANGUAGES = (
     ("\u0900", "\u097f", "hindi"),
 )
 _MAX_WORD = 64
+MAX_CHARACTERS = 2**21
+"""How much of a text is searched."""
 
 
 class _Folding(dict[int, str]):
@@ -64,6 +66,7 @@ _stemmers = _Stemmers()
 
 def terms(text: str) -> list[str]:
     """Return the text's terms in order, stop words included. No term holds a space."""
+    text = text[:MAX_CHARACTERS]
     plain = text.isascii()
     text = text.lower() if plain else unicodedata.normalize("NFKC", text).casefold()
     if "'" in text or "’" in text:
