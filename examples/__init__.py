@@ -1,0 +1,16 @@
+"""Runnable examples. From the repository's root: `python -m examples.travel_langgraph`."""
+
+import os
+
+# The frameworks read these on import, and this module runs before any example imports one.
+_OFFLINE = {
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "LANGSMITH_TRACING": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+for _name, _value in _OFFLINE.items():
+    os.environ.setdefault(_name, _value)
