@@ -47,11 +47,14 @@ from turnkeep.threads.thread import Thread
 from turnkeep.threads.views import Draft, View
 
 if TYPE_CHECKING:
+    from turnkeep.context import Budget, Session
     from turnkeep.engine.formation.llm import LLMExtractor, OpenAIEmbedder
     from turnkeep.engine.formation.policy import Policy
 
 # Loaded on first use, so that importing the package brings in no driver or HTTP client.
 _LAZY = {
+    "Budget": "turnkeep.context",
+    "Session": "turnkeep.context",
     "LLMExtractor": "turnkeep.engine.formation.llm",
     "OpenAIEmbedder": "turnkeep.engine.formation.llm",
     "Policy": "turnkeep.engine.formation.policy",
@@ -59,6 +62,7 @@ _LAZY = {
 
 __all__ = [
     "AuthError",
+    "Budget",
     "Classifier",
     "ConflictError",
     "DataError",
@@ -80,6 +84,7 @@ __all__ = [
     "QuotaError",
     "Relation",
     "Removed",
+    "Session",
     "SessionInfo",
     "State",
     "Statement",

@@ -1,0 +1,23 @@
+"""Working memory: what the model sees of a history, and what an agent keeps while it works."""
+
+from turnkeep.context.budget import Budget
+from turnkeep.context.codec import Codec, Part, media_tokens
+from turnkeep.context.dicts import DictCodec
+from turnkeep.context.prompter import Prompter
+from turnkeep.context.scratchpad import Scratchpad
+from turnkeep.context.session import Session
+from turnkeep.context.tokens import estimate_tokens
+from turnkeep.context.tool_cache import ToolCache
+
+__all__ = [
+    "Budget",
+    "Codec",
+    "DictCodec",
+    "Part",
+    "Prompter",
+    "Scratchpad",
+    "Session",
+    "ToolCache",
+    "estimate_tokens",
+    "media_tokens",
+]

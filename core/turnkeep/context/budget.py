@@ -1,0 +1,240 @@
+"""Fits a history into a number of tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from turnkeep import _check
+from turnkeep._async import async_twin
+from turnkeep._errors import ValidationError
+from turnkeep.context import excerpts, summary
+from turnkeep.context.codec import Codec, M
+from turnkeep.context.dicts import DictCodec
+from turnkeep.context.retrieval import retrieve
+from turnkeep.context.squeeze import squeeze
+from turnkeep.context.steps import Piece, Source, Step, Steps, describe
+from turnkeep.context.tokens import estimate_tokens
+from turnkeep.context.window import jumps
+
+if TYPE_CHECKING:
+    from turnkeep.context.session import Session
+
+Strategy = Literal["window", "pinned", "summary", "retrieval"]
+
+_LEAST_RESULT_TOKENS = 256
+_MOST_EXCERPT_TOKENS = 500
+_MOST_SUMMARY_TOKENS = 2000
+_REMEMBERED_SUMMARIES = 256
+
+
+class Budget:
+    """A limit on the tokens in a prompt, and a way to choose what goes in it.
+
+    `"window"` keeps the latest turns. `"pinned"` also keeps the first user message and whatever
+    is pinned, by its codec or by `pin(message)`. `"summary"` adds a rolling summary of the rest,
+    from `summariser(summary, turns)` or else from its own sentences. `"retrieval"` keeps pins, the
+    latest turns and the older ones whose words best match the newest user turn.
+
+    `counter` is a function from text to its tokens or their number, or has one as `encode`. A
+    tool result of over `result_tokens` becomes an excerpt, unless it is an error; by default one
+    of over an eighth of the budget does, once the history no longer fits whole.
+    """
+
+    def __init__(
+        self,
+        tokens: int,
+        *,
+        strategy: Strategy = "pinned",
+        counter: Any = None,
+        pin: Callable[[Any], bool] | None = None,
+        summariser: summary.Summarise | None = None,
+        result_tokens: int | None = None,
+    ) -> None:
+        if not _check.count(tokens, "tokens"):
+            raise ValidationError("tokens must be at least 1")
+        if strategy not in get_args(Strategy):
+            raise ValidationError(f"strategy must be one of {', '.join(get_args(Strategy))}")
+        if summariser is not None and not (strategy == "summary" and callable(summariser)):
+            raise ValidationError('summariser must be a function, with strategy="summary"')
+        if pin is not None and (strategy == "window" or not callable(pin)):
+            raise ValidationError('pin must be a function, with a strategy other than "window"')
+        if result_tokens is not None:
+            _check.count(result_tokens, "result_tokens")
+        self.tokens = tokens
+        self.strategy = strategy
+        self._count = _counter(counter)
+        self._pin = pin
+        self._summariser = summariser
+        self._always_excerpt = result_tokens is not None
+        self._result_tokens = (
+            max(tokens // 8, _LEAST_RESULT_TOKENS) if result_tokens is None else result_tokens
+        )
+        self._summaries: dict[str, str] = {}
+
+    def count(self, messages: Iterable[M], *, codec: Codec[M] | None = None) -> int:
+        """Return what the messages cost, with every block and the framing round it."""
+        io = Steps(codec or DictCodec(), self._count)
+        sources = describe(_check.many(messages, "messages"), io.codec)
+        return sum(piece.fixed + piece.tokens for s in sources for piece in io.measure(s))
+
+    def fit(
+        self,
+        messages: Iterable[M],
+        *,
+        codec: Codec[M] | None = None,
+        system: str = "",
+        session: Session | None = None,
+    ) -> list[M]:
+        """Return a prompt within the budget that providers accept. `messages` is not changed.
+
+        It has the system prompt and the newest user turn, and each call with its results; or
+        else this raises `ValidationError`. `system` is a prompt that is sent apart from the
+        messages, and only counted. A summary is stored in `session`, or else in this object.
+        """
+        io = Steps(codec or DictCodec(), self._count)
+        sources = describe(_check.many(messages, "messages"), io.codec)
+        return io.write(self._choose(self._read(sources, io), io, self._room(system, io), session))
+
+    afit = async_twin(fit)
+
+    def reader(self, messages: Sequence[M], *, codec: Codec[M] | None = None) -> Callable[..., str]:
+        """Return the tool that reads the rest of a cut result from `messages`, as the list grows."""
+
+        def find(name: str) -> str | None:
+            parts = (part for s in describe(messages, codec or DictCodec()) for part in s.parts)
+            results = (part.text for part in parts if part.kind == "result")
+            return next((text for text in results if excerpts.pointer(text) == name), None)
+
+        return self._reader(find)
+
+    def _reader(self, find: Callable[[str], str | None]) -> Callable[..., str]:
+        return excerpts.reader(find, max(self._result_tokens, 64), self._count)
+
+    def _room(self, system: str, io: Steps) -> int:
+        room = self.tokens - (io.note(system).cost if _check.text(system, "system") else 0)
+        if room < 0:
+            raise ValidationError(
+                f"The budget is too small: it is {self.tokens:,} tokens, and the system prompt "
+                f"takes {self.tokens - room:,}."
+            )
+        return room
+
+    def _read(self, sources: list[Source], io: Steps) -> list[Step]:
+        """Return the steps, with those that every prompt must hold marked as pinned."""
+        steps = io.read(sources)
+        pinned = {source for source in sources if self._pin and self._pin(source.message)}
+        answered = has_system = False
+        for step in steps:
+            if step.side == "system":
+                step.pinned |= not (answered and has_system)
+                has_system = True
+            elif self.strategy == "window":
+                step.pinned = False
+            step.pinned |= any(piece.source in pinned for piece in step.pieces)
+            answered |= step.side == "assistant"
+        return steps
+
+    def _choose(
+        self,
+        steps: list[Step],
+        io: Steps,
+        room: int,
+        session: Session | None,
+        slack: int = 0,
+    ) -> list[Step]:
+        """Return the steps to send. The cut is placed as if there were `slack` fewer tokens."""
+        steady = room - slack
+        if self._always_excerpt or sum(step.cost for step in steps) > steady:
+            self._excerpt(steps, io)
+        if sum(step.cost for step in steps) <= steady:
+            return steps
+
+        users = [position for position, step in enumerate(steps) if step.side == "user"]
+        question = steps[users[-1]] if users else None
+        held = {position for position, step in enumerate(steps) if step.pinned}
+        free = max(0, steady - sum(steps[i].cost for i in held if steps[i].side == "system"))
+        spare = []
+        if self.strategy in ("pinned", "summary") and users:
+            held.add(users[0])
+            if (first := steps[users[0]]) is not question and not first.pinned:
+                spare.append(first)
+                if first.cost > free // 2:
+                    for piece in first.pieces:
+                        _limit(piece, free // 4 // len(first.pieces), io)
+        # The user's side must speak first, even if the earliest pin is a reply.
+        lead = min((i for i in held if steps[i].side != "system"), default=None)
+        if lead is not None and (opener := steps[lead].opener) is not None:
+            held.add(opener)
+
+        shares = {"summary": min(free // 5, _MOST_SUMMARY_TOKENS), "retrieval": free * 2 // 5}
+        share = shares.get(self.strategy, 0)
+        moves = jumps(steps, held, steady - share)
+        cut = moves[-1] if moves else 0
+        start = steps[cut].opener if steps else None
+        kept = held | set(range(cut, len(steps))) | ({start} if start is not None else set())
+        share = min(share, steady - sum(steps[i].cost for i in kept))
+        if self.strategy == "retrieval" and question:
+            kept |= retrieve(steps, kept, question.text, share)
+        order = sorted(kept)
+        chosen = [steps[i] for i in order]
+        if self.strategy == "summary" and moves:
+            for note in self._summary(steps, moves, shares["summary"], io, session):
+                gap = cut if start is None or start in held else start
+                chosen.insert(order.index(gap), note)
+                spare.insert(0, note)
+        return squeeze(chosen, question, spare, room, io)
+
+    def _excerpt(self, steps: list[Step], io: Steps) -> None:
+        tokens = min(self._result_tokens // 2, _MOST_EXCERPT_TOKENS)
+        for step in steps:
+            for piece in step.pieces:
+                part = piece.part
+                large = part.kind == "result" and piece.tokens > self._result_tokens
+                if large and not (part.error or step.pinned or _is_page(part.call_id, step)):
+                    _limit(piece, tokens, io)
+
+    def _summary(
+        self, steps: list[Step], moves: list[int], tokens: int, io: Steps, session: Session | None
+    ) -> list[Step]:
+        if (tokens := tokens - io.note(summary.HEADING).cost) <= 0:
+            return []
+        known = self._summaries if session is None else session._summaries()
+        digest, text = summary.fold(steps, moves, known, self._summariser, tokens, io)
+        if digest in known:
+            pass
+        elif session is None:
+            # Replaced whole, so that threads need no lock.
+            self._summaries = dict(
+                [*self._summaries.items(), (digest, text)][-_REMEMBERED_SUMMARIES:]
+            )
+        else:
+            text = session._keep_summary(digest, text)
+        return [io.note(summary.HEADING + text)] if text else []
+
+    def __repr__(self) -> str:
+        return f"Budget({self.tokens}, strategy={self.strategy!r})"
+
+
+def _limit(piece: Piece, tokens: int, io: Steps) -> None:
+    piece.limit(max(tokens, io.count(io.shortened(piece, 0))))
+
+
+def _is_page(call_id: str | None, step: Step) -> bool:
+    parts = (piece.part for piece in step.pieces)
+    return any(part.call_id == call_id and part.name == excerpts.READ_TOOL for part in parts)
+
+
+def _counter(counter: Any) -> excerpts.TokenCounter:
+    if counter is None:
+        return estimate_tokens
+    # tiktoken's `encode` refuses text that spells a special token, which a user may well type.
+    encode = getattr(counter, "encode_ordinary", None) or getattr(counter, "encode", counter)
+    if isinstance(counter, str) or not callable(encode):
+        raise ValidationError("counter must be a function of text, or have an `encode` method")
+
+    def count(text: str) -> int:
+        tokens = encode(text)
+        return len(tokens) if hasattr(tokens, "__len__") else _check.count(tokens, "A token count")
+
+    return count

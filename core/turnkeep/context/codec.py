@@ -1,0 +1,70 @@
+"""How a framework's messages are shown to a budget."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Generic, Literal, TypeVar
+
+M = TypeVar("M")
+
+Kind = Literal["system", "user", "note", "assistant", "reasoning", "call", "result"]
+
+_IMAGE_TOKENS = 1600
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One block of a message.
+
+    `"user"` is what the user sent, and `"note"` anything else on the user's side, such as a
+    retry prompt. A `"call"` has its arguments as text, and a `"result"` answers one. A tool that
+    the provider runs and answers within one message is `"reasoning"`, which is never edited.
+    """
+
+    kind: Kind
+    text: str = field(default="", repr=False)
+    _: KW_ONLY
+    call_id: str | None = None
+    name: str = ""
+    """The tool's or the speaker's."""
+    tokens: int = 0
+    """What the block costs beyond its text: see `media_tokens`."""
+    error: bool = False
+    pinned: bool = False
+
+
+class Codec(ABC, Generic[M]):
+    """Reads and writes one framework's messages. No method changes its arguments."""
+
+    @abstractmethod
+    def describe(self, message: M) -> Sequence[Part]:
+        """Return a part for everything in the message that the model is sent, in order."""
+
+    @abstractmethod
+    def edit(self, message: M, texts: Mapping[int, str | None]) -> M:
+        """Return a copy in which the parts at these positions have new text, or are left out.
+
+        Only `"user"`, `"note"`, `"assistant"` and `"result"` parts get new text. Parts are left
+        out only of a message that mixes system, user and result parts, or has several results.
+        """
+
+    @abstractmethod
+    def note(self, text: str) -> M:
+        """Return a message on the user's side that holds `text`."""
+
+    @abstractmethod
+    def result(self, message: M, call: Part, text: str) -> M:
+        """Return a message that answers `call`, a part of `message`, with the error `text`."""
+
+    def finish(self, messages: list[M]) -> list[M]:
+        """Return the prompt as the provider wants it, without adding to its parts."""
+        return messages
+
+
+def media_tokens(media_type: str = "image", size: int = 0) -> int:
+    """Return a high guess at the cost of an attachment of `size` bytes, 0 if that is unknown."""
+    if media_type.startswith("image"):
+        return _IMAGE_TOKENS
+    if media_type.startswith("text"):
+        return size // 2 or _IMAGE_TOKENS
+    return max(_IMAGE_TOKENS, size // (100 if media_type.startswith(("audio", "video")) else 20))

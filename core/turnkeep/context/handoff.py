@@ -1,0 +1,70 @@
+"""The brief that one agent leaves for the next."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from turnkeep import _check
+from turnkeep._errors import ValidationError
+from turnkeep._types import Turn
+from turnkeep.context.excerpts import within
+from turnkeep.context.scratchpad import as_text, render
+from turnkeep.context.tokens import estimate_tokens
+
+_EXCERPT_TURNS = 6
+_TURN_TOKENS = 120
+_EXCERPT_HEADING = "Latest turns:"
+
+
+def brief(
+    goal: str | None,
+    constraints: Iterable[str] | None,
+    pads: Mapping[str, dict[str, Any]],
+    turns: Sequence[Turn],
+    tokens: int,
+) -> str:
+    """Return the sections within `tokens`, giving room to each in the order that they appear."""
+    if goal is None:
+        goal = "; ".join(_take(pads, "goal"))
+    if constraints is None:
+        constraints = _take(pads, "constraints")
+    rules = [_check.text(rule, "A constraint") for rule in _check.many(constraints, "constraints")]
+    if not _check.text(goal, "goal"):
+        first = next((turn.content for turn in turns if turn.role == "user"), "")
+        goal = within(first, tokens // 4, estimate_tokens)
+
+    lines = [f"Goal: {goal}"] if goal else []
+    if rules:
+        lines += ["Constraints:", *(f"- {rule}" for rule in rules)]
+
+    def room() -> int:
+        # Less one for the line break before whatever comes next.
+        return tokens - estimate_tokens("\n".join(lines)) - 1
+
+    if room() < -1:
+        raise ValidationError(
+            f"The goal and constraints take {tokens - room() - 1:,} tokens, more than {tokens:,}"
+        )
+    said = [turn for turn in turns if turn.role in ("user", "assistant") and turn.content.strip()]
+    sections = sorted(filter(None, (render(role, pad) for role, pad in pads.items())), key=len)
+    for_turns = room() // 4 if said else 0
+    for done, section in enumerate(sections):
+        if text := within(section, (room() - for_turns) // (len(sections) - done), estimate_tokens):
+            lines.append(text)
+
+    lines.append(_EXCERPT_HEADING)
+    start = len(lines)
+    for turn in reversed(said[-_EXCERPT_TURNS:]):
+        line = f"{turn.role}: {' '.join(turn.content.split())}"
+        if not (text := within(line, min(room(), _TURN_TOKENS), estimate_tokens)).startswith(
+            turn.role
+        ):
+            break
+        lines.insert(start, text)
+    return "\n".join(lines if len(lines) > start else lines[:-1])
+
+
+def _take(pads: Mapping[str, dict[str, Any]], field: str) -> list[str]:
+    """Move a field's values out of the scratchpads, so that they are not shown twice."""
+    values = (pad.pop(field, None) for pad in pads.values())
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return list(dict.fromkeys(as_text(item) for item in items if item))

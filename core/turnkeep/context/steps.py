@@ -1,0 +1,174 @@
+"""A history as steps, each of which a prompt holds whole or not at all."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from turnkeep._errors import ValidationError
+from turnkeep.context.codec import Codec, Part
+from turnkeep.context.excerpts import TokenCounter, shorten
+
+NO_RESULT = "Error: this call returned no result."
+OPENING = "[The conversation starts here.]"
+
+# The framing that providers put round a block. Charging it by the part and not by the message
+# keeps the count the same however the parts are grouped.
+_FRAME_TOKENS, _TOOL_FRAME_TOKENS = 4, 8
+
+Side = Literal["system", "user", "note", "assistant"]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Source:
+    """A message at one position in the history; the same object may stand at several."""
+
+    message: Any
+    parts: Sequence[Part]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Piece:
+    """A part on its way into a prompt."""
+
+    source: Source
+    index: int
+    fixed: int
+    """What it costs apart from its text."""
+    tokens: int
+    """The most that its text will cost."""
+    cut: bool = False
+
+    @property
+    def part(self) -> Part:
+        return self.source.parts[self.index]
+
+    def limit(self, tokens: int) -> None:
+        if tokens < self.tokens:
+            self.tokens, self.cut = tokens, True
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Step:
+    """A system or user message, or an assistant's with the results of its calls."""
+
+    side: Side
+    pieces: list[Piece]
+    pinned: bool = False
+    opener: int | None = None
+    """The position of the step on the user's side that this one follows from."""
+
+    @property
+    def cost(self) -> int:
+        return sum(piece.fixed + piece.tokens for piece in self.pieces)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(p.part.text for p in self.pieces if p.part.kind != "reasoning")
+
+
+def describe(messages: Iterable[Any], codec: Codec[Any]) -> list[Source]:
+    sources = []
+    for position, message in enumerate(messages):
+        try:
+            sources.append(Source(message, codec.describe(message)))
+        except ValidationError as error:
+            raise ValidationError(f"messages[{position}] cannot be read: {error}") from None
+    return sources
+
+
+class Steps:
+    """Turns one codec's messages into steps and back."""
+
+    def __init__(self, codec: Codec[Any], count: TokenCounter) -> None:
+        self.codec = codec
+        self.count = count
+
+    def measure(self, source: Source) -> Iterator[Piece]:
+        for index, part in enumerate(source.parts):
+            fixed = _TOOL_FRAME_TOKENS if part.kind in ("call", "result") else _FRAME_TOKENS
+            if label := part.name + (part.call_id or ""):
+                fixed += self.count(label)
+            yield Piece(source, index, fixed + part.tokens, self.count(part.text))
+
+    def _made(self, message: Any) -> list[Piece]:
+        return list(self.measure(Source(message, self.codec.describe(message))))
+
+    def note(self, text: str) -> Step:
+        return Step("note", self._made(self.codec.note(text)))
+
+    def read(self, sources: Iterable[Source]) -> list[Step]:
+        """Group the parts, and repair them into a sequence that providers accept.
+
+        Each result follows its call, a call with none gets one, a result with no call is left
+        out, and the user's side speaks first.
+        """
+        steps: list[Step] = []
+        waiting: dict[str | None, deque[tuple[Step, Piece]]] = defaultdict(deque)
+        unanswered: dict[Piece, Step] = {}
+        for source in sources:
+            for piece in self.measure(source):
+                part = piece.part
+                if part.kind == "result":
+                    if not (calls := waiting.get(part.call_id)):
+                        continue
+                    step, call = calls.popleft()
+                    del unanswered[call]
+                else:
+                    step = _step_for(piece, steps)
+                if part.kind == "call":
+                    calls = waiting[part.call_id]
+                    # Some providers number the calls of each message from zero.
+                    if calls and calls[0][0] is not step:
+                        calls.clear()
+                    calls.append((step, piece))
+                    unanswered[piece] = step
+                step.pieces.append(piece)
+                step.pinned |= part.pinned
+        for call, step in unanswered.items():
+            step.pieces += self._made(self.codec.result(call.source.message, call.part, NO_RESULT))
+
+        first = next((i for i, step in enumerate(steps) if step.side != "system"), None)
+        if first is not None and steps[first].side == "assistant":
+            steps.insert(first, self.note(OPENING))
+        opener = None
+        for position, step in enumerate(steps):
+            if step.side == "user" or (step.side == "note" and opener is None):
+                opener = position
+            step.opener = opener
+        return steps
+
+    def write(self, steps: Iterable[Step]) -> list[Any]:
+        """Return the steps as messages. One that needs no change is the caller's own object."""
+        runs: list[list[Piece]] = []
+        for piece in (piece for step in steps for piece in step.pieces):
+            if runs and runs[-1][-1].source is piece.source and runs[-1][-1].index < piece.index:
+                runs[-1].append(piece)
+            else:
+                runs.append([piece])
+        return self.codec.finish([self._message(run) for run in runs])
+
+    def _message(self, run: list[Piece]) -> Any:
+        source = run[0].source
+        texts: dict[int, str | None] = dict.fromkeys(range(len(source.parts)))
+        for piece in run:
+            if piece.cut:
+                texts[piece.index] = self.shortened(piece, piece.tokens)
+            else:
+                del texts[piece.index]
+        return self.codec.edit(source.message, texts) if texts else source.message
+
+    def shortened(self, piece: Piece, tokens: int) -> str:
+        return shorten(piece.part.text, tokens, self.count, readable=piece.part.kind == "result")
+
+
+def _step_for(piece: Piece, steps: list[Step]) -> Step:
+    kind = piece.part.kind
+    side: Side = kind if kind in ("system", "user", "note") else "assistant"  # type: ignore[assignment]
+    if steps and steps[-1].side == side:
+        last = steps[-1].pieces[-1]
+        # Reasoning that is a message of its own is only accepted with what it led to.
+        if last.source is piece.source or all(p.kind == "reasoning" for p in last.source.parts):
+            return steps[-1]
+    steps.append(Step(side, []))
+    return steps[-1]

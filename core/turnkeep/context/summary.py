@@ -1,0 +1,81 @@
+"""The rolling summary of the steps that a prompt has left behind."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from turnkeep import _json
+from turnkeep._errors import ValidationError
+from turnkeep._search.summary import summarise
+from turnkeep.context.excerpts import within
+from turnkeep.context.steps import Step, Steps
+
+Summarise = Callable[[str, list[dict[str, str]]], str]
+"""Given the summary so far and the `role` and `content` of the turns since, returns the next."""
+
+HEADING = "Summary of the earlier conversation:\n"
+# A caller's summariser is usually a model: it catches up in few calls, each of a size it can read.
+_BATCH_TOKENS = 16_000
+
+
+def fold(
+    steps: Sequence[Step],
+    jumps: Sequence[int],
+    known: Mapping[str, str],
+    summariser: Summarise | None,
+    tokens: int,
+    io: Steps,
+) -> tuple[str, str]:
+    """Return the digest of the steps before the last jump, and their summary within `tokens`.
+
+    It extends the latest summary that is `known` under the digest of the steps it stands for, so
+    one of a history that has since been edited or has branched is passed over.
+    """
+    start, text, digest, running = 0, "", "", hashlib.sha256()
+    for position, step in enumerate(steps[: jumps[-1]], 1):
+        running.update(_json.encode([step.side, step.text]))
+        if (digest := running.hexdigest()[:32]) in known:
+            start, text = position, known[digest]
+
+    for end in jumps:
+        if end <= start:
+            continue
+        batch = steps[start:end]
+        if summariser is None:
+            text = _extend(text, batch, tokens, io)
+        elif end == jumps[-1] or sum(step.cost for step in batch) >= _BATCH_TOKENS:
+            text = summariser(text, [{"role": r, "content": c} for r, c in _turns(batch, io)])
+            if not isinstance(text, str):
+                raise ValidationError(f"summariser must return str, not {type(text).__name__}")
+            text = within(text, tokens, io.count)
+        else:
+            continue
+        start = end
+    return digest, within(text, tokens, io.count)
+
+
+def _turns(steps: Sequence[Step], io: Steps) -> Iterator[tuple[str, str]]:
+    for piece in (piece for step in steps if step.side != "system" for piece in step.pieces):
+        part = piece.part
+        text = io.shortened(piece, piece.tokens) if piece.cut else part.text
+        if part.kind == "call":
+            yield "tool", f"{part.name}({text})"
+        elif text and part.kind != "reasoning":
+            yield "tool" if part.kind == "result" else part.kind, text
+
+
+def _extend(summary: str, steps: Sequence[Step], tokens: int, io: Steps) -> str:
+    """Add the steps' most telling sentences, and condense the older ones as room runs out."""
+    older = summary.splitlines()
+    newer = [line for line in summarise(_turns(steps, io)).splitlines() if line not in older]
+
+    def fits() -> bool:
+        return io.count("\n".join(older + newer)) <= tokens
+
+    if not fits():
+        older = summarise(line.partition(": ")[::2] for line in older).splitlines()
+    while not fits() and (older or newer):
+        lines = older if len(older) > len(newer) else newer
+        # What the user said outlasts the replies, and the opening outlasts what followed.
+        replies = (i for i, line in enumerate(lines) if not line.startswith("user: "))
+        del lines[next(replies, len(lines) // 2)]
+    return "\n".join(older + newer)
