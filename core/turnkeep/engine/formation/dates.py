@@ -11,9 +11,11 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 _WORDS = (
     *("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
     *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen"),
-    *("eighteen", "nineteen", "twenty"),
+    *("eighteen", "nineteen"),
 )
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 _EXACT = {"a": 1, "an": 1} | {word: n for n, word in enumerate(_WORDS, 1)}
+_EXACT |= {tens: 10 * n for n, tens in enumerate(_TENS, 2)}
 _VAGUE = {"a couple of": 2, "a couple": 2, "a few": 3, "several": 4}
 _DAYS = {
     "the day before yesterday": -2,
@@ -32,16 +34,18 @@ _MONTH = "|".join(_MONTHS)
 
 # Words that make the phrase after them a span, a habit or a part of a longer number.
 _NOT_AFTER = (
-    *("the", "my", "our", "his", "her", "their", "your", "every", "each", "once", "twice"),
-    *("times", "half", "hundred", "twenty", "thirty", "forty", "fifty", "sixty", "seventy"),
+    *("the", "my", "our", "his", "their", "your", "every", "each", "once", "twice"),
+    *("times", "half", "hundred", "hundred and"),
 )
-_COUNT = "|".join([r"\d{1,3}", *_VAGUE, *_EXACT])
+_COUNT = "|".join(
+    [r"\d{1,3}", f"(?:{'|'.join(_TENS)})[ -](?:{'|'.join(_WORDS[:9])})", *_VAGUE, *_EXACT]
+)
 _UNIT = "day|week|fortnight|month|year|decade"
 _ADDED = (
     rf" \((?:around )?(?:(?:week|weekend) of )?(?:(?:\d\d? )?(?:{_MONTH}) )?(?:1[89]|2\d)\d\d\)"
 )
 _PHRASE = re.compile(
-    r"(?<![\w./@-])"
+    r"(?<![\w./@-])(?=\w)"
     + "".join(rf"(?<!\b{word} )" for word in _NOT_AFTER)
     + rf"""(?:(?P<day>{"|".join(_DAYS)})(?: (?:morning|afternoon|evening|night))?"""
     rf"|(?P<step>{'|'.join(_STEPS)}) "
@@ -104,7 +108,7 @@ def _describe(match: re.Match[str], today: date) -> str:
     if match["ahead"] and not _FUTURE.search(before):
         return ""
     amount = (match["count"] or match["ahead"]).lower()
-    count = _VAGUE.get(amount) or _EXACT.get(amount) or int(amount)
+    count = _VAGUE.get(amount) or sum(_EXACT.get(n) or int(n) for n in re.split("[ -]", amount))
     sign = -1 if (match["way"] or "").lower() == "ago" else 1
     when = _shift(today, sign * count, (match["unit"] or match["ahead_unit"]).lower())
     return f"around {when}" if amount in _VAGUE else when

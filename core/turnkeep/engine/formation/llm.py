@@ -18,9 +18,6 @@ from turnkeep.engine.formation.endpoint import (
     parse,
     retrying,
 )
-from turnkeep.engine.formation.llm_embedder import OpenAIEmbedder
-
-__all__ = ["LLMExtractor", "OpenAIEmbedder"]
 
 Reply = TypeVar("Reply", bound=pydantic.BaseModel)
 
