@@ -21,6 +21,7 @@ _LANGUAGES = (
     ("\u0600", "\u06ff", "arabic"),
     ("\u0900", "\u097f", "hindi"),
 )
+_JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
 _MAX_WORD = 64
 MAX_CHARACTERS = 2**21
 """How much of a text is searched."""
@@ -104,3 +105,8 @@ STOP_WORDS = frozenset(
 def keywords(text: str) -> list[str]:
     """Return the text's terms in order, without stop words."""
     return [term for term in terms(text) if term not in STOP_WORDS]
+
+
+def json_words(text: str) -> str:
+    """Blank the escapes in JSON, whose letters would stick to the next word."""
+    return _JSON_ESCAPE.sub(" ", text)
