@@ -48,7 +48,8 @@ from turnkeep.threads.views import Draft, View
 
 if TYPE_CHECKING:
     from turnkeep.context import Budget, Session
-    from turnkeep.engine.formation.llm import LLMExtractor, OpenAIEmbedder
+    from turnkeep.engine.formation.llm import LLMExtractor
+    from turnkeep.engine.formation.llm_embedder import OpenAIEmbedder
     from turnkeep.engine.formation.policy import Policy
 
 # Loaded on first use, so that importing the package brings in no driver or HTTP client.
@@ -56,7 +57,7 @@ _LAZY = {
     "Budget": "turnkeep.context",
     "Session": "turnkeep.context",
     "LLMExtractor": "turnkeep.engine.formation.llm",
-    "OpenAIEmbedder": "turnkeep.engine.formation.llm",
+    "OpenAIEmbedder": "turnkeep.engine.formation.llm_embedder",
     "Policy": "turnkeep.engine.formation.policy",
 }
 

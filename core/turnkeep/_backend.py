@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
+from turnkeep import _json
 from turnkeep._types import (
     Category,
     Deleted,
@@ -68,6 +71,14 @@ class NewItem:
     ttl: float | None = None
     belongs_to: str | None = None
     """For a tenant's item, the user who gets its facts and whose erasure removes it."""
+
+    def has_content_of(self, item: Item) -> bool:
+        """Whether a put of this, on the same terms, would change nothing but the expiry."""
+        if self.vectors is None or item.vectors is None:
+            same_vectors = self.vectors is item.vectors
+        else:
+            same_vectors = np.array_equal(self.vectors, item.vectors)
+        return same_vectors and self.text == item.text and _json.same(self.value, item.value)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

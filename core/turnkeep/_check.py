@@ -19,6 +19,7 @@ MAX_NAMESPACE_SEGMENTS = 20
 MAX_INTEGER = 2**63 - 1
 MAX_SECONDS = 1000 * 365 * 86400
 MAX_QUERY_LENGTH = 10_000
+MAX_FACT_LENGTH = 10_000
 
 _ROLE_ALIASES = {"human": "user", "ai": "assistant"}
 
@@ -65,6 +66,13 @@ def query(value: object) -> str:
     """Return a search query. A long one, such as a pasted document, counts by its two ends."""
     value, half = text(value, "query"), MAX_QUERY_LENGTH // 2
     return value if len(value) <= MAX_QUERY_LENGTH else f"{value[: half - 1]} {value[-half:]}"
+
+
+def fact_text(value: object, what: str) -> str:
+    value = text(value, what)
+    if not value.strip() or len(value) > MAX_FACT_LENGTH:
+        raise ValidationError(f"{what} must be 1 to {MAX_FACT_LENGTH:,} characters")
+    return value
 
 
 def many(values: object, what: str) -> list[Any]:

@@ -54,7 +54,8 @@ def connect(
         batch: Whether an exchange's writes are held and sent together. On for HTTP only.
         encryption_key: 32 bytes as URL-safe base64, or several keys with the newest first.
             Defaults to `$TURNKEEP_ENCRYPTION_KEY` for a database.
-        schema: The PostgreSQL schema for the tables, created if it is missing.
+        schema: The PostgreSQL schema for the tables, created if it is missing. Defaults to
+            `$TURNKEEP_SCHEMA`, else `turnkeep`.
         worker: False leaves background jobs to other processes, such as `turnkeep worker`.
         timeout: Seconds to wait for a request, a lock or a connection.
     """
@@ -80,9 +81,9 @@ def connect(
             if given:
                 raise UnsupportedError(f"{option}= is for a database; a service has its own")
         key = api_key or os.environ.get("TURNKEEP_API_KEY")
-        backend = Remote(url, api_key=key, embedding=embedding, timeout=timeout)
+        backend = Remote(url, api_key=key, tenant=tenant, embedding=embedding, timeout=timeout)
     else:
-        from turnkeep.engine import Engine
+        from turnkeep.engine.backend import Engine
 
         backend = Engine(
             url,

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from turnkeep._errors import DataError, ValidationError
@@ -12,6 +13,7 @@ MAX_BYTES = 256 * 2**20
 _MAX_INT_BITS = 14_000
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_sorted_dumps = json.JSONEncoder(sort_keys=True).encode
 
 
 def check(value: Any, path: str) -> None:
@@ -58,6 +60,20 @@ def decode(data: bytes) -> Any:
         return json.loads(data.decode("utf-8", "surrogatepass"))
     except ValueError:
         raise DataError("A stored value is damaged: it is not valid JSON.") from None
+
+
+def same(first: Any, second: Any) -> bool:
+    """Whether two checked values are the same JSON, in which 1, 1.0 and true all differ."""
+    return first == second and _sorted_dumps(first) == _sorted_dumps(second)
+
+
+def strings(value: Any) -> Iterator[str]:
+    """Yield the strings in a checked value, leaving out its keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from strings(child)
 
 
 def check_size(size: int, path: str) -> None:

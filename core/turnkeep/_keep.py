@@ -142,7 +142,7 @@ class Keep:
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for background extraction and indexing. Return False if time ran out.
 
-        A job that failed and is waiting to be tried again does not hold this up.
+        A job that has failed four times is tried again later, and does not hold this up.
         """
         return self._backend.wait(None if timeout is None else _check.seconds(timeout, "timeout"))
 

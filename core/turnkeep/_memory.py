@@ -13,8 +13,6 @@ from turnkeep._errors import ValidationError
 from turnkeep._scope import Scope
 from turnkeep._types import Category, Fact, Hit, Relation
 
-_MAX_FACT_LENGTH = 10_000
-
 
 class Memory:
     """Facts drawn from the user's own words: current, dated and traceable to their turns.
@@ -111,13 +109,11 @@ class Memory:
 
         Return the fact that now holds it, or None if the policy excludes it.
         """
-        if not 0 < len(_check.text(text, "text").strip()) <= _MAX_FACT_LENGTH:
-            raise ValidationError(f"text must be 1 to {_MAX_FACT_LENGTH:,} characters")
         if category is not None and category not in get_args(Category):
             raise ValidationError(f"category must be one of {', '.join(get_args(Category))}")
         fact = self._store.add(
             self._scope.owner,
-            text,
+            _check.fact_text(text, "text"),
             category,
             _check.when(occurred_at, "occurred_at"),
             _check.metadata(metadata),

@@ -1,6 +1,6 @@
 """The values that Turnkeep returns. Their reprs leave out what users wrote."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -151,6 +151,11 @@ class Removed:
     jobs: int = 0
     not_removed: tuple[str, ...] = ()
     """What may be left, and why, in words. Empty when the removal was complete."""
+
+    def __add__(self, other: "Removed") -> "Removed":
+        return Removed(
+            **{name: getattr(self, name) + value for name, value in asdict(other).items()}
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""The back end on SQL: SQLite and PostgreSQL. `backend.Engine` puts it together."""

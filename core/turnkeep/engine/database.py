@@ -1,0 +1,139 @@
+"""The seam between the engine's queries and a SQL dialect.
+
+Queries are written once, in the SQL that SQLite and PostgreSQL share:
+
+- Parameters are `?`, and no string literal holds one. They are None, int, float, str or bytes:
+  flags are 0 or 1, and times are microseconds (see `clock`).
+- A table's name follows FROM, JOIN, INTO or UPDATE, so there are no comma joins.
+- PostgreSQL cannot type `? IS NULL`, and returns SUM as a decimal unless it is cast to BIGINT.
+"""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ClassVar, TypeAlias
+
+from turnkeep._process import ProcessAware
+
+Row: TypeAlias = tuple[Any, ...]
+
+_CHUNK = 500
+
+
+class Reader(ABC):
+    @abstractmethod
+    def query(self, sql: str, *params: Any) -> list[Row]:
+        """Run one statement and return its rows, if any."""
+
+    def one(self, sql: str, *params: Any) -> Row | None:
+        rows = self.query(sql, *params)
+        return rows[0] if rows else None
+
+    def value(self, sql: str, *params: Any) -> Any:
+        """Return the first column of the first row, or None."""
+        rows = self.query(sql, *params)
+        return rows[0][0] if rows else None
+
+    def query_in(self, sql: str, *params: Any, values: Sequence[Any]) -> list[Row]:
+        """Run a statement whose last parameter is `IN (...)`, in chunks, for any many values."""
+        rows: list[Row] = []
+        for start in range(0, len(values), _CHUNK):
+            chunk = values[start : start + _CHUNK]
+            marks = ",".join("?" * len(chunk))
+            rows += self.query(sql.replace("(...)", f"({marks})"), *params, *chunk)
+        return rows
+
+
+class Tx(Reader):
+    """An open transaction."""
+
+    def __init__(self) -> None:
+        self.after_commit: list[Callable[[], None]] = []
+
+    @abstractmethod
+    def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Run one statement for each row of parameters."""
+
+
+class _Current(threading.local):
+    tx: Tx | None = None
+
+
+class Database(Reader, ProcessAware):
+    """Serves any thread. Driver errors leave it as Turnkeep's.
+
+    Whatever a thread does inside `write` or `snapshot` joins that transaction.
+    """
+
+    column_types: ClassVar[Mapping[str, str]]
+    """What the placeholders in the migrations stand for."""
+    shares_tables: ClassVar[bool]
+    """Whether other programs' tables may stand beside ours."""
+    row_address: ClassVar[tuple[str, str]]
+    """How to select a row's physical address, and how to find the row by it."""
+
+    def __init__(self) -> None:
+        self._current = _Current()
+
+    def query(self, sql: str, *params: Any) -> list[Row]:
+        """Run a statement that only reads."""
+        if (tx := self._current.tx) is not None:
+            return tx.query(sql, *params)
+        return self._read(sql, params)
+
+    def write(self, *, durable: bool = True) -> AbstractContextManager[Tx]:
+        """Open a transaction that is durable once the block ends.
+
+        PostgreSQL runs writers side by side, so one that changes a user's rows starts by locking
+        that user (see `users`). Call no model inside it. `durable=False` saves the wait for the
+        disk, for bookkeeping that a power cut may undo.
+        """
+        return self._joined(write=True, durable=durable)
+
+    def snapshot(self) -> AbstractContextManager[Tx]:
+        """Open a transaction whose reads all see one moment."""
+        return self._joined(write=False, durable=True)
+
+    @contextmanager
+    def _joined(self, *, write: bool, durable: bool) -> Iterator[Tx]:
+        if self._current.tx is not None:
+            yield self._current.tx
+            return
+        with self._transaction(write=write, durable=durable) as tx:
+            self._current.tx = tx
+            try:
+                yield tx
+            finally:
+                self._current.tx = None
+        for action in tx.after_commit:
+            action()
+
+    @abstractmethod
+    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]: ...
+
+    @abstractmethod
+    def _transaction(self, *, write: bool, durable: bool) -> AbstractContextManager[Tx]: ...
+
+    @abstractmethod
+    def table_names(self) -> set[str]:
+        """Return the tables in the file or schema, whoever made them."""
+
+    @abstractmethod
+    def prepare_migration(self, tx: Tx) -> None:
+        """Keep other migrators out until `tx` ends, and make the place for the tables."""
+
+    @abstractmethod
+    def accept(self) -> None:
+        """Apply lasting settings, now that the database is known to be ours or empty."""
+
+    @abstractmethod
+    def scrub(self) -> tuple[str, ...]:
+        """Remove what deleted rows left in the files. Return what may still be there, and why."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """Return the bytes that the data takes on disk."""
+
+    @abstractmethod
+    def close(self) -> None: ...

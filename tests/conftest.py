@@ -1,0 +1,114 @@
+"""Gives every test that asks for `place`, `keep` or `ann` a fresh store on each back end."""
+
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+import examples  # noqa: F401  Importing it keeps the frameworks off the network.
+import turnkeep
+
+BACKENDS = ("sqlite", "postgres", "http")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+for _name in ("TURNKEEP_URL", "TURNKEEP_API_KEY", "TURNKEEP_ENCRYPTION_KEY", "TURNKEEP_SCHEMA"):
+    os.environ.pop(_name, None)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backends(*kinds): run on these back ends alone")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("backends")
+        metafunc.parametrize("backend", marker.args if marker else BACKENDS)
+
+
+class Place:
+    """Where one test's data lives. Every `connect`, in any process, reaches the same data."""
+
+    def __init__(self, kind, url, **options):
+        self.kind = kind
+        self.url = url
+        self.options = options
+        self._keeps = ExitStack()
+
+    def connect(self, **options):
+        """Return a new Keep, which is closed when the test ends."""
+        return self._keeps.enter_context(turnkeep.connect(self.url, **self.options | options))
+
+    @property
+    def env(self):
+        """The environment in which a bare `turnkeep.connect()` comes here."""
+        settings = {"url": self.url, **self.options}
+        return os.environ | {f"TURNKEEP_{name.upper()}": value for name, value in settings.items()}
+
+    def close(self):
+        self._keeps.close()
+
+
+@pytest.fixture(scope="session")
+def require_program():
+    """Skip a test that needs a missing program, except in CI, where it fails."""
+    from tests.support.postgres import find_program
+
+    def require(name):
+        if not find_program(name):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def postgres_url(require_program):
+    if url := os.environ.get("TURNKEEP_TEST_POSTGRES"):
+        yield url
+        return
+    from tests.support.postgres import running_postgres
+
+    require_program("initdb")
+    with running_postgres() as postgres:
+        yield postgres.url
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Our own HTTP server, on SQLite."""
+    from tests.support.server import running_server
+
+    with running_server(str(tmp_path_factory.mktemp("server") / "server.db")) as running:
+        yield running
+
+
+@pytest.fixture
+def place(backend, request, tmp_path):
+    name = f"test_{uuid.uuid4().hex}"
+    if backend == "sqlite":
+        place = Place(backend, str(tmp_path / "turnkeep.db"))
+    elif backend == "postgres":
+        place = Place(backend, request.getfixturevalue("postgres_url"), schema=name)
+    else:
+        server = request.getfixturevalue("server")
+        place = Place(backend, server.url, api_key=server.new_key(tenant=name))
+    yield place
+    place.close()
+    if backend == "postgres":
+        import psycopg
+
+        with psycopg.connect(place.url, autocommit=True) as connection:
+            connection.execute(f"DROP SCHEMA IF EXISTS {name} CASCADE")
+
+
+@pytest.fixture
+def keep(place):
+    return place.connect()
+
+
+@pytest.fixture
+def ann(keep):
+    return keep.user("ann")

@@ -1,0 +1,113 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from turnkeep import ConflictError, UnavailableError
+from turnkeep.threads import replica
+
+
+@pytest.fixture
+def thread(place):
+    thread = place.connect(batch=True).user("ann").thread("t", source="test")
+    thread.update(lambda draft: draft.put("stored", 0))
+    thread.begin()
+    return thread
+
+
+@pytest.fixture
+def stored(place):
+    history = place.connect().user("ann").history
+    return lambda: [turn.content for turn in history.list("t")]
+
+
+def write(thread, text, **options):
+    with thread.write(**options) as draft:
+        draft.put(f"step/{text}", draft.add("assistant", text))
+
+
+def test_an_exchange_is_read_from_and_sent_as_one_append_and_one_put(thread, stored):
+    before = thread.user.keep.usage.adds
+    for text in "abc":
+        write(thread, text)
+    with thread.read() as view:
+        assert [turn.content for turn in view.log()] == ["a", "b", "c"]
+        assert [key for key, _ in view.records(reverse=True, limit=2)] == ["stored", "step/c"]
+    assert stored() == []
+    thread.end()
+    assert stored() == ["a", "b", "c"]
+    assert thread.user.keep.usage.adds - before == 2
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda thread: thread.begin(),
+        lambda thread: thread.user.keep.close(),
+        lambda thread: write(thread, "b", through=True),
+        lambda thread: [write(thread, str(i)) for i in range(99)],
+    ],
+    ids=["next turn", "close", "write through", "100 turns"],
+)
+def test_what_is_held_is_sent_on(thread, stored, event):
+    write(thread, "a")
+    event(thread)
+    assert stored()[0] == "a"
+
+
+def test_what_is_held_is_sent_after_a_while(thread, stored, monkeypatch):
+    monkeypatch.setattr(replica, "MAX_HELD_SECONDS", 0.05)
+    write(thread, "a")
+    while not stored():
+        time.sleep(0.05)
+    assert stored() == ["a"]
+
+
+def test_what_is_held_is_sent_at_exit(place, stored):
+    script = """
+import turnkeep
+thread = turnkeep.connect(batch=True, embedder=None).user("ann").thread("t", source="test")
+thread.begin()
+with thread.write() as draft:
+    draft.add("assistant", "a")
+"""
+    subprocess.run([sys.executable, "-c", script], env=place.env, check=True)
+    assert stored() == ["a"]
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+def test_a_failed_send_is_kept_and_stored_once(thread, stored, monkeypatch, arrived):
+    with thread._replica() as held:
+        store = type(held.store)
+    commit = store.commit
+
+    def failing(self, sent):
+        if arrived:
+            commit(self, sent)
+        raise UnavailableError("No reply")
+
+    write(thread, "a", exclusive=True)
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr(store, "commit", failing)
+        thread.end()
+    write(thread, "b", exclusive=True)
+    assert stored() == ["a", "b"]
+
+
+def test_a_held_exclusive_write_conflicts_when_it_is_sent(place, thread, stored):
+    write(thread, "a", exclusive=True)
+    write(place.connect().user("ann").thread("t", source="test"), "b")
+    with pytest.raises(ConflictError):
+        thread.end()
+    write(thread, "c", exclusive=True)
+    assert stored() == ["b", "c"]
+
+
+def test_erasure_takes_the_open_exchange_too(thread, stored):
+    write(thread, "a")
+    thread.user.erase()
+    with pytest.raises(ConflictError):
+        write(thread, "b", cached=True)
+    thread.user.keep.close()
+    assert stored() == []
