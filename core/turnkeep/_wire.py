@@ -16,6 +16,10 @@ V = TypeVar("V", Fact, Turn, Removed)
 PREFIX = "/turnkeep/v1"
 VERSION_HEADER = "x-turnkeep-version"
 """On every response of a server that has the routes under `PREFIX`."""
+QUOTA_HEADER = "x-turnkeep-quota"
+"""`exhausted` where a reply is empty or skipped because the key is at its limit, and else `ok`."""
+RECALL_HEADER = "x-turnkeep-recall"
+"""On `/v1/memory/recall`, JSON with any of `tokens`, `wait`, `except_session` and `as_of`."""
 MAX_BODY_BYTES = 32 * 2**20
 MAX_WAIT = 20.0
 """The seconds that one request waits for jobs at most, whatever it asks for."""

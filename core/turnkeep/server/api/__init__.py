@@ -1,0 +1,1 @@
+"""The JSON routes. Each module has a `routes`."""

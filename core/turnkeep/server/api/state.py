@@ -1,0 +1,227 @@
+"""`/v1/state/*` of the MemorySync API."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from turnkeep import _json
+from turnkeep._backend import ItemQuery, NewItem, Wait
+from turnkeep._errors import QuotaError
+from turnkeep._types import Item
+from turnkeep.server.api.history import Deletion, deletion
+from turnkeep.server.caller import Calling
+from turnkeep.server.fields import (
+    DEFAULT_WAIT,
+    NO_UNKNOWN_FIELDS,
+    Count,
+    ForUser,
+    JsonObject,
+    Label,
+    Name,
+    Namespace,
+    Prefix,
+    Query,
+)
+from turnkeep.server.replies import Routes
+
+routes = Routes(prefix="/v1/state", tags=["state"])
+
+PageSize = Annotated[int, Field(ge=1, le=5000)]
+
+
+class ForSource(ForUser):
+    source: Label = "api"
+
+
+class GetState(ForSource):
+    namespace: Namespace
+    key: Name
+
+
+class PutState(GetState):
+    value: JsonObject
+    text: str | None = Field(None, description="What search ranks; by default the value's JSON.")
+    index: bool = True
+    extract: bool = False
+    replace_derived_facts: bool = False
+    metadata: JsonObject | None = None
+
+
+class ListState(ForSource):
+    namespace_prefix: Prefix = Field([])
+    limit: PageSize = 100
+    offset: Count = 0
+
+
+class SearchState(ForSource):
+    query: Query
+    namespace_prefix: Prefix = Field([])
+    limit: int = Field(10, ge=1, le=100)
+
+
+class DeleteState(ForSource):
+    model_config = NO_UNKNOWN_FIELDS
+
+    namespace: Namespace
+    keys: list[Name] | None = Field(None, max_length=1000, description="Null for every key.")
+    delete_derived_facts: bool = False
+
+
+class ListNamespaces(ForSource):
+    prefix: Prefix = Field([])
+    max_depth: Count | None = None
+    limit: PageSize = 100
+    offset: Count = 0
+
+
+class StateItem(TypedDict):
+    id: str
+    namespace: tuple[str, ...]
+    key: str
+    value: dict[str, Any]
+    text: str
+    source: str
+    created_at: datetime
+    updated_at: datetime
+    score: NotRequired[float]
+
+
+class Nothing(TypedDict):
+    """An empty object."""
+
+
+class Put(TypedDict):
+    item: StateItem | Nothing
+    created: bool
+    request_id: str | None
+    deleted_fact_ids: list[str]
+    status: Literal["ok", "skipped"]
+
+
+class Got(TypedDict):
+    item: StateItem | None
+
+
+class StatePage(TypedDict):
+    items: list[StateItem]
+    total: int
+
+
+class Namespaces(TypedDict):
+    namespaces: list[tuple[str, ...]]
+
+
+def _item(item: Item) -> StateItem:
+    return {
+        "id": item.id,
+        "namespace": item.namespace,
+        "key": item.key,
+        "value": item.value,
+        "text": _json.text(item.value) if item.text is None else item.text,
+        "source": item.source,
+        "created_at": item.created_at,
+        "updated_at": item.updated_at,
+    }
+
+
+@routes.post("/put")
+def put_state(caller: Calling, body: PutState) -> Put:
+    """Store a value under a key. One add, or free if the key already holds it."""
+    owner = caller.owner(body)
+    new = NewItem(
+        namespace=tuple(body.namespace),
+        key=body.key,
+        value=body.value,
+        source=body.source,
+        text=body.text,
+        index=body.index,
+        extract=body.extract,
+        replace_derived_facts=body.replace_derived_facts,
+        metadata=body.metadata,
+    )
+    try:
+        with caller.atomically():
+            [(item, dropped)] = caller.engine.state.put_reporting(owner, [new])
+            if item.created:
+                caller.charge_add()
+    except QuotaError:
+        return Put(item={}, created=False, request_id=None, deleted_fact_ids=[], status="skipped")
+    return {
+        "item": _item(item),
+        "created": item.created,
+        "request_id": item.id if item.created and body.extract else None,
+        "deleted_fact_ids": dropped,
+        "status": "ok",
+    }
+
+
+@routes.post("/get")
+def get_state(caller: Calling, body: GetState) -> Got:
+    """Read the value under a key. One retrieval."""
+    owner = caller.owner(body)
+    if not caller.may_retrieve():
+        return {"item": None}
+    item = caller.engine.state.get(owner, body.source, tuple(body.namespace), body.key)
+    return {"item": item and _item(item)}
+
+
+@routes.post("/list")
+def list_state(caller: Calling, body: ListState) -> StatePage:
+    """List the values under a prefix, strictly last written first. One retrieval.
+
+    A list that starts after a put was acknowledged includes it and every put before it.
+    """
+    owner, state = caller.owner(body), caller.engine.state
+    if not caller.may_retrieve():
+        return {"items": [], "total": 0}
+    query = ItemQuery(
+        source=body.source,
+        prefix=tuple(body.namespace_prefix),
+        limit=body.limit,
+        offset=body.offset,
+    )
+    with caller.engine.tables.db.snapshot():
+        items = state.list(owner, query)
+        is_last_page = len(items) < body.limit and (items or not body.offset)
+        total = body.offset + len(items) if is_last_page else state.count(owner, query)
+    return {"items": [_item(item) for item in items], "total": total}
+
+
+@routes.post("/search")
+def search_state(caller: Calling, body: SearchState) -> StatePage:
+    """Rank the values under a prefix, by cosine if embedded and else by words. One retrieval."""
+    owner = caller.owner(body)
+    if not caller.may_retrieve():
+        return {"items": [], "total": 0}
+    query = ItemQuery(source=body.source, prefix=tuple(body.namespace_prefix), limit=body.limit)
+    hits = caller.engine.state.search(owner, body.query, query, Wait(DEFAULT_WAIT))
+    return {"items": [{**_item(hit.item), "score": hit.score} for hit in hits], "total": len(hits)}
+
+
+@routes.post("/delete")
+def delete_state(caller: Calling, body: DeleteState) -> Deletion:
+    """Delete keys from one namespace. Free."""
+    return deletion(
+        caller.engine.state.delete(
+            caller.owner(body),
+            body.source,
+            tuple(body.namespace),
+            body.keys,
+            body.delete_derived_facts,
+        )
+    )
+
+
+@routes.post("/namespaces")
+def list_state_namespaces(caller: Calling, body: ListNamespaces) -> Namespaces:
+    """List the namespaces that hold a value, sorted. One retrieval."""
+    owner = caller.owner(body)
+    if not caller.may_retrieve():
+        return {"namespaces": []}
+    query = ItemQuery(source=body.source, prefix=tuple(body.prefix))
+    cut = {
+        namespace[: body.max_depth] for namespace in caller.engine.state.namespaces(owner, query)
+    }
+    return {"namespaces": sorted(cut)[body.offset :][: body.limit]}

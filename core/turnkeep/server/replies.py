@@ -1,0 +1,56 @@
+"""How routes answer: JSON that keeps every character, and one form of error."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fastapi import APIRouter
+from starlette.responses import Response
+from typing_extensions import TypedDict
+
+from turnkeep import _wire
+
+_dumps = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), check_circular=False, default=_wire.to_json
+).encode
+
+
+class Problem(TypedDict):
+    """Why a request was refused. It never repeats what the request held."""
+
+    detail: str
+
+
+class Reply(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        # Only a lone surrogate fails to encode, and Python's escape for one is also JSON's.
+        return _dumps(content).encode("utf-8", "backslashreplace")
+
+
+def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Reply:
+    return Reply(Problem(detail=detail), status, headers)
+
+
+def problems(reasons: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
+    """Describe refusals for OpenAPI."""
+    return {status: {"model": Problem, "description": why} for status, why in reasons.items()}
+
+
+class Routes(APIRouter):
+    """A router whose functions' return types describe their replies without checking them.
+
+    FastAPI would validate each reply again in a second thread, and cannot write a lone surrogate.
+    """
+
+    def add_api_route(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        @functools.wraps(endpoint)
+        def reply(**arguments: Any) -> Response:
+            return Reply(endpoint(**arguments))
+
+        options["response_model"] = inspect.signature(endpoint).return_annotation
+        options["operation_id"] = endpoint.__name__
+        super().add_api_route(path, reply, **options)
