@@ -1,0 +1,194 @@
+"""LangGraph's checkpoints and writes to and from a thread's records."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.types import RESUME
+from langgraph.constants import START
+
+from turnkeep import ConflictError, DataError
+from turnkeep_langgraph import _transcripts
+from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY
+from turnkeep_langgraph._records import (
+    PRUNED,
+    Records,
+    Stored,
+    Write,
+    pack_writes,
+    writes_in,
+    writes_key,
+)
+from turnkeep_langgraph._turns import Voice
+
+VERSION_DIGITS = 32
+_OWN_VERSION = re.compile("0{14}[0-9]{18}")
+
+
+def config_of(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
+    ids = {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
+    return {"configurable": ids}
+
+
+def thread_is_gone() -> ConflictError:
+    return ConflictError(
+        "This config points at a checkpoint of a thread that was deleted. To start the thread "
+        "again, leave checkpoint_id out."
+    )
+
+
+def read(records: Records, stored: Stored, thread_id: Any) -> CheckpointTuple:
+    writes = records.writes(stored.ns, stored.id)
+    loaded = records.load([*stored.slots.values(), *(write.slot for write in writes)], stored.id)
+    records.memo.warm = True
+    checkpoint = records.plain.unpack(stored.body)
+    checkpoint |= {
+        "id": stored.id,
+        "channel_values": dict(zip(stored.slots, loaded, strict=False)),
+        "channel_versions": _widen(stored.versions),
+        "versions_seen": {node: _widen(v) for node, v in checkpoint["versions_seen"].items()},
+    }
+    return CheckpointTuple(
+        config_of(thread_id, stored.ns, stored.id),
+        checkpoint,
+        records.plain.unpack(stored.metadata),
+        config_of(thread_id, stored.ns, stored.parent_id) if stored.parent_id else None,
+        [
+            (write.task_id, write.channel, value)
+            for write, value in zip(writes, loaded[len(stored.slots) :], strict=True)
+        ],
+    )
+
+
+def write(
+    records: Records,
+    config: RunnableConfig,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    new_versions: ChannelVersions,
+    *,
+    extract: bool,
+) -> None:
+    configurable, checkpoint_id = config["configurable"], checkpoint["id"]
+    ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id") or None
+    parent = records.get(ns, parent_id, cached=True) if parent_id else None
+    if parent_id and parent is None and not ns and records.view.get(PRUNED) is None:
+        raise thread_is_gone()
+    _warm(records, ns, parent_id)
+
+    source = None if ns else metadata.get("source")
+    voice = records.turns.voice = Voice("none", records.memo.answers, None, extract)
+    if source in ("input", "update"):
+        voice.users = "all"
+    elif source and configurable.get(DURABILITY_KEY) == "exit":
+        voice.users = "first"
+
+    values = dict(checkpoint["channel_values"])
+    values |= _transcripts.write(records, ns, checkpoint_id, parent, values, new_versions)
+    versions = _narrow(checkpoint["channel_versions"])
+    slots = {
+        channel: slot
+        for channel, slot in (parent.slots.items() if parent else ())
+        if channel in versions
+        and channel not in new_versions
+        and versions[channel] == cast(Stored, parent).versions.get(channel)
+    }
+    for channel, value in values.items():
+        if channel not in slots:
+            voice.input_of = checkpoint_id if source == "input" and channel == START else None
+            slots[channel] = records.save(value, channel, checkpoint_id, parent_id)
+
+    body: dict[str, Any] = dict(checkpoint)
+    del body["id"], body["channel_values"], body["channel_versions"]
+    body["versions_seen"] = {node: _narrow(v) for node, v in checkpoint["versions_seen"].items()}
+    packed = records.plain.pack(body, "checkpoint")
+    about = records.plain.pack(get_checkpoint_metadata(config, metadata), "metadata")
+    records.put(Stored(ns, checkpoint_id, parent_id, packed, about, versions, slots))
+
+
+def write_task(
+    records: Records,
+    config: RunnableConfig,
+    writes: Sequence[tuple[str, Any]],
+    task_id: str,
+    task_path: str,
+    *,
+    extract: bool,
+) -> None:
+    """Store a task's writes. The first of an ordinary write stands; the last of a special one."""
+    configurable = config["configurable"]
+    ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable["checkpoint_id"]
+    _warm(records, ns, checkpoint_id)
+
+    answers = records.memo.answers
+    answers += [text for channel, value in writes if channel == RESUME for text in _texts(value)]
+    del answers[:-100]
+    is_input = not ns and task_path.endswith(f", {START}")
+    # `update_state` has no runtime, and a `Command`'s update has no task.
+    from_caller = not ns and (RUNTIME_KEY not in configurable or not task_path)
+    users = is_input or (from_caller and not task_path.startswith("~__pregel_"))
+    records.turns.voice = Voice(
+        "all" if users else "none", answers, checkpoint_id if is_input else None, extract
+    )
+
+    key = writes_key(ns, checkpoint_id, task_id)
+    earlier = writes_in(key, data) if (data := records.view.get(key)) else []
+    merged = {write.idx: write for write in earlier}
+    for position, (channel, value) in enumerate(writes):
+        idx = WRITES_IDX_MAP.get(channel, position)
+        if idx < 0 or idx not in merged:
+            slot = records.save(value, channel, checkpoint_id, None)
+            merged[idx] = Write(task_path, task_id, idx, channel, slot)
+    if list(merged.values()) != earlier:
+        records.draft.put(key, pack_writes(merged.values()))
+
+
+def _warm(records: Records, ns: str, checkpoint_id: str | None) -> None:
+    """Learn which messages the thread holds, if no read has since it was last cached."""
+    if records.memo.warm:
+        return
+    records.memo.warm = True
+    if records.view.revision is None:
+        return
+    addressed = records.get(ns, checkpoint_id) if checkpoint_id else None
+    for stored in (records.latest(""), addressed):
+        if stored is not None:
+            # What cannot be read is stored again, which is no reason to refuse a write.
+            with suppress(DataError):
+                for value in read(records, stored, None).checkpoint["channel_values"].values():
+                    _transcripts.warm(records, stored.ns, value)
+
+
+def _texts(value: Any, depth: int = 0) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif depth < 5 and isinstance(value, list | tuple | dict):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _texts(child, depth + 1)
+    elif depth < 5 and hasattr(value, "content"):
+        yield from _texts(value.content, depth + 1)
+
+
+def _narrow(versions: Mapping[str, Any]) -> dict[str, Any]:
+    """Store this saver's own versions, which are mostly zeros, as `[number]`."""
+    return {
+        channel: [int(v)] if type(v) is str and _OWN_VERSION.fullmatch(v) else v
+        for channel, v in versions.items()
+    }
+
+
+def _widen(versions: Mapping[str, Any]) -> ChannelVersions:
+    return {
+        channel: str(v[0]).zfill(VERSION_DIGITS) if type(v) is list else v
+        for channel, v in versions.items()
+    }

@@ -1,0 +1,380 @@
+"""The checkpointer."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import heapq
+import itertools
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from turnkeep import ConflictError, Draft, Keep, Thread, ValidationError, View, async_twin
+from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _transcripts
+from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY, Transcript, TranscriptRef
+from turnkeep_langgraph._exchanges import watcher
+from turnkeep_langgraph._owner import (
+    SOURCE,
+    UserOption,
+    as_id,
+    explaining_ownership,
+    thread_id_of,
+    user_id_of,
+)
+from turnkeep_langgraph._records import PRUNED, Records, Stored
+from turnkeep_langgraph._values import Codec
+
+_PAGE = 64
+_MAX_DEPARTURES = 4096
+
+
+class TurnkeepSaver(BaseCheckpointSaver[str]):
+    """A checkpointer, sync and async, that stores each message once, as a turn of history.
+
+    Args:
+        keep: Where to store. The saver never closes it.
+        user: Who owns a thread, or a function from a call's config to that user or None. By
+            default `configurable.user_id`, else the `user_id` of the runtime context. The first
+            write fixes the owner; later calls may name nobody, and another user gets
+            `OwnershipError`.
+        exclusive: Of two runs that overlap on a thread, make the later writer raise
+            `ConflictError` rather than fork. Naming a `checkpoint_id` still forks.
+        extract: False keeps the transcript but forms no memories from it.
+        delete_derived_facts: Whether `delete_thread` also removes the facts that rest on it alone.
+        serde: A serializer of your own, such as `EncryptedSerializer`. No message text is then
+            stored outside it, so there is no extraction or message search.
+    """
+
+    def __init__(
+        self,
+        keep: Keep,
+        *,
+        user: UserOption = None,
+        exclusive: bool = False,
+        extract: bool = True,
+        delete_derived_facts: bool = False,
+        serde: SerializerProtocol | None = None,
+    ) -> None:
+        if not isinstance(keep, Keep):
+            raise ValidationError(
+                f"keep must come from turnkeep.connect(), not be a {type(keep).__name__}"
+            )
+        super().__init__(serde=serde)
+        self.keep = keep
+        self._directory = keep.directory(SOURCE)
+        self._user = user
+        self._exclusive = exclusive
+        self._extract = extract
+        self._delete_derived_facts = delete_derived_facts
+        self._allowed: frozenset[tuple[str, ...]] | None = frozenset() if _beta.STRICT else None
+        # For each read of a checkpoint by its id, which checkpoint was the newest then.
+        self._departures: OrderedDict[tuple[Any, ...], str] = OrderedDict()
+        if keep.batch:
+            watcher()
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Return a checkpoint, by default the newest. Raise `DataError` if it cannot be rebuilt."""
+        configurable = config.get("configurable", {})
+        ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
+        starts_run = RUNTIME_KEY in configurable and not ns
+        batches = starts_run and self.keep.batch
+        thread = self._claim(config) if batches and not checkpoint_id else self._find(config)
+        if thread is None:
+            if starts_run and checkpoint_id:
+                raise _checkpoints.thread_is_gone()
+            return None
+        if batches:
+            watcher().begin(thread)
+        with thread.read(cached=True) as view:
+            records = self._records(view)
+            stored = records.get(ns, checkpoint_id) if checkpoint_id else records.latest(ns)
+            if stored is None:
+                if starts_run and checkpoint_id and view.get(PRUNED) is None:
+                    raise _checkpoints.thread_is_gone()
+                return None
+            if self._exclusive and checkpoint_id and not ns:
+                self._departures[_departure(config)] = (records.latest("") or stored).id
+                if len(self._departures) > _MAX_DEPARTURES:
+                    self._departures.popitem(last=False)
+            return _checkpoints.read(records, stored, configurable["thread_id"])
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Yield checkpoints, newest first. With no thread id it reads every thread."""
+        config = config or {}
+        configurable = config.get("configurable", {})
+        if (thread_id := configurable.get("thread_id")) is not None:
+            threads = [thread] if (thread := self._find(config)) else []
+        else:
+            user_id = user_id_of(self.keep, config, self._user) if configurable else None
+            threads = [t for t in self._directory.all() if user_id in (None, t.user.id)]
+        before_id = (get_checkpoint_id(before) or None) if before else None
+        streams = [
+            self._scan(thread, configurable, filter, before_id, cached=thread_id is not None)
+            for thread in threads
+        ]
+        merged = heapq.merge(*streams, key=lambda found: found[1].id, reverse=True)
+        for thread, stored in itertools.islice(merged, None if limit is None else max(limit, 0)):
+            with thread.read(cached=True) as view:
+                named = thread.session_id if thread_id is None else thread_id
+                found = _checkpoints.read(self._records(view), stored, named)
+            yield found
+
+    def _scan(
+        self,
+        thread: Thread,
+        configurable: Mapping[str, Any],
+        filter: dict[str, Any] | None,
+        before: str | None,
+        *,
+        cached: bool,
+    ) -> Iterator[tuple[Thread, Stored]]:
+        ns, wanted = configurable.get("checkpoint_ns"), configurable.get("checkpoint_id")
+        size = None if ns is None else _PAGE
+        while True:
+            with thread.read(cached=cached) as view:
+                records = self._records(view)
+                if wanted and ns is not None:
+                    page = [stored] if (stored := records.get(ns, wanted)) else []
+                else:
+                    page = records.checkpoints(ns, before=before, limit=size)
+            for stored in page:
+                if (wanted and stored.id != wanted) or (before and stored.id >= before):
+                    continue
+                metadata = records.plain.unpack(stored.metadata) if filter else {}
+                if all(metadata.get(key) == value for key, value in (filter or {}).items()):
+                    yield thread, stored
+            if len(page) != size:
+                return
+            before, cached = page[-1].id, True
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        """Store a checkpoint.
+
+        Raise `ValidationError`, with its path, for a value that cannot be stored, and
+        `ConflictError` if the parent's thread was deleted or, with `exclusive`, has moved on.
+        """
+        configurable = config.get("configurable", {})
+        ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
+        if parent_id:
+            thread = self._find(config, cached=True)
+        else:
+            # A run has just read the thread. Any other caller may be reusing a deleted id.
+            thread = self._claim(config, cached=RUNTIME_KEY in configurable)
+        if thread is None:
+            raise _checkpoints.thread_is_gone()
+        exclusive = self._exclusive and not ns
+        appends = _transcripts.appends(checkpoint["channel_values"])
+
+        def change(draft: Draft) -> None:
+            records = self._records(draft)
+            if exclusive and (latest := records.latest("")):
+                expected = parent_id, checkpoint["id"], self._departures.get(_departure(config))
+                if latest.id not in expected:
+                    raise ConflictError(
+                        f"Another run has written to thread {thread.session_id!r} since this one "
+                        "read it. Run it again to build on the newest checkpoint."
+                    )
+            _checkpoints.write(
+                records, config, checkpoint, metadata, new_versions, extract=self._extract
+            )
+
+        # The graph forks a transcript by catching this call's conflict, so it cannot be held.
+        through = appends or configurable.get(DURABILITY_KEY) == "sync"
+        _commit(thread, change, exclusive=exclusive or appends, through=through)
+        return _checkpoints.config_of(configurable["thread_id"], ns, checkpoint["id"])
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        """Store a task's writes, which may arrive before their checkpoint."""
+        through = config.get("configurable", {}).get(DURABILITY_KEY) == "sync"
+        with self._claim(config, cached=True).write(cached=True, through=through) as draft:
+            _checkpoints.write_task(
+                self._records(draft), config, writes, task_id, task_path, extract=self._extract
+            )
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete a thread's checkpoints and transcript. The id can then be used again."""
+        if thread := self._directory.find(as_id(thread_id, "thread_id"), cached=False):
+            thread.delete(delete_derived_facts=self._delete_derived_facts)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread with its transcript. The copy has the same owner and outlives it."""
+        source = as_id(source_thread_id, "source_thread_id")
+        self._directory.copy(source, as_id(target_thread_id, "target_thread_id"))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keep each namespace's newest checkpoint and the transcript, or `"delete"` the threads."""
+        if strategy not in ("keep_latest", "delete"):
+            raise ValidationError("strategy must be 'keep_latest' or 'delete'")
+        for thread_id in _ids(thread_ids, "thread_ids"):
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            elif thread := self._directory.find(thread_id):
+                thread.update(lambda draft: _ancestry.remove(self._records(draft), _superseded))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Delete the checkpoints of these runs, reading every thread. Transcripts stay."""
+        if not (wanted := set(_ids(run_ids, "run_ids"))):
+            return
+
+        def change(draft: Draft) -> None:
+            records = self._records(draft)
+
+            def of_the_runs(stored: Stored) -> bool:
+                return str(records.plain.unpack(stored.metadata).get("run_id", "")) in wanted
+
+            _ancestry.remove(records, lambda everything: [*filter(of_the_runs, everything)])
+
+        for thread in self._directory.all():
+            thread.update(change)
+
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        """Return a `TranscriptChannel`'s entries up to `ref.head`."""
+        if (thread := self._find(config, cached=_in_run(config))) is None:
+            raise ValidationError(f"Transcript {ref.transcript_id} is of no stored thread")
+        with thread.read(cached=True) as view:
+            ns = config["configurable"].get("checkpoint_ns", "")
+            return _transcripts.read(self._records(view), ns, ref)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        """Return what rebuilds each `DeltaChannel`, even where its ancestors were pruned."""
+        if channels and (thread := self._find(config, cached=_in_run(config))):
+            ns, wanted = config["configurable"].get("checkpoint_ns", ""), get_checkpoint_id(config)
+            with thread.read(cached=True) as view:
+                records = self._records(view)
+                if stored := records.get(ns, wanted) if wanted else records.latest(ns):
+                    return _ancestry.history(records, stored, channels)
+        return {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """Return a version that sorts after `current`, whichever saver wrote that."""
+        if isinstance(current, int | float):
+            return current + 1
+        number = 0 if current is None else int(current.partition(".")[0])
+        return str(number + 1).zfill(_checkpoints.VERSION_DIGITS)
+
+    def with_allowlist(
+        self, extra_allowlist: Collection[tuple[str, ...]]
+    ) -> BaseCheckpointSaver[str]:
+        """Return a copy that rebuilds only LangGraph's safe types and these classes."""
+        if self._own_serde is not None:
+            return super().with_allowlist(extra_allowlist)
+        clone = copy.copy(self)
+        clone._allowed = (self._allowed or frozenset()).union(extra_allowlist)
+        return clone
+
+    aget_tuple = async_twin(get_tuple)
+    aput = async_twin(put)
+    aput_writes = async_twin(put_writes)
+    adelete_thread = async_twin(delete_thread)
+    acopy_thread = async_twin(copy_thread)
+    aprune = async_twin(prune)
+    adelete_for_runs = async_twin(delete_for_runs)
+    aget_transcript = async_twin(get_transcript)
+    aget_delta_channel_history = async_twin(get_delta_channel_history)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while (item := await asyncio.to_thread(next, found, None)) is not None:
+            yield item
+
+    @property
+    def _own_serde(self) -> SerializerProtocol | None:
+        return None if self.serde is BaseCheckpointSaver.serde else self.serde
+
+    def _records(self, view: View) -> Records:
+        serde = self._own_serde
+        return Records(view, Codec(serde, self._allowed if serde is None else None))
+
+    def _find(self, config: RunnableConfig, *, cached: bool = False) -> Thread | None:
+        thread_id, user_id = thread_id_of(config), user_id_of(self.keep, config, self._user)
+        with explaining_ownership():
+            return self._directory.find(thread_id, user_id=user_id, cached=cached)
+
+    def _claim(self, config: RunnableConfig, *, cached: bool = False) -> Thread:
+        thread_id, user_id = thread_id_of(config), user_id_of(self.keep, config, self._user)
+        with explaining_ownership():
+            return self._directory.claim(thread_id, user_id=user_id, cached=cached)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return copy.copy(self)
+
+    def __repr__(self) -> str:
+        return f"TurnkeepSaver({self.keep!r})"
+
+
+def _commit(
+    thread: Thread, change: Callable[[Draft], None], *, exclusive: bool, through: bool
+) -> None:
+    changed = False
+    try:
+        with thread.write(exclusive=exclusive, cached=True, through=through) as draft:
+            change(draft)
+            changed = True
+    except ConflictError:
+        if not (exclusive and changed):
+            raise
+        # Any write moves the revision. Whether it was one that matters is for `change` to say.
+        thread.update(change)
+
+
+def _in_run(config: RunnableConfig) -> bool:
+    return RUNTIME_KEY in config.get("configurable", {})
+
+
+def _departure(config: RunnableConfig) -> tuple[Any, ...]:
+    """Identify a run, or the calls outside any, together with the checkpoint it starts from."""
+    configurable = config["configurable"]
+    run = id(configurable.get(RUNTIME_KEY))
+    return thread_id_of(config), configurable.get("checkpoint_id"), run
+
+
+def _superseded(newest_first: list[Stored]) -> list[Stored]:
+    latest = {stored.ns: stored.id for stored in reversed(newest_first)}
+    return [stored for stored in newest_first if stored.id != latest[stored.ns]]
+
+
+def _ids(values: Sequence[str], what: str) -> list[str]:
+    if isinstance(values, str):
+        raise ValidationError(f"{what} must be a list of ids, not one string")
+    return [as_id(value, f"{what}[{i}]") for i, value in enumerate(values)]

@@ -1,0 +1,97 @@
+"""What counts as a message: LangChain's objects, and the dicts and pairs that stand for them."""
+
+from typing import Any
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+
+_SPEAKERS = {
+    "human": "user",
+    "user": "user",
+    "ai": "assistant",
+    "assistant": "assistant",
+    "system": "system",
+    "developer": "system",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+def is_message(value: Any) -> bool:
+    if type(value) is dict:
+        role = value.get("role", value.get("type"))
+        return type(role) is str and role in _SPEAKERS and _is_content(value.get("content", 0))
+    return isinstance(value, BaseMessage) and not isinstance(value, RemoveMessage)
+
+
+def _is_content(content: Any) -> bool:
+    return content is None or type(content) in (str, list)
+
+
+def is_pair(value: Any) -> bool:
+    """Whether it is `(role, text)`, or the list that a checkpoint makes of one."""
+    return (
+        type(value) in (tuple, list)
+        and len(value) == 2
+        and type(value[0]) is type(value[1]) is str
+        and value[0] in _SPEAKERS
+    )
+
+
+def field_of(message: Any, name: str) -> Any:
+    if isinstance(message, BaseMessage):
+        return getattr(message, name, None)
+    fields = message if isinstance(message, dict) else {"role": message[0], "content": message[1]}
+    return fields.get(name)
+
+
+def id_of(message: Any) -> str | None:
+    found = field_of(message, "id")
+    return found if isinstance(found, str) and found else None
+
+
+def speaker_of(message: Any) -> str:
+    """Return `user`, `assistant`, `system`, `tool`, `summary` or `other`."""
+    marks = field_of(message, "additional_kwargs")
+    if isinstance(marks, dict) and marks.get("lc_source") == "summarization":
+        return "summary"
+    role = str(field_of(message, "role") or field_of(message, "type"))
+    return _SPEAKERS.get(role.removesuffix("MessageChunk").lower(), "other")
+
+
+def _text_in(block: Any) -> str | None:
+    if type(block) is dict and block.get("type") in ("text", "input_text", "output_text"):
+        block = block.get("text")
+    return block if type(block) is str else None
+
+
+def cut_text(content: Any) -> tuple[str, Any, list[list[int]] | None]:
+    """Split a message's content into its text, the rest, and where the text goes back.
+
+    The last is the index and length of each text block, or `[]` if the content is just text.
+    """
+    if isinstance(content, str):
+        return str.__str__(content), None, []
+    if not isinstance(content, list):
+        return "", content, None
+    texts = {i: text for i, block in enumerate(content) if (text := _text_in(block))}
+    rest = list(content)
+    for i in texts:
+        rest[i] = rest[i] | {"text": None} if isinstance(rest[i], dict) else None
+    cuts = [[i, len(text)] for i, text in texts.items()]
+    return "\n".join(texts.values()), rest, cuts or None
+
+
+def paste_text(text: str, rest: Any, cuts: list[list[int]] | None) -> Any:
+    """Undo `cut_text`, changing `rest`."""
+    if not cuts:
+        return rest if cuts is None else text
+    start = 0
+    for i, length in cuts:
+        piece = text[start : start + length]
+        rest[i] = rest[i] | {"text": piece} if isinstance(rest[i], dict) else piece
+        start += length + 1
+    return rest
+
+
+def text_of(message: Any) -> str:
+    return cut_text(field_of(message, "content"))[0]
