@@ -1,0 +1,251 @@
+"""Facts: through Turnkeep's own routes where the service has them, else through the vendor's."""
+
+import builtins
+import json
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from turnkeep import _check, _wire
+from turnkeep._backend import Owner, Wait
+from turnkeep._errors import QuotaError, UnsupportedError, ValidationError
+from turnkeep._types import Category, Fact, Hit, Relation
+from turnkeep.context.tokens import estimate_tokens
+from turnkeep.remote.api import Api, batched, fact_id, parsing
+from turnkeep.remote.catalog import Catalog
+from turnkeep.remote.sealing import pack_metadata, preview, unpack_metadata
+
+_MAX_HITS, _MAX_FORGET = 50, 100
+_TOKENS_PER_FACT = 15
+_FACT_ID = re.compile(r"m_([0-9]{1,18})")
+_HEADER_SAFE = re.compile(r"[!-~]([ -~]*[!-~])?")
+
+
+class RemoteMemory:
+    def __init__(self, api: Api, catalog: Catalog) -> None:
+        self._api = api
+        self._catalog = catalog
+
+    def _own(self, route: str, owner: Owner, wait: Wait | None = None, **fields: Any) -> Any:
+        """Call a route that only Turnkeep's server has."""
+        if not self._api.is_turnkeep():
+            raise UnsupportedError(f"memory.{route} needs a database or `turnkeep serve`.")
+        waiting = _waiting(wait) if wait else {}
+        path = f"{_wire.PREFIX}/memory/{route}"
+        body = self._api.post(path, owner, fields | waiting, waits=waiting.get("wait", 0)).body
+        is_read = route not in ("add", "forget", "feedback")
+        self._api.meter.count(adds=route == "add", retrievals=is_read)
+        return body
+
+    def _own_fact(self, route: str, owner: Owner, **fields: Any) -> Fact | None:
+        body = self._own(route, owner, **fields)
+        with parsing("A fact"):
+            return _own_fact(body["fact"]) if body["fact"] else None
+
+    def _own_facts(self, route: str, owner: Owner, **fields: Any) -> builtins.list[Fact]:
+        body = self._own(route, owner, **fields)
+        with parsing("A list of facts"):
+            return [_own_fact(fact) for fact in body["facts"]]
+
+    def _is_own(self, as_of: datetime | None = None) -> bool:
+        if as_of is not None and not self._api.is_turnkeep():
+            raise UnsupportedError("as_of needs a database or `turnkeep serve`.")
+        return self._api.is_turnkeep()
+
+    def list(
+        self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Fact]:
+        if self._is_own(as_of):
+            return self._own_facts(
+                "list", owner, limit=limit, offset=offset, as_of=as_of, wait=wait
+            )
+        if limit == 0:
+            return []
+        # A segment of dots alone would be taken for a step up the path.
+        tenant, user = (quote(name, safe="").replace(".", "%2E") for name in owner)
+        path = f"/v1/memory/{tenant}/{user}/list?limit={0 if limit is None else offset + limit}"
+        body = self._api.retrieved(self._api.transport.request("GET", path))
+        return [hit.item for hit in self._hits(owner, body)[offset:][:limit]]
+
+    def _hits(self, owner: Owner, body: Any) -> builtins.list[Hit[Fact]]:
+        with parsing("A list of facts"):
+            rows = body["memories"] or ()
+            hits = [Hit(_vendor_fact(row), float(row.get("score") or 0)) for row in rows]
+        if not hits:
+            self._api.confirm(owner.tenant)
+        return hits
+
+    def get(self, owner: Owner, fact_id: str) -> Fact | None:
+        if self._is_own():
+            return self._own_fact("get", owner, fact_id=fact_id)
+        return next((f for f in self.list(owner, None, 0, None, Wait(0)) if f.id == fact_id), None)
+
+    def search(
+        self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Hit[Fact]]:
+        if self._is_own(as_of):
+            body = self._own("search", owner, wait, query=query, limit=limit, as_of=as_of)
+            with parsing("A list of facts"):
+                return [Hit(_own_fact(hit["item"]), hit["score"]) for hit in body["hits"]]
+        if not limit or not query.strip():
+            return []
+        fields = {"prompt": preview(query), "k": min(limit, _MAX_HITS)}
+        reply = self._api.post("/v1/memory/query", owner, fields)
+        return self._hits(owner, self._api.retrieved(reply))[:limit]
+
+    def recall(self, owner: Owner, query: str, as_of: datetime | None, wait: Wait) -> Fact | None:
+        if self._is_own(as_of):
+            return self._own_fact("recall", owner, query=query, as_of=as_of, wait=wait)
+        return next((hit.item for hit in self.search(owner, query, 1, None, wait)), None)
+
+    def context(
+        self, owner: Owner, query: str, tokens: int, as_of: datetime | None, wait: Wait
+    ) -> str:
+        # Adapters call this, so it stays on a documented route whoever the service is.
+        fields: dict[str, Any] = {"prompt": preview(query)}
+        if is_own := self._is_own(as_of):
+            options = {"tokens": tokens, "as_of": as_of, **_waiting(wait)}
+            headers = {_wire.RECALL_HEADER: json.dumps(options, default=_wire.to_json)}
+        elif tokens and query.strip():
+            fields["k"], headers = min(1 + tokens // _TOKENS_PER_FACT, _MAX_HITS), {}
+        else:
+            return ""
+        reply = self._api.post(
+            "/v1/memory/recall", owner, fields, headers=headers, waits=_waiting(wait)["wait"]
+        )
+        body = self._api.retrieved(reply)
+        with parsing("A recall"):
+            text: str = (body.get("context") or "").strip()
+            if not text and not is_own:
+                text = "\n".join(f"- {_text(row)}" for row in body.get("memories") or ())
+        if not text:
+            self._api.confirm(owner.tenant)
+        return text if is_own else _within(text, tokens)
+
+    def add(
+        self,
+        owner: Owner,
+        text: str,
+        category: Category | None,
+        occurred_at: datetime | None,
+        metadata: dict[str, Any] | None,
+    ) -> Fact | None:
+        if self._is_own():
+            about = {"category": category, "occurred_at": occurred_at, "metadata": metadata}
+            return self._own_fact("add", owner, text=text, **about)
+        if category is not None or occurred_at is not None:
+            raise UnsupportedError("category and occurred_at need a database or `turnkeep serve`.")
+        request = {"text": preview(text), "source": "api", "client_ref": secrets.token_urlsafe(18)}
+        details = {"metadata": packed} if (packed := pack_metadata(metadata)) else {}
+        headers = self._as_user(owner)
+        self._catalog.remember(owner)
+        body = self._api.transport.request(
+            "POST", "/memory/add", request | details, headers=headers
+        ).body
+        with parsing("A fact"):
+            if body.get("status") != "skipped" and body.get("id") is None:
+                raise QuotaError("The service's plan has no adds left, so the fact was not stored.")
+            self._api.meter.count(adds=1)
+            if body.get("id") is not None:
+                return _vendor_fact(body)
+            held = body.get("memory_ids")
+            return Fact(id=fact_id(held[0]), text=text, metadata=metadata or {}) if held else None
+
+    def _as_user(self, owner: Owner) -> dict[str, str]:
+        """Return the headers for the routes that name no tenant, and so use the key's own."""
+        if owner.tenant != self._api.home_tenant():
+            raise UnsupportedError("This service adds and forgets facts in the key's tenant only.")
+        if not _HEADER_SAFE.fullmatch(owner.user):
+            raise UnsupportedError("This service adds and forgets facts for ASCII user ids only.")
+        return {"x-end-user-id": owner.user}
+
+    def forget(self, owner: Owner, fact_id: str) -> builtins.list[str]:
+        if not self._is_own():
+            return self.forget_all(owner, [fact_id])
+        body = self._own("forget", owner, fact_id=fact_id)
+        with parsing("A list of facts"):
+            return builtins.list(body["ids"])
+
+    def forget_all(self, owner: Owner, ids: builtins.list[str]) -> builtins.list[str]:
+        """Forget facts through the vendor's route."""
+        numbers = [int(match[1]) for name in ids if (match := _FACT_ID.fullmatch(name))]
+        forgotten: builtins.list[str] = []
+        for batch in batched(numbers, _MAX_FORGET):
+            reply = self._api.transport.request(
+                "DELETE", "/memory/forget", {"memory_ids": batch}, headers=self._as_user(owner)
+            )
+            with parsing("A list of facts"):
+                forgotten += map(fact_id, reply.body or ())
+        return forgotten
+
+    def feedback(
+        self, owner: Owner, fact_id: str, helpful: bool | None, favourite: bool | None
+    ) -> Fact | None:
+        opinion = {"helpful": helpful, "favourite": favourite}
+        return self._own_fact("feedback", owner, fact_id=fact_id, **opinion)
+
+    def versions(self, owner: Owner, fact_id: str) -> builtins.list[Fact]:
+        return self._own_facts("versions", owner, fact_id=fact_id)
+
+    def relations(self, owner: Owner, fact_id: str) -> builtins.list[Relation]:
+        body = self._own("relations", owner, fact_id=fact_id)
+        with parsing("A list of relations"):
+            found = map(_wire.read_relation, body["relations"])
+            return [replace(relation, other=_unescaped(relation.other)) for relation in found]
+
+
+def _waiting(wait: Wait) -> dict[str, Any]:
+    return {"wait": min(wait.seconds, _wire.MAX_WAIT), "except_session": wait.except_session}
+
+
+def _own_fact(data: Mapping[str, Any]) -> Fact:
+    return _unescaped(_wire.read(Fact, data))
+
+
+def _vendor_fact(row: Mapping[str, Any]) -> Fact:
+    metadata = dict(row.get("metadata") or {})
+    if isinstance(metadata.get("metadata"), dict):
+        metadata |= metadata.pop("metadata")
+    fact = Fact(
+        id=fact_id(row.get("memory_id") or row["id"]),
+        text=_text(row),
+        occurred_at=_time(row.get("occurred_at")),
+        created_at=_time(row.get("created_at")),
+        session_id=metadata.pop("session_id", None),
+        source=row.get("source"),
+        metadata=metadata,
+        tags=tuple(row.get("tags") or ()),
+        importance=row.get("importance"),
+    )
+    return _unescaped(fact)
+
+
+def _text(row: Mapping[str, Any]) -> str:
+    return str(row.get("raw_text") or row.get("value") or row["text"])
+
+
+def _time(value: object) -> datetime | None:
+    try:
+        return _check.when(value, "A time")
+    except ValidationError:
+        return None
+
+
+def _unescaped(fact: Fact) -> Fact:
+    metadata, about = unpack_metadata(fact.metadata)
+    if about:
+        # It was drawn from the shadow of a tenant's item.
+        fact = replace(fact, source=about.get("source"), source_ids=(about.get("id", ""),))
+    return replace(fact, metadata=metadata)
+
+
+def _within(text: str, tokens: int) -> str:
+    """Return the whole lines, from the first on, that fit a budget."""
+    lines = text.splitlines()
+    while lines and estimate_tokens("\n".join(lines)) > tokens:
+        lines.pop()
+    return "\n".join(lines)

@@ -1,0 +1,110 @@
+"""One thread's packs at the service: reading the new ones, adding one, and compacting them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from turnkeep._backend import Head, ThreadKey
+from turnkeep._errors import TurnkeepError
+from turnkeep._types import Item
+from turnkeep.remote import sealing, turns
+from turnkeep.remote.api import BOOKS, MAX_PAGE, Api, parsing
+from turnkeep.remote.packs import PACKS, Ledger, Pack, superseded
+
+# How many packs a warm read asks for, beyond those it expects.
+_WINDOW = 4
+_READ_ATTEMPTS = 3
+
+
+class Records:
+    def __init__(self, api: Api, key: ThreadKey) -> None:
+        self._api = api
+        self._key = key
+        self._namespace = (*turns.home(key), PACKS)
+        self.ledger = Ledger()
+        self.head: Head | None = None
+        """The ledger's, moved on by the unconfirmed packs."""
+        self._unconfirmed: dict[str, Pack] = {}
+        """Own packs that no listing has shown yet. The ledger includes their contents."""
+        self._expected = 0
+
+    def __contains__(self, commit_id: str) -> bool:
+        return commit_id in self.ledger.commits or commit_id in self._unconfirmed
+
+    @property
+    def count(self) -> int:
+        """Roughly how many packs a cold read would fetch."""
+        return len(self.ledger.commits) + len(self._unconfirmed) - self.ledger.compacted
+
+    def refresh(self) -> None:
+        """Read the packs that are new, or all of them if the last one read is gone."""
+        for attempts_left in reversed(range(_READ_ATTEMPTS)):
+            try:
+                with parsing("A thread's pack"):
+                    self._read()
+                break
+            except sealing.MissingPartsError:
+                # Another process may have compacted or deleted the thread since it was listed.
+                if not attempts_left:
+                    raise
+        self.head, self._unconfirmed = self.ledger.head, {}
+
+    def _read(self) -> None:
+        last = self.ledger.last
+        window = _WINDOW + max(self._expected, len(self._unconfirmed)) if last else MAX_PAGE
+        packs: list[Item] = []
+        for page in self._api.pages(self._key.owner, BOOKS, self._namespace, window):
+            packs += page.rows
+            if last in packs:
+                newer = packs[: packs.index(last)][::-1]
+                if self._unconfirmed.keys() <= {pack.key for pack in newer}:
+                    self.ledger.extend(newer, self._open)
+                    self._expected = len(newer)
+                    return
+        self.ledger = Ledger.of(packs[::-1], self._open)
+
+    def _open(self, item: Item) -> Pack:
+        if item.key in self._unconfirmed:
+            return self._unconfirmed[item.key]
+        about = sealing.envelope(item.value)
+        return Pack.decode(
+            sealing.unseal(self._api, self._key.owner, turns.shelf(self._key), about)
+        )
+
+    def put(self, name: str, about: Mapping[str, Any], pack: Pack) -> None:
+        """Store a pack. Whether it counts shows after a `refresh`."""
+        key, sealed = self._key, sealing.seal(pack.encode(), name)
+        sealed.store(self._api, key.owner, turns.shelf(key))
+        names = {"session": key.session_id, "source": key.source, "since": self.ledger.since}
+        value = sealing.wrap({**names, **about, **sealed.fields})
+        self._api.put(key.owner, BOOKS, self._namespace, name, value, index=False, text="")
+
+    def assume(self, name: str, pack: Pack) -> None:
+        """Count an own pack that no other writer's can rule out, without paying for a listing."""
+        self.ledger.include(pack)
+        self._unconfirmed[name] = pack
+        self.head = (self.head or Head(name, name, name))._replace(revision=name)
+
+    def take_back(self, name: str) -> None:
+        """Delete an own pack that does not count, as far as the service allows."""
+        with suppress(TurnkeepError):
+            self._api.delete(self._key.owner, BOOKS, self._namespace, [name])
+            self._api.delete(self._key.owner, BOOKS, (*turns.shelf(self._key), name))
+
+    def compact(self) -> None:
+        """Replace the packs with a snapshot of the records that are left."""
+        if self._unconfirmed:
+            self.refresh()
+        if self.head is None:
+            return
+        about, pack = self.ledger.snapshot()
+        self.put(name := f"{about['witness']}.all", about, pack)
+        packs = self._api.items(self._key.owner, BOOKS, self._namespace)[::-1]
+        if about["witness"] not in {pack.key for pack in packs}:
+            self.take_back(name)
+        self._delete(superseded(packs))
+        self.ledger.compacted = about["count"]
+
+    def _delete(self, packs: Sequence[Item]) -> None:
+        self._api.delete(self._key.owner, BOOKS, self._namespace, [pack.key for pack in packs])
+        turns.delete_parts(self._api, self._key, [pack.value for pack in packs])

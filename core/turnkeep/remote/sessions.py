@@ -1,0 +1,132 @@
+"""Finds a user's sessions, and deletes one with everything that hangs on it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from turnkeep._backend import WORKING_SOURCE, Owner, ThreadKey
+from turnkeep._types import Deleted, Item, SessionInfo
+from turnkeep.remote.api import BOOKS, Api, moment, parsing
+from turnkeep.remote.catalog import PIN, Catalog, Claims
+from turnkeep.remote.packs import PACKS
+from turnkeep.remote.sealing import digest, envelope
+from turnkeep.remote.turns import SESSIONS
+
+
+@dataclass(slots=True)
+class Session:
+    """What the bookkeeping says of a session. Its turns may all have been deleted."""
+
+    entries: dict[str, Item] = field(default_factory=dict)
+    """By source."""
+    packs: dict[str, Item] = field(default_factory=dict)
+    """The newest of each thread, by source."""
+    pinned: bool = False
+
+    @property
+    def sources(self) -> list[str]:
+        return sorted((self.entries.keys() | self.packs.keys()) - {WORKING_SOURCE})
+
+
+class Sessions:
+    def __init__(self, api: Api, catalog: Catalog, claims: Claims) -> None:
+        self._api = api
+        self._catalog = catalog
+        self._claims = claims
+
+    def start_thread(self, key: ThreadKey) -> bool:
+        """Make a thread findable before its first write. Return whether its claim does that."""
+        if not (claimed := self._claims.was_just_won(key)):
+            self._catalog.enter(key)
+        return claimed
+
+    def of(self, owner: Owner, *, with_packs: bool = True) -> dict[str, Session]:
+        """Return the user's sessions, unconfirmed. Without packs, `packs` may lack a source."""
+        found: defaultdict[str, Session] = defaultdict(Session)
+        entered = set()
+        for key, entry in self._catalog.entries(*owner).items():
+            entered.add((digest(key.session_id), digest(key.source)))
+            if key.source == PIN:
+                found[key.session_id].pinned = True
+            else:
+                found[key.session_id].entries[key.source] = entry
+        for namespace in self._api.namespaces(owner, BOOKS, (SESSIONS,), confirm=False):
+            if namespace[3:] == (PACKS,) and (with_packs or namespace[1:3] not in entered):
+                for pack in self._api.page(owner, BOOKS, namespace, 1, confirm=False).rows:
+                    with parsing("A thread's pack"):
+                        about = envelope(pack.value)
+                        found[about["session"]].packs[about["source"]] = pack
+        return dict(found)
+
+    def has_extras(self, owner: Owner) -> bool:
+        """Whether any of the user's sessions has a thread or a turn in parts."""
+        return bool(self._api.namespaces(owner, BOOKS, (SESSIONS,)))
+
+    def describe(self, owner: Owner, session_id: str, session: Session) -> SessionInfo | None:
+        """Read a session's last turns, unconfirmed. Return None if it holds nothing."""
+        sources, counts = [], []
+        times: list[datetime] = []
+        for source in session.sources:
+            last, total = self._api.turns(owner, session_id, source, 1, confirm=False)
+            pack, entry = session.packs.get(source), session.entries.get(source)
+            if not last and not pack:
+                continue
+            sources.append(source)
+            counts.append(total)
+            times += [row.created_at for row in (*last, pack, entry) if row]
+            if pack and (since := envelope(pack.value).get("since")):
+                times.append(moment(since))
+        if not sources:
+            return None
+        return SessionInfo(
+            id=session_id,
+            sources=tuple(sources),
+            turns=None if None in counts else sum(filter(None, counts)),
+            created_at=min(times),
+            updated_at=max(times),
+            pinned=session.pinned,
+        )
+
+    def delete(self, owner: Owner, session_id: str, source: str | None, facts: bool) -> Deleted:
+        """Delete as `HistoryStore.delete_session` does, and keep the user findable."""
+        deleted = self.remove(owner, session_id, source, facts)
+        self._catalog.remember(owner)
+        return deleted
+
+    def remove(self, owner: Owner, session_id: str, source: str | None, facts: bool) -> Deleted:
+        # Turns go first, because that is free, and what leads to the session last, so that a
+        # deletion that is cut short can be run again.
+        api, name = self._api, digest(session_id)
+        deleted = api.delete_session(owner, session_id, source, facts)
+        if source is not None:
+            api.delete(owner, BOOKS, (SESSIONS, name, digest(source), PACKS))
+        namespaces = api.namespaces(owner, BOOKS, (SESSIONS, name), confirm=False)
+        entered = [key.source for key in self._catalog.entries(*owner, session_id)]
+        claims = (
+            [key for key in self._claims.all(owner.tenant, session_id) if key.owner == owner]
+            if source is None
+            else [ThreadKey(owner, source, session_id)]
+        )
+        api.confirm(owner.tenant)
+
+        present = {namespace[2] for namespace in namespaces} | _digests(entered)
+        going = present if source is None else _digests([source])
+        extras = _digests([WORKING_SOURCE, PIN])
+        if source not in (None, WORKING_SOURCE) and present <= going | extras:
+            going |= extras
+            if digest(WORKING_SOURCE) in present:
+                api.delete_session(owner, session_id, WORKING_SOURCE, facts)
+        # "packs" sorts before "parts", so no pack outlives what it needs.
+        for namespace in sorted(namespaces):
+            if namespace[2] in going:
+                api.delete(owner, BOOKS, namespace)
+        struck = [entry for entry in entered if digest(entry) in going]
+        self._catalog.strike(ThreadKey(owner, "", session_id), struck)
+        for key in claims:
+            self._claims.release(key)
+        return deleted
+
+
+def _digests(sources: Iterable[str]) -> set[str]:
+    return {digest(source) for source in sources}

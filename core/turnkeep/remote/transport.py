@@ -1,0 +1,211 @@
+"""One request to the service: its timeout, its retries, and its failure as a Turnkeep error."""
+
+import functools
+import ipaddress
+import json
+import random
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+import httpx
+import tenacity
+
+from turnkeep import _wire
+from turnkeep._errors import (
+    AuthError,
+    DataError,
+    QuotaError,
+    TurnkeepError,
+    UnavailableError,
+    UnsupportedError,
+    ValidationError,
+)
+from turnkeep._process import ProcessAware
+
+ATTEMPTS = 5
+FIRST_PAUSE = 0.2
+
+_REFUSALS: dict[int, type[TurnkeepError]] = {
+    400: ValidationError,
+    401: AuthError,
+    402: QuotaError,
+    403: AuthError,
+    404: UnsupportedError,
+    405: UnsupportedError,
+    409: ValidationError,
+    413: ValidationError,
+    422: ValidationError,
+    501: UnsupportedError,
+}
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_HEADER_VALUE = re.compile(r"[!-~]+")
+
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_wire.to_json).encode
+# Loading the certificates takes longer than many requests do.
+_tls = functools.cache(httpx.create_ssl_context)
+
+
+class Reply(NamedTuple):
+    body: Any
+    headers: Mapping[str, str]
+    repeated: bool
+    """Whether an earlier attempt may have taken effect."""
+
+
+class _PassingError(Exception):
+    """A failure that another attempt may not meet."""
+
+    def __init__(self, cause: str, *, arrived: bool, delay: float = 0) -> None:
+        super().__init__(cause)
+        self.arrived = arrived
+        self.delay = delay
+
+
+class Transport(ProcessAware):
+    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+        self.url = _base_url(url)
+        if not api_key:
+            raise AuthError("A service needs a key: pass api_key= or set TURNKEEP_API_KEY.")
+        if not isinstance(api_key, str) or not _HEADER_VALUE.fullmatch(api_key.strip()):
+            raise AuthError("The API key must be printable ASCII with no spaces.")
+        self._key = api_key.strip()
+        self._timeout = timeout
+        self.is_turnkeep: bool | None = None
+        """Whether the service is `turnkeep serve`; None until it has answered."""
+        self._client = self._new_client()
+        self.watch_process()
+
+    def _new_client(self) -> httpx.Client:
+        return httpx.Client(
+            base_url=self.url,
+            headers={"x-api-key": self._key, "content-type": "application/json"},
+            verify=_tls(),
+            trust_env=not _is_loopback(self.url.host),
+        )
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        headers: Mapping[str, str | bytes] | None = None,
+        waits: float = 0,
+    ) -> Reply:
+        """Send a request that is safe to repeat. The service may hold it for `waits` seconds."""
+        if self._client.is_closed:
+            raise UnavailableError("This Keep is closed.")
+        request = self._client.build_request(
+            method,
+            path,
+            # Only a lone surrogate fails to encode, and Python's escape for one is also JSON's.
+            content=None if body is None else _dumps(body).encode("utf-8", "backslashreplace"),
+            headers=httpx.Headers([(k.encode(), _bytes(v)) for k, v in (headers or {}).items()]),
+            timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
+        )
+        failures: list[_PassingError] = []
+
+        def attempt() -> Reply:
+            try:
+                return self._send(request, any(failure.arrived for failure in failures))
+            except _PassingError as failure:
+                failures.append(failure)
+                raise
+
+        def pause(_: object) -> float:
+            return failures[-1].delay + random.uniform(0, FIRST_PAUSE * 2 ** (len(failures) - 1))
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_PassingError),
+            wait=pause,
+            stop=tenacity.stop_after_attempt(ATTEMPTS)
+            | tenacity.stop_before_delay(3 * self._timeout + waits),
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except _PassingError as failure:
+            raise UnavailableError(
+                f"{self.url} is unavailable: {failure} (attempt {len(failures)})."
+            ) from failure.__cause__
+
+    def _send(self, request: httpx.Request, repeated: bool) -> Reply:
+        try:
+            response = self._client.send(request)
+        except httpx.RequestError as error:
+            arrived = not isinstance(error, _NEVER_SENT)
+            raise _PassingError(type(error).__name__, arrived=arrived) from error
+        body, status = _json_of(response), response.status_code
+        is_turnkeep = _wire.VERSION_HEADER in response.headers
+        if response.is_success:
+            if body is None and status != 204:
+                raise _PassingError("its reply is not JSON", arrived=True)
+            self.is_turnkeep = is_turnkeep
+            return Reply(body, response.headers, repeated)
+
+        cause = f"HTTP {status}"
+        if _HEADER_VALUE.fullmatch(request_id := response.headers.get("x-request-id", "")):
+            cause += f", request {request_id:.64}"
+        # Another service's explanation may quote what was sent.
+        if is_turnkeep and isinstance(body, dict) and isinstance(body.get("detail"), str):
+            cause += f": {body['detail']:.500}"
+        if status in _REFUSALS:
+            raise _REFUSALS[status](f"{self.url} refused the request ({cause}).")
+        if is_turnkeep and status == 500:
+            raise DataError(f"{self.url} could not answer ({cause}).")
+        if status in (408, 429) or status >= 500:
+            raise _PassingError(cause, arrived=status >= 500, delay=_delay(response, body))
+        raise UnavailableError(f"{self.url} gave an unexpected answer ({cause}). Check the URL.")
+
+    def close(self) -> None:
+        self._client.close()
+
+    def after_fork_in_child(self) -> None:
+        # The parent's connections are dropped, not closed: it is still talking over them.
+        if not self._client.is_closed:
+            self._client = self._new_client()
+
+
+def _base_url(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, UnicodeError):
+        parsed = httpx.URL(url)
+        fits = parsed.host and 0 < (parsed.port or 1) < 2**16
+        if fits and not (parsed.userinfo or parsed.query or parsed.fragment):
+            return parsed
+    raise ValidationError(
+        "A service's url must look like https://host[:port][/path]. Its key goes in api_key=."
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _bytes(value: str | bytes) -> bytes:
+    return value.encode() if isinstance(value, str) else value
+
+
+def _json_of(response: httpx.Response) -> Any:
+    try:
+        return json.loads(response.content)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _delay(response: httpx.Response, body: Any) -> float:
+    """Return the seconds that the service asked for, in a header or in either place in its body."""
+    places = [body, body.get("error")] if isinstance(body, dict) else []
+    asked = [place.get("retry_after") for place in places if isinstance(place, dict)]
+    for value in filter(None, [*asked, response.headers.get("retry-after")]):
+        with suppress(TypeError, ValueError, OverflowError):
+            return max(0.0, float(value))
+        with suppress(TypeError, ValueError):
+            return max(0.0, (parsedate_to_datetime(str(value)) - datetime.now(UTC)).total_seconds())
+    return 0
