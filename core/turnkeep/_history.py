@@ -8,7 +8,7 @@ from typing import Any
 
 from turnkeep import _check
 from turnkeep._async import async_twin
-from turnkeep._backend import Wait
+from turnkeep._backend import HistoryStore, Wait
 from turnkeep._errors import ValidationError
 from turnkeep._messages import read_turn
 from turnkeep._scope import Scope
@@ -20,7 +20,10 @@ class History:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._store = scope.backend.history
+
+    @property
+    def _store(self) -> HistoryStore:
+        return self._scope.backend.history
 
     def append(
         self,

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from turnkeep import _check
 from turnkeep._async import async_twin
-from turnkeep._backend import Wait
+from turnkeep._backend import MemoryStore, Wait
 from turnkeep._errors import ValidationError
 from turnkeep._scope import Scope
 from turnkeep._types import Category, Fact, Hit, Relation
@@ -23,7 +23,10 @@ class Memory:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._store = scope.backend.memory
+
+    @property
+    def _store(self) -> MemoryStore:
+        return self._scope.backend.memory
 
     def list(
         self,

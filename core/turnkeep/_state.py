@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from turnkeep import _check
 from turnkeep._async import async_twin
-from turnkeep._backend import SHARED_USER, ItemQuery, Metric, NewItem, Wait
+from turnkeep._backend import SHARED_USER, ItemQuery, Metric, NewItem, StateStore, Wait
 from turnkeep._errors import ValidationError
 from turnkeep._filters import Filter, compile_filter
 from turnkeep._scope import Scope
@@ -27,7 +27,10 @@ class State:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._store = scope.backend.state
+
+    @property
+    def _store(self) -> StateStore:
+        return self._scope.backend.state
 
     def put(
         self,

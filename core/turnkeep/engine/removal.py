@@ -55,7 +55,7 @@ class Removal:
         self, tx: Tx, user_id: int, name: str, source: str | None, delete_derived_facts: bool
     ) -> Deleted:
         sql = "SELECT source, id FROM sessions WHERE user_id = ? AND name = ?"
-        rows = dict(tx.query(sql, user_id, name))
+        rows: dict[str, int] = dict(tx.query(sql, user_id, name))
         if source is not None and rows.keys() - {source, WORKING_SOURCE}:
             rows = {source: rows[source]} if source in rows else {}
         doomed = list(rows.values())

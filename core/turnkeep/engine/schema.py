@@ -20,7 +20,7 @@ _MARKER = "turnkeep_format"
 @functools.cache
 def migrations() -> dict[int, list[str]]:
     """Return the statements that lead to each format."""
-    found = defaultdict(list)
+    found: dict[int, list[str]] = defaultdict(list)
     for file in sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name):
         if file.name.endswith(".sql"):
             script = re.sub(r"--.*", "", file.read_text(encoding="utf-8"))

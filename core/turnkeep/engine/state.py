@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -229,13 +230,10 @@ class SqlState:
                 rows = tx.query_in(sql.format(" AND key IN (...)"), *params, values=keys)
             if rows:
                 users.note_removal(tx, user.id)
-            deleted, now = Deleted(), clock.now()
-            for row_id, owner_id, expires_at in sorted(rows):
-                item_id = ids.item_id(row_id)
-                if expires_at is None or expires_at > now:
-                    deleted.ids.append(item_id)
-                if delete_derived_facts:
-                    deleted.fact_ids.extend(
-                        self._removal.facts_of(tx, owner_id or user.id, [item_id])
-                    )
-            return deleted
+            now, by_user = clock.now(), defaultdict(builtins.list)
+            for row_id, owner_id, _ in rows if delete_derived_facts else ():
+                by_user[owner_id or user.id].append(ids.item_id(row_id))
+            return Deleted(
+                [ids.item_id(row) for row, _, end in sorted(rows) if end is None or end > now],
+                [fact for args in by_user.items() for fact in self._removal.facts_of(tx, *args)],
+            )
