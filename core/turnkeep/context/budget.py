@@ -14,7 +14,7 @@ from turnkeep.context.dicts import DictCodec
 from turnkeep.context.retrieval import retrieve
 from turnkeep.context.squeeze import squeeze
 from turnkeep.context.steps import Piece, Source, Step, Steps, describe
-from turnkeep.context.tokens import estimate_tokens
+from turnkeep.context.tokens import token_counter
 from turnkeep.context.window import jumps
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Budget:
             _check.count(result_tokens, "result_tokens")
         self.tokens = tokens
         self.strategy = strategy
-        self._count = _counter(counter)
+        self._count = token_counter(counter)
         self._pin = pin
         self._summariser = summariser
         self._always_excerpt = result_tokens is not None
@@ -99,7 +99,7 @@ class Budget:
     afit = async_twin(fit)
 
     def reader(self, messages: Sequence[M], *, codec: Codec[M] | None = None) -> Callable[..., str]:
-        """Return the tool that reads the rest of a cut result from `messages`, as the list grows."""
+        """Return the tool that reads the rest of a cut result in `messages`, which may grow."""
 
         def find(name: str) -> str | None:
             parts = (part for s in describe(messages, codec or DictCodec()) for part in s.parts)
@@ -223,18 +223,3 @@ def _limit(piece: Piece, tokens: int, io: Steps) -> None:
 def _is_page(call_id: str | None, step: Step) -> bool:
     parts = (piece.part for piece in step.pieces)
     return any(part.call_id == call_id and part.name == excerpts.READ_TOOL for part in parts)
-
-
-def _counter(counter: Any) -> excerpts.TokenCounter:
-    if counter is None:
-        return estimate_tokens
-    # tiktoken's `encode` refuses text that spells a special token, which a user may well type.
-    encode = getattr(counter, "encode_ordinary", None) or getattr(counter, "encode", counter)
-    if isinstance(counter, str) or not callable(encode):
-        raise ValidationError("counter must be a function of text, or have an `encode` method")
-
-    def count(text: str) -> int:
-        tokens = encode(text)
-        return len(tokens) if hasattr(tokens, "__len__") else _check.count(tokens, "A token count")
-
-    return count

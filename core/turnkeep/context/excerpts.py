@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 
-TokenCounter = Callable[[str], int]
+from turnkeep.context.tokens import TokenCounter
 
 READ_TOOL = "read_tool_result"
 # No tokenizer averages more, so a search for what fits need look no further.

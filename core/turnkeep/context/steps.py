@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from turnkeep._errors import ValidationError
 from turnkeep.context.codec import Codec, Part
-from turnkeep.context.excerpts import TokenCounter, shorten
+from turnkeep.context.excerpts import shorten
+from turnkeep.context.tokens import TokenCounter
 
 NO_RESULT = "Error: this call returned no result."
 OPENING = "[The conversation starts here.]"
@@ -17,6 +18,7 @@ OPENING = "[The conversation starts here.]"
 _FRAME_TOKENS, _TOOL_FRAME_TOKENS = 4, 8
 
 Side = Literal["system", "user", "note", "assistant"]
+_SIDES: dict[str, Side] = {"system": "system", "user": "user", "note": "note"}
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -60,7 +62,10 @@ class Step:
 
     @property
     def cost(self) -> int:
-        return sum(piece.fixed + piece.tokens for piece in self.pieces)
+        cost = 0
+        for piece in self.pieces:
+            cost += piece.fixed + piece.tokens
+        return cost
 
     @property
     def text(self) -> str:
@@ -163,8 +168,7 @@ class Steps:
 
 
 def _step_for(piece: Piece, steps: list[Step]) -> Step:
-    kind = piece.part.kind
-    side: Side = kind if kind in ("system", "user", "note") else "assistant"  # type: ignore[assignment]
+    side = _SIDES.get(piece.part.kind, "assistant")
     if steps and steps[-1].side == side:
         last = steps[-1].pieces[-1]
         # Reasoning that is a message of its own is only accepted with what it led to.

@@ -6,34 +6,44 @@ base64, digits and symbols.
 """
 
 import string
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from turnkeep import _check
+from turnkeep._errors import ValidationError
+
+TokenCounter = Callable[[str], int]
+
+_REMEMBERED_COUNTS = 50_000
 _WHOLE = 100
 _CHUNK = 2**20
+# Few long words are one token, so each letter from the eighth on costs this much more.
+_LONG_WORD_LETTER = 25
 # The letters that commonly follow each letter in English.
 _FOLLOWERS = {
-    "a": "bcdgilmnprstvy",
+    "a": "bcdgiklmnprstvy",
     "b": "aeloruy",
     "c": "aehiklortu",
-    "d": "eios",
+    "d": "aeiosu",
     "e": "acdeflmnprstvwxy",
     "f": "aefioru",
-    "g": "ehors",
+    "g": "aehiors",
     "h": "aeiot",
-    "i": "cdefglmnorstv",
+    "i": "acdefglmnorstv",
     "k": "ein",
     "l": "adeilosy",
-    "m": "aeiop",
-    "n": "cdegost",
-    "o": "cdflmnoprstuvw",
+    "m": "abeimop",
+    "n": "acdegiosty",
+    "o": "cdfklmnoprstuvw",
     "p": "aelopr",
     "q": "u",
-    "r": "adeiosty",
-    "s": "ehiopstu",
+    "r": "acdeikmnorsty",
+    "s": "acehiopstu",
     "t": "aehiorstuy",
-    "u": "cglnprst",
+    "u": "ceglmnprst",
     "v": "ei",
     "w": "aehio",
     "y": "o",
@@ -54,16 +64,19 @@ def _costs() -> NDArray[np.uint16]:
     space = ord(" ")
     costs = np.full((256, 256), _WHOLE, np.uint16)
     costs[np.ix_(upper, upper)] = 75
+    costs[np.ix_(lower + upper, lower)] = 85
     for first, followers in _FOLLOWERS.items():
-        costs[np.ix_([ord(first), ord(first.upper())], list(followers.encode()))] = 6
+        costs[np.ix_([ord(first), ord(first.upper())], list(followers.encode()))] = 3
         costs[ord(first.upper()), list(followers.upper().encode())] = 40
     costs[np.ix_(digits, digits)] = 45
     costs[np.ix_(marks, marks)] = 75
     costs[np.ix_(lower + upper + digits + marks, [space])] = 0
+    # English words seldom end in these; where many do, the words are split more finely too.
+    costs[np.ix_(list(b"aiou"), [space])] = _WHOLE
     costs[space, digits] = 200
-    costs[space, space] = 25
+    costs[space, space] = 15
     # Beyond ASCII the worst case is a token for each byte. The big scripts do better.
-    costs[0x80:0xC0, space] = 50
+    costs[0x80:0xC0, space] = 20
     costs[[0xD0, 0xD1, 0xD8, 0xD9], 0x80:0xC0] = 0  # Cyrillic, Arabic
     costs[[0xC3, 0xCE, 0xCF, 0xD7], 0x80:0xC0] = 40  # accented Latin, Greek, Hebrew
     costs[0xE0, [0xA4, 0xA5, 0xB8, 0xB9]] = costs[0xE3, 0x80:0x84] = 0  # Devanagari, Thai, kana
@@ -82,4 +95,36 @@ def estimate_tokens(text: str) -> int:
     for start in range(0, len(data), _CHUNK):
         chunk = data[start : start + _CHUNK + 1].astype(np.uint16)
         total += int(_COSTS.take(chunk[:-1] << 8 | chunk[1:]).sum())
+        run = (chunk | 0x20) - ord("a") < 26
+        for length in (1, 2, 4):
+            run = run[:-length] & run[length:]
+        total += _LONG_WORD_LETTER * int(np.count_nonzero(run))
     return -(-total // _WHOLE)
+
+
+def token_counter(tokenizer: Any) -> TokenCounter:
+    """Return a function that counts with `tokenizer`, or else estimates, and remembers counts.
+
+    Each call to a model counts the whole history again. The counts are kept under hashes, so
+    that nobody's words stay behind.
+    """
+    if tokenizer is None:
+        tokenizer = estimate_tokens
+    # tiktoken's `encode` refuses text that spells a special token, which a user may well type.
+    encode = getattr(tokenizer, "encode_ordinary", None) or getattr(tokenizer, "encode", tokenizer)
+    if isinstance(tokenizer, str) or not callable(encode):
+        raise ValidationError("counter must be a function of text, or have an `encode` method")
+    counts: dict[tuple[int, int], int] = {}
+
+    def count(text: str) -> int:
+        key = hash(text), len(text)
+        if (known := counts.get(key)) is not None:
+            return known
+        tokens = encode(text)
+        size = len(tokens) if hasattr(tokens, "__len__") else _check.count(tokens, "A token count")
+        if len(counts) >= _REMEMBERED_COUNTS:
+            counts.clear()
+        counts[key] = size
+        return size
+
+    return count
