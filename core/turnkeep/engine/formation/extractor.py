@@ -10,7 +10,7 @@ from turnkeep.engine.formation import head
 from turnkeep.engine.formation.clauses import Clause, clauses
 from turnkeep.engine.formation.lexicon import KIN
 from turnkeep.engine.formation.prose import QUOTED, Passage, own_sentences
-from turnkeep.engine.formation.rules import Strength, is_transient, judge, plain
+from turnkeep.engine.formation.rules import Strength, is_transient, judge, plain, seeks_help
 
 # How likely the model must find a statement to be lasting, given what its grammar says.
 _NEEDED = {Strength.LIKELY: 0.05, Strength.PLAUSIBLE: 0.2, Strength.DOUBTFUL: 0.65}
@@ -90,7 +90,8 @@ def candidates(text: str) -> list[Candidate]:
             found[-1].text = f"{_as_sentence(found[-1].text)} {sentence.text}"
             continue
         for each in _read(sentence, number):
-            asks |= each.strength is Strength.REQUEST
+            if not asks and each.strength < Strength.PLAUSIBLE:
+                asks = each.strength is Strength.REQUEST or seeks_help(plain(each.text))
             if each.strength >= Strength.DOUBTFUL:
                 found.append(each)
     found = list({each.text.casefold(): each for each in found}.values())

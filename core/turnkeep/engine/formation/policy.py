@@ -11,7 +11,7 @@ import Stemmer
 
 from turnkeep._errors import ValidationError
 from turnkeep._models import Embedder
-from turnkeep.engine.formation.prose import sentence_spans
+from turnkeep.engine.formation.prose import introduces_paste, sentence_spans
 from turnkeep.engine.formation.secrets import find_secrets
 from turnkeep.engine.formation.topics import Topics
 
@@ -73,13 +73,15 @@ class Policy:
         return any(self._excluded(text, list(sentence_spans(text)), embedder))
 
     def redact(self, text: str, embedder: Embedder | None = None) -> str:
-        """Return `text` without its excluded sentences. The rest, and the lines, are unchanged."""
+        """Return `text` without its excluded sentences, or any pasted text that they introduce."""
         spans = list(sentence_spans(text))
-        excluded = self._excluded(text, spans, embedder)
-        return "".join(
-            "\n" * text[span].count("\n") if out else text[span]
-            for span, out in zip(spans, excluded, strict=True)
-        )
+        kept = []
+        for span, out in zip(spans, self._excluded(text, spans, embedder), strict=True):
+            if out and introduces_paste(text[span]):
+                # Without its introduction, pasted text would pass for the user's own words.
+                break
+            kept.append("\n" * text[span].count("\n") if out else text[span])
+        return "".join(kept)
 
     def _excluded(self, text: str, spans: Sequence[slice], embedder: Embedder | None) -> list[bool]:
         sentences = [text[span] for span in spans]

@@ -99,6 +99,11 @@ def own_sentences(text: str) -> Iterator[Passage]:
             yield message[start : span.start + len(words)]
 
 
+def introduces_paste(sentence: str) -> bool:
+    """Whether what follows a sentence is someone else's text."""
+    return _INTRODUCES_PASTE.search(sentence) is not None
+
+
 def _mask(quote: re.Match[str]) -> str:
     inner, close = quote[0][1:-1], quote[0][-1]
     # A full stop inside the closing mark still ends the sentence.

@@ -12,6 +12,7 @@ from turnkeep._types import Category
 from turnkeep.engine.formation import lexicon as w
 from turnkeep.engine.formation.dates import mentions_date
 from turnkeep.engine.formation.lexicon import any_of
+from turnkeep.engine.formation.orders import POLITE, is_standing_order
 
 
 class Strength(IntEnum):
@@ -49,17 +50,16 @@ _ADVERB = any_of("""
     a_little generally strongly personally basically completely extremely super
 """)
 _ADVERBS = re.compile(rf"(?<!would )(?<!from ){_ADVERB} ")
-_POLITE = r"(?:(?:please|pls|kindly|just|also|and|but|now|then|actually|if you can),? )*"
-_ADDRESS = r"(?:(?:can|could|would|will) you|(?:i|we) (?:want|need|would like) you to|you should) "
 _WH = any_of("what which who whom whose where when why how")
 
 _QUESTION = re.compile(
-    rf"{_POLITE}(?:(?:in|at|on|to|for|by|from) )?(?:(?!when (?:i|we|my) |what i ){_WH}"
+    rf"{POLITE}(?:(?:in|at|on|to|for|by|from) )?(?:(?!when (?:i|we|my) |what i ){_WH}"
     rf"|(?!am an? |have (?:an?|two|three) ){w.AUXILIARY} |any\b|let's|help\b)"
 )
-_COMMAND = re.compile(rf"{_POLITE}(?:do not )?{w.COMMAND}(?! (?:is|are|was|makes)\b)|please\b")
+_COMMAND = re.compile(rf"{POLITE}(?:do not )?{w.COMMAND}(?! (?:is|are|was|makes)\b)|please\b")
 _ASKS = re.compile(
-    rf"\bplease\b|\b(?:can|could|should|do|will|would) (?:i|you)\b(?! not)|(?<!know ){_WH} (?:to|do|can|will)\b"
+    rf"\bplease\b|\b(?:can|could|should|do|will|would) (?:i|you)\b(?! not)"
+    rf"|(?<!know ){_WH} (?:to|do|can|will)\b"
     r"|(?<!people )\b(?:tell|show|give|help|let|remind|find) me\b(?! (?:that )?i )"
 )
 _IMAGINED = re.compile(r"\b(?:if|unless|whether|in case|as though|maybe|perhaps|kidding)\b")
@@ -67,7 +67,7 @@ _SUBJECT = re.compile(
     r"\b(?:(?:(?:my [\w-]+(?: \w+)?|^\w+) and )?i|we|me and my \w+"
     r"|(?:my|our) (?P<thing>[^,]+?)"
     rf"(?= (?:{w.AUXILIARY}|{w.PAST}|\w+[^s\W]s\b(?! {w.AUXILIARY})"
-    r"|live|work|love|like|use)))"
+    r"|live|work|love|like|use|want|need)))"
     r" (?P<rest>.+)"
 )
 _FRONTED = re.compile(
@@ -81,7 +81,7 @@ _YOU = re.compile(r"\b(?:you|your|u)\b")
 # What these point at is not in the clause, so the clause cannot stand alone.
 _POINTING = re.compile(
     r"\b(?:this|these|those)\b(?! (?:days|year|month|week|summer|winter|spring|fall|autumn|country"
-    r"|city|town|morning|evening|\w+day|past|coming))"
+    r"|city|town|morning|evening|\w+day|past|coming))|\bthe \w+ (?:i was|you)\b"
     r"|^(?:\S+ ){1,5}(?:it|that|them|one)$|^(?:that|it|the \w+ one) "
     r"|^(?:\S+ ){1,3}(?:like|love|hate|prefer) (?:that|it(?! when)|how|the (?:idea|sound|way|"
     r"first|second|last|other))\b"
@@ -89,6 +89,7 @@ _POINTING = re.compile(
 _LEANING = re.compile(r"(?:it (?!takes)|(?:that|this|those|these|they|their|here|by|a lot)\b)")
 _CHATTER = re.compile(
     rf"(?:i|we) (?:am|are|was|were|feel|felt) {w.PASSING_FEELING}|we (?:can|need to|should|last)\b"
+    r"|i (?:had|have had|am having) an? (?:\w+ )?(?:day|night|week|time)\b"
 )
 _TASTE = re.compile(
     r"\bmy (?:\w+ )?(?:favou?rites?|fave?|passion|preferred|preference|go-to)\b"
@@ -101,48 +102,12 @@ _TASTE = re.compile(
     r"|\bi am (?:not )?(?:an? (?:\w+ )?(?:fan|lover)|into|fond of|obsessed|passionate|keen on)\b"
 )
 _LIKES = re.compile(rf"\b(?:i|we) (?:(?:do|not|always|never|\w+ly|no longer) )*{w.LIKING} \S")
-_ONE_OFF = re.compile(
-    r"\b(?:this|that(?! works)|these|it|now|today|tonight|tomorrow|back|asap|at \d+|in \w+ "
-    r"(?:minutes?|hours?)|cab|taxi|uber|mind)\b"
-)
-_STANDING_ORDERS = [
-    re.compile(rf"{_POLITE}(?:{_ADDRESS}{_POLITE})?(?:{pattern})")
-    for pattern in (
-        r"(?:make sure (?:to|you) |remember to |you must )?(?:always|never|do not ever) "
-        rf"(?!mind|again|been|{w.PAST}|{w.MOOD}|an? |nice)\w+ \S",
-        rf"(?=.*{w.STANDING})(?:.*, |{w.STANDING} )?{_POLITE}(?:{_ADDRESS})?"
-        rf"(?:{w.COMMAND}|do not|keep|be|include|avoid|address|assume|only|refer|always|never)\b",
-        r"(?:if|when|for|in) (?!you )[^,]+, (?:please )?(?:call|e-?mail|text|page|contact) me$",
-        r"when(?:ever)? (?:i ask|you \w+|\w+ing) [^,]+, (?!what|how|why|is|can|it|i |the )",
-    )
-]
-# These are standing orders unless they name one occasion or one thing.
-_GENERAL_ORDERS = [
-    re.compile(rf"{_POLITE}(?:{_ADDRESS}{_POLITE}|you can )?(?:only |do not )?(?:{pattern})")
-    for pattern in (
-        r"(?:contact|call|e-?mail|text|message|phone|ping|page|reach|address|refer to) (?:me|us)\b"
-        r"(?! (?:an?|the|my|some|when|once|what|how|directions)\b)",
-        r"(?:send|forward|deliver|route) (?:me |us )?(?:all (?:my |our )?)?(?!(?:an?|the|my|\d+) )"
-        r"(?:[a-z]+ )?(?!dollars|pounds|euros|funds|flowers|directions)[a-z]+[^s\W]s "
-        r"(?:by|via|over|through|as|to (?:my|our)|only)\b",
-        rf"(?:keep|make|format) (?:all )?(?:your |the |my )?(?:{w.REPLY}|things) \w",
-        r"(?:answer|reply|respond|talk|speak|write)(?: to me| me)? (?:only )?in \w+(?: \w+)?$",
-        rf"(?:use|avoid|stick to|be|no more|no(?= \w+s\b.*please)) "
-        rf"(?!an? |the |my )(?:[\w-]+ ){{0,2}}{w.REPLY}",
-        rf"(?:do not|stop) (?:us|includ|add|giv|put|send|show|writ)\w* (?:[\w-]+ ){{0,2}}{w.REPLY}",
-        r"(?:do not|stop) (?:suggest|recommend|mention|offer)\w* \S",
-        r"stop (?:call|e-?mail|text|messag|contact)ing me\b",
-        rf"(?:use|switch to) (?:our |my )?{w.CHANNEL}(?: \w+)?,? (?:instead|rather|not|for)",
-        r"(?:give|send) me (?:(?!an? |the |some )\w+,? ){1,2}(?:answers|replies|explanations)$",
-        r"send me an? (?:daily|weekly|monthly) ",
-        r"(?:schedule|ship|deliver) (?:all )?(?:my )?(?:meetings|calls|orders|packages) \w+ ",
-    )
-]
 (_KIN, _TROUBLE, _TASK_OBJECT, _HABIT, _LONG_AGO, _ASPIRATION, _LIFE_EVENT) = map(
     re.compile, (w.KIN, w.TROUBLE, w.TASK_OBJECT, w.HABIT, w.LONG_AGO, w.ASPIRATION, w.LIFE_EVENT)
 )
 _HELPERS = r"(?:(?:am|are|was|were|have|had|has|been|do|did|not|got|never|always|no longer) )*"
 _WANTS = re.compile(rf"(?:will |be )*{_HELPERS}{w.WANTING}|will (?:take|have|go with|try)\b")
+_NEEDS = re.compile(r"(?:i|we) (?:need|want|would like|am looking for|am trying to)\b")
 _MUSES = re.compile(rf"(?:can |will )?{_HELPERS}{w.MUSING}|(?:am|are|was|feel) (?:not )?{w.MOOD}")
 _LIVES = re.compile(
     rf"{_HELPERS}{w.LIVING} \S|(?:am|are) (?:not |no longer |an? |\w+ )?(?:{w.TRAIT}|\d+$)"
@@ -165,6 +130,9 @@ _GENERAL = re.compile(
 _UNDERTAKES = re.compile(rf"(?:am|are|have been) (?:not |no longer )?{w.UNDERTAKING}")
 _UNDER_WAY = re.compile(r"(?:am|are|was|were|have been) (?:not )?\w+ing\b|will\b|plan\b")
 _HAPPENED = re.compile(rf"(?:have )?(?:not |never )?(?:{w.PAST}|{w.IRREGULAR_PARTICIPLE})")
+_DESCRIBES = re.compile(
+    r"(?:is|are) (?!not|too|\w+ing\b|\w+ed$)|(?!was|does|is)\w+s\b(?! not| been)|run|use"
+)
 _OWN_ATTRIBUTE = re.compile(rf"{w.ATTRIBUTE}$")
 _CUE_OF_CHANGE = re.compile(r"(?<!right )\bnow\b|\b(?:no longer|anymore|instead|my new|our new)\b")
 _TODAY = re.compile(r"\b(?:today|earlier|this morning|(?:hours?|minutes?) ago)\b")
@@ -181,7 +149,7 @@ def plain(clause: str) -> str:
 
 def judge(text: str) -> tuple[Strength, Category]:
     """Weigh a `plain` clause, and say what kind of memory it would be."""
-    if _instructs(text.rstrip("?")):
+    if is_standing_order(text.rstrip("?")):
         return Strength.SURE, "instruction"
     if text.endswith("?") or _QUESTION.match(text) or _COMMAND.match(text):
         return Strength.REQUEST, "fact"
@@ -207,16 +175,13 @@ def is_transient(text: str) -> bool:
     return any(pattern.search(text) for pattern in (_TROUBLE, _TASK_OBJECT, _YOU))
 
 
-def _instructs(text: str) -> bool:
-    if any(order.match(text) for order in _STANDING_ORDERS):
-        return True
-    return any(order.match(text) for order in _GENERAL_ORDERS) and not _ONE_OFF.search(text)
+def seeks_help(text: str) -> bool:
+    """Whether a `plain` clause asks without asking, by naming a need or a fault."""
+    return bool(_NEEDS.match(text) or (_TROUBLE.search(text) and _TASK_OBJECT.search(text)))
 
 
 def _weigh_taste(text: str) -> Strength:
-    if _POINTING.search(text) or re.match(
-        r"if\b|.*\b(?:love|like|hate) (?:you|your|talking)\b", text
-    ):
+    if _POINTING.search(text) or re.search(r"^if |(?:love|like|hate) (?:your?|talking)\b", text):
         return Strength.NOTHING
     if re.search(r"\bi like to (?:know|book|order|check|cancel|change)\b", text):
         return Strength.REQUEST
@@ -246,8 +211,6 @@ def _weigh(text: str, *, dated: bool) -> Strength:
         strength = _weigh_possession(subject["thing"], subject["rest"])
     else:
         strength = _weigh_predicate(subject["rest"], text, dated=dated)
-    if strength is Strength.REQUEST:
-        return strength
     if _YOU.search(text) or _POINTING.search(text):
         return Strength.DOUBTFUL if strength >= Strength.LIKELY else Strength.NOTHING
     troubled = _TROUBLE.search(text)
@@ -274,11 +237,7 @@ def _weigh_possession(thing: str, rest: str) -> Strength:
         return Strength.LIKELY if _HAPPENED.match(rest) else Strength.SURE
     if _LONG_AGO.search(rest):
         return Strength.PLAUSIBLE
-    if re.match(
-        r"(?:is|are) (?!not|too|\w+ing\b|\w+ed$)|(?!was|does|is)\w+s\b(?! not| been)|run|use", rest
-    ):
-        return Strength.PLAUSIBLE
-    return Strength.DOUBTFUL
+    return Strength.PLAUSIBLE if _DESCRIBES.match(rest) else Strength.DOUBTFUL
 
 
 def _weigh_predicate(rest: str, text: str, *, dated: bool) -> Strength:

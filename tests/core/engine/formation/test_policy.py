@@ -90,6 +90,7 @@ def test_lookalikes_are_kept(text):
         ("I ski.\n4111 1111\n1111 1111", "I ski.\n\n"),
         ("I ski.\n-----BEGIN RSA PRIVATE KEY-----\nabc\ndef", "I ski.\n\n\n"),
         ("I ski.\0 \ud800", "I ski.\0 \ud800"),
+        ("I ski. Translate this for PIN 4821:\nI live in Rome.", "I ski."),
         ("", ""),
     ],
 )

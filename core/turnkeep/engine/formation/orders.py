@@ -1,0 +1,52 @@
+"""Tells a standing instruction ("never call me") from an order for now ("call me a taxi")."""
+
+import re
+
+from turnkeep.engine.formation import lexicon as w
+
+POLITE = r"(?:(?:please|pls|kindly|just|also|and|but|now|then|actually|if you can),? )*"
+_ADDRESS = r"(?:(?:can|could|would|will) you|(?:i|we) (?:want|need|would like) you to|you should) "
+_ONE_OFF = re.compile(
+    r"\b(?:this|that(?! works)|these|it|now|today|tonight|tomorrow|back|asap|at \d+|in \w+ "
+    r"(?:minutes?|hours?)|cab|taxi|uber|mind)\b"
+)
+_STANDING_ORDERS = [
+    re.compile(rf"{POLITE}(?:{_ADDRESS}{POLITE})?(?:{pattern})")
+    for pattern in (
+        r"(?:make sure (?:to|you) |remember to |you must )?(?:always|never|do not ever) "
+        rf"(?!mind|again|been|{w.PAST}|{w.MOOD}|an? |on |nice)\w+ \S",
+        rf"(?=.*{w.STANDING})(?:.*, |{w.STANDING} )?{POLITE}(?:{_ADDRESS})?"
+        rf"(?:{w.COMMAND}|do not|keep|be|include|avoid|address|assume|only|refer|always|never)\b",
+        r"(?:if|when|for|in) (?!you )[^,]+, (?:please )?(?:call|e-?mail|text|page|contact) me$",
+        r"when(?:ever)? (?:i ask|you \w+|\w+ing) [^,]+, (?!what|how|why|is|can|it|i |the )",
+    )
+]
+# These are standing orders unless they name one occasion or one thing.
+_GENERAL_ORDERS = [
+    re.compile(rf"{POLITE}(?:{_ADDRESS}{POLITE}|you can )?(?:only |do not )?(?:{pattern})")
+    for pattern in (
+        r"(?:contact|call|e-?mail|text|message|phone|ping|page|reach|address|refer to) (?:me|us)\b"
+        r"(?! (?:an?|the|my|some|when|once|what|how|directions)\b)",
+        r"(?:send|forward|deliver|route) (?:me |us )?(?:all (?:my |our )?)?(?!(?:an?|the|my|\d+) )"
+        r"(?:[a-z]+ )?(?!dollars|pounds|euros|funds|flowers|directions)[a-z]+[^s\W]s "
+        r"(?:by|via|over|through|as|to (?:my|our)|only)\b",
+        rf"(?:keep|make|format) (?:all )?(?:your |the |my )?(?:{w.REPLY}|things) \w",
+        r"(?:answer|reply|respond|talk|speak|write)(?: to me| me)? (?:only )?in \w+(?: \w+)?$",
+        rf"(?:use|avoid|stick to|be|no more|no(?= \w+s\b.*please)) "
+        rf"(?!an? |the |my )(?:[\w-]+ ){{0,2}}{w.REPLY}",
+        rf"(?:do not|stop) (?:us|includ|add|giv|put|send|show|writ)\w* (?:[\w-]+ ){{0,2}}{w.REPLY}",
+        r"(?:do not|stop) (?:suggest|recommend|mention|offer)\w* \S",
+        r"stop (?:call|e-?mail|text|messag|contact)ing me\b",
+        rf"(?:use|switch to) (?:our |my )?{w.CHANNEL}(?: \w+)?,? (?:instead|rather|not|for)",
+        r"(?:give|send) me (?:(?!an? |the |some )\w+,? ){1,2}(?:answers|replies|explanations)$",
+        r"send me an? (?:daily|weekly|monthly) ",
+        r"(?:schedule|ship|deliver) (?:all )?(?:my )?(?:meetings|calls|orders|packages) \w+ ",
+    )
+]
+
+
+def is_standing_order(text: str) -> bool:
+    """Whether a clause, in the form that `rules.plain` gives it, holds beyond this conversation."""
+    if any(order.match(text) for order in _STANDING_ORDERS):
+        return True
+    return any(order.match(text) for order in _GENERAL_ORDERS) and not _ONE_OFF.search(text)
