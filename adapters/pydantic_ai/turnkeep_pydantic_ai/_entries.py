@@ -1,0 +1,190 @@
+"""A conversation's entries as turns of a thread.
+
+An entry's last turn has the entry's id as its ref, and a payload of:
+
+- `parent`: the id of the entry before it
+- `lines`: how many turns it has; the earlier ones have the refs `id#0`, `id#1` and so on
+- `message` and `cuts`: as `_turns` makes them
+- `instructions`: the key of the record that holds them, since every request repeats them
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from pydantic_ai.conversation_store import ConversationEntry
+from pydantic_ai.messages import ModelMessage, ModelRequest, ToolReturnPart, UserPromptPart
+
+from turnkeep import DataError, Draft, ThreadTurn, ValidationError, View
+from turnkeep_pydantic_ai import _turns
+from turnkeep_pydantic_ai._copy import copy_message
+
+
+class Copy(NamedTuple):
+    """All that a history needs in another thread."""
+
+    turns: list[ThreadTurn]
+    records: dict[str, Any]
+
+    def add_to(self, draft: Draft) -> None:
+        for turn in self.turns:
+            draft.add(
+                turn.role,
+                turn.content,
+                turn.payload,
+                extract=False,
+                ref=turn.ref,
+                occurred_at=turn.occurred_at,
+            )
+        for key, value in self.records.items():
+            draft.put(key, value)
+
+
+def read(view: View, head_id: str, limit: int | None) -> list[ConversationEntry]:
+    """Return new copies of the last `limit` entries up to `head_id`, or raise `DataError`."""
+    return [
+        ConversationEntry(
+            id=entry.id, parent_id=entry.parent_id, message=copy_message(entry.message)
+        )
+        for entry in _chain(view, head_id, limit)
+    ]
+
+
+def export(view: View, head_id: str) -> Copy:
+    """Return the history up to `head_id` as it is stored."""
+    copy, keys = Copy([], {}), set()
+    for entry in _chain(view, head_id, None):
+        turns, payload = _stored(view, entry.id)
+        copy.turns.extend(turns)
+        keys.add(payload.get("instructions"))
+    copy.records.update(view.get_many(keys - {None}))
+    return copy
+
+
+def add(
+    draft: Draft, entries: Sequence[ConversationEntry], *, rewrites: bool, prompted: bool
+) -> None:
+    """Add new entries.
+
+    `rewrites` says that they may repeat or edit stored messages, and `prompted` that the run
+    which made them may have had a prompt.
+    """
+    # A copy or an edit of a prompt keeps its timestamp.
+    heard = {turn.occurred_at for turn in draft.log() if turn.role == "user"} if rewrites else set()
+    by_id = {entry.id: entry for entry in entries}
+    for entry in entries:
+        from_tools = _prompts_after_results(entry.message)
+        if from_tools and prompted and _opens_run(draft, entry, by_id):
+            from_tools.pop()
+        _add(draft, entry, _turns.split(entry.message, from_tools=from_tools), heard)
+
+
+def _prompts_after_results(message: ModelMessage) -> list[int]:
+    """Return where a request has `UserPromptPart`s that follow tool results.
+
+    These are the `content` of a `ToolReturn`, except that a run which answers deferred calls puts
+    its prompt last.
+    """
+    places, follows = [], False
+    for i, part in enumerate(message.parts):
+        follows = follows or isinstance(part, ToolReturnPart)
+        if follows and isinstance(part, UserPromptPart):
+            places.append(i)
+    return places
+
+
+def _opens_run(view: View, entry: ConversationEntry, new: dict[str, ConversationEntry]) -> bool:
+    if entry.parent_id is None or entry.message.run_id is None:
+        return True
+    try:
+        parent = new.get(entry.parent_id) or _entry(view, entry.parent_id)
+    except DataError:
+        return True  # It is being copied from another thread, in this commit.
+    return parent.message.run_id != entry.message.run_id
+
+
+def _add(
+    draft: Draft, entry: ConversationEntry, split: _turns.Split, heard: set[datetime | None]
+) -> None:
+    payload: dict[str, Any] = {
+        "parent": entry.parent_id,
+        "lines": len(split.lines),
+        "message": split.rest,
+        "cuts": split.cuts,
+    }
+    instructions = split.rest.pop("instructions", None)
+    if instructions is not None:
+        digest = hashlib.sha256(instructions.encode("utf-8", "surrogatepass")).hexdigest()
+        key = payload["instructions"] = f"instructions/{digest[:32]}"
+        if draft.get(key) is None:
+            draft.put(key, instructions)
+
+    def add_line(line: _turns.Line, ref: str, payload: Any) -> None:
+        at = line.occurred_at
+        at = at if at is None or at.tzinfo else at.replace(tzinfo=UTC)
+        is_new = at is None or at not in heard
+        draft.add(line.role, line.text, payload, extract=is_new, ref=ref, occurred_at=at)
+
+    for i, line in enumerate(split.lines[:-1]):
+        add_line(line, f"{entry.id}#{i}", None)
+    try:
+        add_line(split.lines[-1], entry.id, payload)
+    except ValidationError:
+        # Pydantic AI allows deeper nesting than a payload does.
+        add_line(split.lines[-1], entry.id, payload | {"message": _turns.to_json(split.rest)})
+    # The next load then has nothing to fetch, and gets what a restart would.
+    texts = [line.text for line in split.lines]
+    stored_payload = json.loads(_turns.to_json(payload))
+    try:
+        draft.memo[entry.id] = _build(entry.id, stored_payload, texts, instructions)
+    except DataError as error:
+        raise ValidationError(f"{error} It could not be loaded again, so it is refused.") from None
+
+
+def _chain(view: View, head_id: str, limit: int | None) -> list[ConversationEntry]:
+    memo, fetch_all = view.memo, limit is None
+    chain: dict[str, ConversationEntry] = {}
+    entry_id: str | None = head_id
+    while entry_id is not None and len(chain) != limit:
+        if entry_id in chain:
+            raise DataError("A stored conversation's entries form a loop.")
+        if (entry := memo.get(entry_id)) is None:
+            if fetch_all:
+                view.log()
+                fetch_all = False
+            entry = _entry(view, entry_id)
+        chain[entry_id] = entry
+        entry_id = entry.parent_id
+    return list(reversed(chain.values()))
+
+
+def _entry(view: View, entry_id: str) -> ConversationEntry:
+    entry: ConversationEntry | None = view.memo.get(entry_id)
+    if entry is None:
+        turns, payload = _stored(view, entry_id)
+        instructions = None
+        if key := payload.get("instructions"):
+            instructions = view.memo[key,] = view.memo.get((key,)) or view.get(key)
+        texts = [turn.content for turn in turns]
+        entry = view.memo[entry_id] = _build(entry_id, payload, texts, instructions)
+    return entry
+
+
+def _stored(view: View, entry_id: str) -> tuple[list[ThreadTurn], dict[str, Any]]:
+    [last] = view.turns([entry_id])
+    if not isinstance(payload := last.payload, dict) or "cuts" not in payload:
+        raise DataError("A stored turn is not a Pydantic AI entry.")
+    return [*view.turns([f"{entry_id}#{i}" for i in range(payload["lines"] - 1)]), last], payload
+
+
+def _build(
+    entry_id: str, payload: dict[str, Any], texts: Iterable[str], instructions: str | None
+) -> ConversationEntry:
+    rest = payload["message"]
+    rest = json.loads(rest) if isinstance(rest, str) else rest
+    message = _turns.join(rest, list(texts), payload["cuts"])
+    if isinstance(message, ModelRequest):
+        message.instructions = instructions
+    return ConversationEntry(id=entry_id, parent_id=payload["parent"], message=message)

@@ -1,0 +1,160 @@
+"""Shows Pydantic AI's messages to a budget."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import messages as m
+
+from turnkeep.context import Codec, Part, media_tokens
+
+# What these record stays in force, so a prompt must not lose them.
+_STANDING = (m.InstructionBaselinePart, m.ToolAvailabilityDeltaPart, m.CapabilityLoadDeltaPart)
+
+
+class MessageCodec(Codec[m.ModelMessage]):
+    """Pass this as `codec=` to `Budget.fit` and `Budget.count`, for a list of `ModelMessage`s.
+
+    A message with `metadata={"pinned": True}` is pinned.
+    """
+
+    def describe(self, message: m.ModelMessage) -> Sequence[Part]:
+        if isinstance(message, m.ModelResponse):
+            parts = [_response_part(part) for part in message.parts]
+        else:
+            parts = [self._request_part(part, message) for part in message.parts]
+        if message.metadata and message.metadata.get("pinned") is True:
+            return [replace(part, pinned=True) for part in parts]
+        return parts
+
+    def edit(self, message: m.ModelMessage, texts: Mapping[int, str | None]) -> m.ModelMessage:
+        parts: list[Any] = []
+        for i, part in enumerate(message.parts):
+            if i not in texts:
+                parts.append(part)
+            elif (text := texts[i]) is not None:
+                parts.append(_with_text(part, text))
+        return replace(message, parts=parts)
+
+    def note(self, text: str) -> m.ModelMessage:
+        return m.ModelRequest([m.UserPromptPart(text)])
+
+    def result(self, message: m.ModelMessage, call: Part, text: str) -> m.ModelMessage:
+        part = m.ToolReturnPart(call.name, text, call.call_id or "", outcome="failed")
+        return m.ModelRequest([part])
+
+    def _request_part(self, part: m.ModelRequestPart, request: m.ModelRequest) -> Part:
+        match part:
+            case m.UserPromptPart():
+                text, tokens = _content(part.content)
+                return Part(
+                    "user" if self._is_users(part, request) else "note", text, tokens=tokens
+                )
+            case m.ToolReturnPart():
+                return Part(
+                    "result",
+                    part.model_response_str(),
+                    call_id=part.tool_call_id,
+                    name=part.tool_name,
+                    tokens=_content(part.files)[1],
+                    error=part.outcome != "success",
+                )
+            case m.SystemPromptPart():
+                return Part("system", part.content)
+            case m.InstructionDeltaPart():
+                return Part("system", part.render(), pinned=self._is_in_force(part))
+            case m.SpeechPart():
+                return Part("user", part.transcript or "", tokens=_content([part.audio])[1])
+            case m.RetryFeedbackPart():
+                return Part("note", part.model_response())
+            case m.CapabilityPart():
+                text, tokens = _content(part.model_content())
+                return Part("note", text, tokens=tokens)
+            case m.CompactionPart():
+                return Part("note", part.content or "")
+        return Part("system", pinned=isinstance(part, _STANDING))
+
+    def _is_users(self, prompt: m.UserPromptPart, request: m.ModelRequest) -> bool:
+        # Beside tool results, a prompt is most often the `content` of a `ToolReturn`.
+        return not any(isinstance(part, m.ToolReturnPart) for part in request.parts)
+
+    def _is_in_force(self, delta: m.InstructionDeltaPart) -> bool:
+        return True
+
+
+class RunCodec(MessageCodec):
+    """Knows what one message cannot show: the run's prompt, and which instructions are current."""
+
+    def __init__(self, prompt: object, messages: Sequence[m.ModelMessage]) -> None:
+        self._prompt = prompt
+        self._latest = {
+            part.id: part
+            for message in messages
+            for part in message.parts
+            if type(part) is m.InstructionDeltaPart
+        }
+
+    def _is_users(self, prompt: m.UserPromptPart, request: m.ModelRequest) -> bool:
+        return prompt.content == self._prompt or super()._is_users(prompt, request)
+
+    def _is_in_force(self, delta: m.InstructionDeltaPart) -> bool:
+        return self._latest.get(delta.id) is delta
+
+
+def _response_part(part: m.ModelResponsePart) -> Part:
+    match part:
+        case m.TextPart():
+            return Part("assistant", part.content)
+        case m.ToolCallPart():
+            return Part("call", _arguments(part), call_id=part.tool_call_id, name=part.tool_name)
+        case m.NativeToolCallPart():
+            return Part("reasoning", _arguments(part), name=part.tool_name)
+        case m.NativeToolReturnPart():
+            return Part("reasoning", part.model_response_str(), tokens=_content(part.files)[1])
+        case m.ThinkingPart():
+            # Redacted reasoning has only its signature.
+            return Part("reasoning", part.content or part.signature or "")
+        case m.CompactionPart():
+            return Part("reasoning", part.content or part.encrypted_content or "")
+        case m.SpeechPart():
+            return Part("reasoning", part.transcript or "", tokens=_content([part.audio])[1])
+    return Part("reasoning", tokens=_content([part.content])[1])
+
+
+def _arguments(call: m.BaseToolCallPart[Any]) -> str:
+    return call.args if isinstance(call.args, str) else str(call.args or {})
+
+
+def _items(content: Any) -> Sequence[Any]:
+    return [content] if isinstance(content, str | m.TextContent) else content
+
+
+def _content(content: Any) -> tuple[str, int]:
+    """Return the text of some user content, and the cost of its files."""
+    texts, tokens = [], 0
+    for item in _items(content):
+        if isinstance(item, str | m.TextContent):
+            texts.append(item if isinstance(item, str) else item.content)
+        elif isinstance(item, m.BinaryContent):
+            tokens += media_tokens(item.media_type, len(item.data))
+        elif isinstance(item, m.FileUrl | m.UploadedFile):
+            tokens += media_tokens()
+    return "\n".join(texts), tokens
+
+
+def _with_text(part: Any, text: str) -> Any:
+    """Return a part with other text and the same files."""
+    if isinstance(part, m.TextPart):
+        return replace(part, content=text, citations=None)
+    if isinstance(part, m.ToolReturnPart):
+        # A typed result would refuse text as its content.
+        content = [text, *part.files] if part.files else text
+        return m.ToolReturnPart(
+            part.tool_name, content, part.tool_call_id, outcome=part.outcome, retry=part.retry
+        )
+    if isinstance(part, m.SpeechPart):
+        return replace(part, transcript=text)
+    content = part.model_content() if isinstance(part, m.CapabilityPart) else part.content
+    items = _items(content) if isinstance(part, m.UserPromptPart | m.CapabilityPart) else ()
+    files = [item for item in items if not isinstance(item, str | m.TextContent)]
+    return m.UserPromptPart([text, *files] if files else text)
