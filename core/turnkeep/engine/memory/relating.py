@@ -13,7 +13,7 @@ from turnkeep._models import Classifier, Verdict
 from turnkeep._search.matches import Query
 from turnkeep._types import RelationKind
 from turnkeep.engine.formation.relations import SIMILAR, judge
-from turnkeep.engine.formation.relations.judging import NEW
+from turnkeep.engine.formation.relations.verdicts import NEW
 from turnkeep.engine.memory.ledger import Draft, Ledger, Wording
 
 Pair: TypeAlias = tuple[Wording, Wording]

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from turnkeep._models import Verdict
 from turnkeep._types import Category
-from turnkeep.engine.formation.relations.judging import NEW, SAME_WORDS
+from turnkeep.engine.formation.relations.verdicts import NEW, SAME_WORDS
 
 Verdicts: TypeAlias = Mapping[int, Mapping[int, Verdict]]
 """By the id of the later wording, then of the earlier one."""

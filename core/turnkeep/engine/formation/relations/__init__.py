@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from turnkeep._models import Verdict
 from turnkeep._search.embedder import Embedding
-from turnkeep.engine.formation.relations.judging import SIMILAR, judge
+from turnkeep.engine.formation.relations.changes import SIMILAR
+from turnkeep.engine.formation.relations.claims import Reading
+from turnkeep.engine.formation.relations.judging import judge
 from turnkeep.engine.formation.relations.lexicon import lexicon
-from turnkeep.engine.formation.relations.reading import Reading, read
+from turnkeep.engine.formation.relations.reading import read
 
 __all__ = ["SIMILAR", "DefaultClassifier", "Reading", "judge", "read", "themes"]
 

@@ -21,7 +21,9 @@ _TOKEN = re.compile(
     r"|\w+(?:&\w+|\+\+|#)?[+]?"
 )
 # A stemmer would take an officer for an office, and a university for a universe.
-_DERIVED = re.compile(r"[a-z]{3}(?:er|or|ity|al|ist|ic|ism|ant|ent|ion)s?$")
+_DERIVED = re.compile(
+    r"[a-z]{3}(?:er|or|ity|al|ist|ic|ism|ant|ent|ion)s?$|ful$|^(?:hour|week|month|year)ly$"
+)
 
 
 class Lexicon:
@@ -44,11 +46,15 @@ class Lexicon:
         for arity, name, member in members:
             self._parents[member].add(kind := self._learn(name.replace("_", " ")))
             self._kinds[member, arity].add(kind)
-        self.engaging = frozenset(self._learn(entry) for entry in _entries(data["engaging"]))
-        self._obvious = {
-            self._learn(kind.replace("_", " ")): {self._learn(word) for word in _entries(words)}
-            for kind, words in data["obvious"].items()
-        }
+        self.endings = frozenset(["", *_entries(data["endings"])])
+        self.lists = {name: self._learn_all(words) for name, words in data["lists"].items()}
+        self.rules_out, self.ends, self._obvious = (
+            {
+                self._learn(name.replace("_", " ")): self._learn_all(words)
+                for name, words in data[section].items()
+            }
+            for section in ("rules_out", "ends", "obvious")
+        )
         self._topics: dict[str, set[str]] = defaultdict(set)
         for topic, entries in data["topics"].items():
             for entry in _entries(entries):
@@ -56,6 +62,7 @@ class Lexicon:
         self._longest = {key[0]: len(key) for key in sorted(self._phrases, key=len)}
         self._regions = {self._learn(name.replace("_", " ")) for name in data["places"]}
         self._known = frozenset(self._phrases.values())
+        self._above = {concept: self._ancestors(concept) for concept in self._parents}
 
     def _stem(self, word: str) -> str:
         word = self._irregular.get(word, word)
@@ -70,6 +77,9 @@ class Lexicon:
         for key in keys:
             self._phrases.setdefault(key, concept)
         return concept
+
+    def _learn_all(self, entries: str) -> frozenset[str]:
+        return frozenset(e if e.startswith("@") else self._learn(e) for e in _entries(entries))
 
     def concepts(self, text: str) -> Iterator[str]:
         """Yield what lower-case `text` names, in order, without its light words."""
@@ -93,13 +103,16 @@ class Lexicon:
 
     def above(self, concepts: Iterable[str]) -> set[str]:
         """Return every kind that one of `concepts` belongs to, however indirectly."""
+        return {kind for concept in concepts for kind in self._above.get(concept, ())}
+
+    def _ancestors(self, concept: str) -> set[str]:
         found: set[str] = set()
-        waiting = list(concepts)
+        waiting = [concept]
         while waiting:
             fresh = self._parents.get(waiting.pop(), set()) - found
             found |= fresh
             waiting += fresh
-        return found
+        return found - {concept}
 
     def obvious(self, concepts: Iterable[str]) -> set[str]:
         """Return what goes without saying beside `concepts`: "seat" beside "aisle"."""
@@ -118,7 +131,7 @@ class Lexicon:
         return concept in self._known
 
     def is_a(self, concept: str, kind: str) -> bool:
-        return concept == kind or kind in self.above([concept])
+        return concept == kind or kind in self._above.get(concept, ())
 
 
 @cache

@@ -4,7 +4,9 @@ A predicate is a clause without its subject, with "am", "have" and "do" in the f
 """
 
 import re
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
+
+from turnkeep.engine.formation.relations.claims import Values
 
 Rewrites: TypeAlias = list[tuple[re.Pattern[str], str]]
 
@@ -31,6 +33,10 @@ NUMBERS = {
     for position, word in enumerate(words.split())
     for number in [first + step * position]
 }
+PRODUCTS = {"Teams": "MS Teams", "Go": "Golang"}
+"""Names that only their capital tells from a common word."""
+TITLES = {"dr", "mr", "mrs", "ms", "prof"}
+NATIONALITY = re.compile(r"\w+(?:[dlnrsz]ian|ican|ese|ish|eli|tani)")
 ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "sixth": 6}
 
 SPELLING = _rewrites(
@@ -56,6 +62,14 @@ SPELLING = _rewrites(
     (r"\bwith no\b", "without"),
     (r"\bone of my favou?rites?(?: things(?: to do)?| hobbies| pastimes)?", "my hobby"),
     (r"\btwice\b", "2 times"),
+    (r"\b(?:little|kid|baby) (?=brother|sister)", "younger "),
+    (r"\bbig (?=brother|sister)", "older "),
+    (r"\bmore of an? ", "a "),
+    (
+        r"\b(my|an?|new|work|android|samsung|pixel) (?:cell |mobile )?phone\b(?! number| call| is [+(\d])",
+        r"\1 smartphone",
+    ),
+    (r"\bdriver's\b", "driving"),
 )
 
 ADDED = _cue(
@@ -68,25 +82,27 @@ SWITCHED = _cue(
     changed?(?= my| our| to| from| of| that| it), changed, instead, from now on, going forward,
     moving forward, from here on, in (?:the )?future, replaced, traded, swapped, promoted,
     transferred, converted, transitioned, actually, correction, i meant, scratch that, make that,
-    on second thoughts?, moved, relocated, rescheduled, renamed, pushed, postponed,
+    on second thoughts?, moved, relocated, rescheduled, renamed, pushed, postponed, rewrote,
+    rewritten, ported, rebuilt,
     (?:starting|as of|effective|beginning|from) (?:next|this|today|tomorrow|now|on|[a-z]+day)"""
 )
 NOW = _cue(
-    """now, these days, nowadays, currently, at the moment, lately, new, bought, just got, updated?,
+    """now, these days, nowadays, currently, at the moment, lately, new, bought, (?:just )?got an?(?! job| part), different, updated?,
     increased, decreased, raised, lowered, reduced, dropped to, (?:up|down|grown|grew) to,
     (?:went|gone) (?:up|down), turned"""
 )
 BEGAN = _cue(
     """again, recently, finally, started, began, begun, became, become, got, took up, taken up,
     picked up, joined, adopted, went(?! to), gone, learn(?:ed|t), passed, developed, diagnosed,
+    found, landed, accepted, hired, graduated, broke up, split up, gave birth, cut, had (?:a|the|our),
     grown to, come to, back (?:to|on|in|at), just(?= [a-z]+ed| had| ran| came), yesterday, today,
-    (?:last|this) (?:week|weekend|month|year|night), since"""
+    (?:last|this) (?:week|weekend|month|year|night|[a-z]+day), since"""
 )
 _PERIOD = _any("week, weekend, month, year, night, morning, spring, summer, autumn, fall, winter")
 WHEN = re.compile(
     rf"\b(?:(?:starting|as of|effective|beginning|from|since) )?"
     rf"(?:(?:last|this|next) (?:{_PERIOD}|[a-z]+day)|yesterday|today|tomorrow"
-    r"|(?:an?|a few|a couple of|\d+) (?:day|week|month)s? ago)\b"
+    r"|(?:an?|a few|a couple of|\d+) (?:day|week|month)s? ago)\b|\bsince \w+$"
 )
 LONG_AGO = _cue(
     """years ago, as a (?:child|kid|teen|teenager|student), when i was, growing up, back then,
@@ -98,7 +114,7 @@ ASIDES = _cue(
     nowadays, at the moment, right now, for now, as of now, now, currently, lately, recently,
     finally, actually, again, also, too(?! [a-z]), as well, instead(?! of), any ?more, any longer,
     just, really, very, quite, pretty, truly, absolutely, definitely, totally, completely, fully,
-    strictly, strict, extremely, super, highly, deeply, simply, always, usually, often, generally,
+    strictly, strict, extremely, super, highly, deeply, simply(?= ), always, usually, often, generally,
     normally, typically, mostly, mainly, primarily, regularly, still, officially, honestly,
     basically, happily, at all, whatsoever, for good, altogether, by the way, btw, fyi, in general,
     (?:if|when|whenever|where) (?:possible|you can|i can), in my (?:free|spare) time, for fun,
@@ -116,7 +132,8 @@ _VERBS = """am, have, had, live, work, like, love, hate, prefer, enjoy, use, own
 CONTINUES = re.compile(rf"{_any(_VERBS)}\b")
 CLAUSE_BREAK = re.compile(
     r"[;!?—–]|\.(?= |$)|: | - |,? (?:but|because|although|though|so(?= i | we | please )) "
-    r"|,? (?:and|while) (?=(?:i(?! (?:broke|split|got|are|have been)\b)|we|it|she|he|please)\b|(?:my|our) \w+ (?:is|are|has|\w+s)\b)"
+    r"|,? (?:and|while) (?=(?:i(?! (?:broke|split|got|are|have been)\b)|we|it|she|he|please)\b"
+    r"|(?:my|our) \w+ (?:is|are|has|\w+s)\b)|, (?=(?:e-?mail|text|call|message|ping) me\b)"
     rf"|,? and (?={_any(_VERBS)} )|, (?=(?:i|we|my|our|it|that|she|he|please|use|now)\b)"
 )
 
@@ -126,7 +143,9 @@ ORDER = re.compile(
 )
 _GIVE = """use, keep, give, show, include, add, provide, put, make, book, pick, choose, get, be,
     stick to, stick with, go with, display, list, express, quote, format, write, set, reserve"""
-GIVE = re.compile(rf"^((?:do not |never |stop )?){_any(_GIVE)}(?:ing)?\b")
+GIVE = re.compile(
+    rf"^((?:do not |never |stop )?)(?:{_any(_GIVE)}(?:ing)?|(?:us|giv|includ|provid|writ)ing)\b"
+)
 COMMAND = re.compile(
     _any(
         _GIVE
@@ -163,6 +182,9 @@ _BECAME = _any(
     lowered, reduced, cut, pushed, pushed back, rescheduled, postponed, updated, extended, improved,
     went up, went down, gone up, gone down, upgraded, bumped, renamed, shifted"""
 )
+_OVER = _any(
+    "healed, ended, expired, over, gone, closed, cured, cleared up, stolen, cancell?ed, paid off"
+)
 _THING = r"(?:my|our|the) [\w' -]+?"
 _BEST = r"(?:is|are|works?|suits?)(?: me)? (?:the )?(?:best|better|easiest|ideal|preferred)"
 CLAUSES = _rewrites(
@@ -178,6 +200,8 @@ CLAUSES = _rewrites(
     (r"^(?:my|our|the) (?:team|company|family|startup) (?!is\b|name\b|size\b)", "we "),
     (r"^(?:there are|we are) (\d+) (?:people|of us) (?:on|in) (?:my|our|the) (\w+)",
      r"my \2 size is \1"),
+    (rf"^(?!(?:i|we|my|our|the|he|she|have|and) )(\w+ (?:has|was|is) (?:been )?{_BECAME}) ",
+     r"the \1 "),
     (rf"^({_THING}) (?:(?:has|have|was|been|got|is) )*{_BECAME}(?: from .+?)? to ",
      r"\1 became "),
     (rf"^(?:(?:i|we) )?(?:have )?(?:{_BECAME}|change|update|move) ({_THING})(?: from .+?)? to ",
@@ -186,6 +210,18 @@ CLAUSES = _rewrites(
      r"i prefer \1 \2"),
     (rf"^(?!i |we |my |our )(.+?) {_BEST}\b(?: for (?:me|us)\b)?", r"i prefer \1 "),
     (r"^(?!i |we |my |our )(.+?) (?:is|are) ((?:my|our) .+)", r"\2 is \1"),
+    (r"^(?!i |we |my |our )(.+?) is (?:something|what|how) (i .+)", r"\2 \1"),
+    (r"^(?!i |we |my |our )(.+?) (?:is|are) not (?:for me|my thing)$", r"i do not like \1"),
+    (r"^(?!i |we |my |our )(.+?) is the (?:best|easiest|quickest) way to \w+ me$", r"i prefer \1"),
+    (rf"^(?:i|we) (?:have|got|see) an? (?:different )?({SOLE}),? (?=\w)(?!in |at |who |for )",
+     r"my \1 is "),
+    (rf"^my (?!{PERSON} )(.+?) (?:has |is |was |got )?{_OVER}$", r"i no longer have \1"),
+    (r"^my ((?:room|flat|house)mate) (?:has )?(?:moved out|left)", r"i no longer have \1"),
+    (r"^(?:i|we) (?:have )?(?:rewrote|rewritten|ported|rebuilt) ((?:my|our|the) .+?) (?:in|to|with) ",
+     r"\1 is "),
+    (r"^i (?:have )?(?:cut|dyed) (my hair) ", r"\1 is "),
+    (r"^we are an? (\d+)[ -]person (\w+)$", r"my \2 size is \1"),
+    (r"^i am an? (\w+) (?:resident|local)$", r"i live in \1"),
     (r"^my (?:preferred|go-to) (.+?) (?:is|are) (.+)", r"i prefer \2 \1"),
     (r"^my (?:preference|preferred) is (?:for )?", "i prefer "),
     (r"^my (.+?) of choice is (.+)", r"i prefer \2 \1"),
@@ -265,16 +301,21 @@ PREDICATES = _rewrites(
      "do not work for anyone"),
     (r"^(?:(?:have )?(?:lost|quit|left) my job|(?:got|was|have been) (?:laid off|fired|let go|made "
      r"redundant)|resigned)(?: (?:at|from|by|with) (.+))?$", r"no longer work for \1"),
-    (r"^(?:have )?retired$", "no longer work for anyone"),
+    (r"^(?:have )?retired$", "no longer work as anyone"),
     (r"^(?:have )?passed my (?:driving|driver's|road) test|^got my (?:driv\S+ )?licen[cs]e$",
      "can drive"),
     (r"^(?:have )?(?:found|got|landed|accepted) an? (?:job|offer)$", "work for someone"),
     (r"^(?:have )?majored in ", "have a degree in "),
     (r"^(?:support|root for|cheer for) ", "like "),
     (r"^need (?=glasses|a wheelchair|hearing aids)", "use "),
-    (r"^(?:have )?(?:broke|broken|split) up(?: with (.+))?$", r"broke up \1"),
+    (r"^(?:have )?(?:broke|broken|split) up\b.*", "breakup"),
     (r"^runs? (?=(?:an?|the|our|my) (?!(?:half[ -])?marathon|mile|\d))", "manage "),
-    (r"^am (?:retired|a retiree|a pensioner)$", "do not work for anyone"),
+    (r"^am (?:retired|a retiree|a pensioner)$", "do not work as anyone"),
+    (r"^(?:am looking|am searching|am hunting) for (?:an? job|work)\b.*", "job hunt"),
+    (r"^have never been (?=abroad|overseas)", "have never been to "),
+    (r"^am (?:down|up) to (?=\d+ (?!kg|kilo|lb|pound|stone)[a-z]+$)", "have "),
+    (r"^(?:became|have become|turned) (?!\d)", "am "),
+    (r"^am an? (?:great|good|keen) (cook|swimmer|driver|runner|dancer|singer)$", r"\1"),
     (r"^(?:have )?(?:died|passed away|was put down|ran away)\b.*", "died"),
     (r"^(?:have )?(?:switched|migrated|upgraded|downgraded|changed|converted|transitioned|went|gone"
      r"|switch|am switching|change)(?: over| back| everything| things)?(?: (\w+s))? to "
@@ -330,10 +371,6 @@ QUALIFIER = re.compile(
     r"|while|until|about) )"
 )
 
-Values: TypeAlias = Literal["fixed", "one", "cued", "alike", "many"]
-"""How many values an attribute holds: one for life; one at a time; usually one, so that a change
-needs a cue; one of each kind; or any number."""
-
 
 class Frame(NamedTuple):
     """A predicate that gives a value to a known attribute. The value follows the match."""
@@ -352,13 +389,16 @@ FRAMES = [
         (r"(?:lives?|resides?|living|am (?:living|based|located)|have (?:lived|been living)"
          r"|(?:have )?settled) (?:in|at) |(?:have )?(?:moved|relocated|emigrated|became)"
          r"(?: back| house| over)? (?:to|into) ", "@home", "one"),
-        (r"(?:works?|working|am (?:working|employed)|have (?:worked|been working)"
-         rf"|am an employee|{_HIRED} {_POST}|(?:got|was) hired|started) (?:at|for|by|of)\b"
-         rf"(?! (?:night|home|weekends|\d))|{_HIRED} {_POST} with |(?:have )?joined (?!an? |the |my )",
+        (r"am with (?!an? |my )|(?:works?|working|am (?:working|employed)|have (?:worked|been working)"
+         rf"|am an employee|{_HIRED} {_POST}|(?:got|was) hired|started) (?:at|for|by|of|from)\b"
+         rf"(?! (?:night|home|weekends|the office|\d))(?<!work from)(?<!works from)(?<!working from)"
+         rf"|{_HIRED} {_POST} with |(?:have )?joined (?!an? |the |my )",
          "@employer", "one"),
-        (rf"(?:works?|working|am (?:working|employed)|{_HIRED} {_POST}|started|retrained"
+        (rf"(?:works?|working|am (?:working|employed)|{_HIRED} {_POST}|started|retrained|(?:got|was) hired(?: \S+)?"
          r"|qualified) as |(?:(?:got|was|have been|been) )?promoted to ", "job", "cued"),
         (r"(?:works?|working|am working) in (?!an? |the )", "@field", "cued"),
+        (r"(?:study|studies|am studying|am enrolled) at |(?:have )?transferred to ",
+         "@school", "cued"),
         (r"was born (?:in )?(?=\d{4}$)", "@birth year", "fixed"),
         (r"was born on ", "birthday", "fixed"),
         (r"was born (?:and raised )?in ", "@birthplace", "fixed"),

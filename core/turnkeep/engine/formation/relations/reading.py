@@ -3,17 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from enum import IntEnum
-from functools import cached_property
-from typing import Literal, TypeAlias
+from dataclasses import replace
 
 from turnkeep.engine.formation.dates import strip_dates
 from turnkeep.engine.formation.relations import phrasing as say
+from turnkeep.engine.formation.relations.claims import (
+    NO_TERMS,
+    Claim,
+    Cue,
+    Reading,
+    Terms,
+    Values,
+    is_figure,
+)
+from turnkeep.engine.formation.relations.implications import implications
 from turnkeep.engine.formation.relations.lexicon import lexicon
-
-Terms: TypeAlias = frozenset[str]
-Stance: TypeAlias = Literal["holds", "likes", "wishes", "any"]
 
 _MAX_CHARACTERS = 600
 """A longer text is no single statement. It is only ever the duplicate of the same words."""
@@ -21,94 +25,18 @@ _NUMBER = re.compile(
     rf"\b({'|'.join(say.NUMBERS)})(?:[ -]({'|'.join(list(say.NUMBERS)[1:10])}))?\b"
 )
 _CAPITALISED = re.compile(r"\b[A-ZÀ-Þ][\w&]*")
-_NO_TERMS: Terms = frozenset()
-
-
-class Cue(IntEnum):
-    """How plainly a statement says that something has changed."""
-
-    NONE = 0
-    BEGAN = 1
-    NOW = 2
-    SWITCHED = 3
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Claim:
-    subject: str = ""
-    """A role such as "sister", or "" for the user."""
-    who: Terms = _NO_TERMS
-    """The subject's name, if given."""
-    stance: Stance = "holds"
-    firm: bool = False
-    """A preference over the alternatives or an instruction, and not a mere liking."""
-    slot: Terms = _NO_TERMS
-    values: say.Values = "many"
-    value: Terms = _NO_TERMS
-    scope: Terms = _NO_TERMS
-    """What narrows it: "for invoices", "on Mondays"."""
-    over: Terms = _NO_TERMS
-    """What the value is preferred to."""
-    order: tuple[str, ...] = ()
-    negated: bool = False
-    ended: bool = False
-    past: bool = False
-    described: bool = False
-    """The value is "a hospital" and not "St Mary's"."""
-    listed: bool = False
-    implied: bool = False
-    aside: bool = False
-    """A remark on the rest of the statement, such as a reason."""
-
-    @cached_property
-    def terms(self) -> Terms:
-        return self.slot | self.value | self.scope
-
-    @cached_property
-    def covered(self) -> Terms:
-        """The terms and all the kinds that they belong to."""
-        return self.terms | lexicon().above(self.terms)
-
-    @cached_property
-    def gist(self) -> Terms:
-        """The terms without those that go without saying."""
-        spare = lexicon().obvious(self.terms) | lexicon().engaging | {"favourite"}
-        return self.terms - spare or self.terms
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Reading:
-    words: tuple[str, ...]
-    dates: Terms = _NO_TERMS
-    """The words of the dates that were resolved for it."""
-    claims: list[Claim] = field(default_factory=list)
-    names: Terms = _NO_TERMS
-    cue: Cue = Cue.NONE
-    added: bool = False
-    only: bool = False
-
-    @cached_property
-    def stated(self) -> list[Claim]:
-        said = [claim for claim in self.claims if not claim.implied]
-        return [claim for claim in said if not claim.aside] or said
-
-    @cached_property
-    def keys(self) -> Terms:
-        """Two statements that share no key have no bearing on each other."""
-        keys = {" ".join(self.words)}
-        for claim in self.claims:
-            keys |= {f"{claim.subject}:{term}" for term in claim.covered | claim.over}
-        return frozenset(keys)
 
 
 def read(text: str) -> Reading:
     undated = unicodedata.normalize("NFKC", strip_dates(text)).replace("’", "'")
     words = tuple(re.findall(r"\w+|[^\w\s.,!]", undated.casefold()))
-    dates = frozenset(re.findall(r"\(.*?\)", text)) if strip_dates(text) != text else _NO_TERMS
+    dates = frozenset(re.findall(r"\(.*?\)", text)) if strip_dates(text) != text else NO_TERMS
     if len(undated) > _MAX_CHARACTERS:
         return Reading(words=words, dates=dates)
     # A capital A in mid-sentence is a grade or a blood group, not the article.
-    plain = " ".join(re.sub(r"(?<=[a-z] )A\b", "A_", undated).lower().split())
+    cased = re.sub(r"(?<=[a-z] )A\b", "A_", undated)
+    cased = re.sub(r"(?<=[a-z] )(Teams|Go)\b", lambda m: say.PRODUCTS[m[0]], cased)
+    plain = " ".join(cased.lower().split())
     plain = _NUMBER.sub(_digits, _rewrite(say.SPELLING, plain))
     capitals = {match[0].lower() for match in _CAPITALISED.finditer(undated, 1)} - {"i"}
     if first := re.match(r"(\w+) (?:is|and I)\b", undated):
@@ -118,7 +46,7 @@ def read(text: str) -> Reading:
         claims += _Clause(clause, capitals, claims[-1] if claims else None).claims()
     ending = any(claim.ended for claim in claims)
     claims += [Claim(value=_terms(thing), implied=True) for thing in say.MENTIONED.findall(plain)]
-    claims += [implied for claim in claims for implied in _implications(claim)]
+    claims += [implied for claim in claims for implied in implications(claim)]
     cues = ((Cue.SWITCHED, say.SWITCHED), (Cue.NOW, say.NOW), (Cue.BEGAN, say.BEGAN))
     unnamed = re.sub(r"\bnew (?:york|zealand|delhi|jersey|orleans|mexico|relic|to)\b", "", plain)
     cue = next((cue for cue, pattern in cues if pattern.search(unnamed)), Cue.NONE)
@@ -168,6 +96,8 @@ class _Clause:
             self.text = f"have {say.ORDINALS[nth[1]]} {nth[2]}"
         if self.text == "died":
             yield Claim(value=_terms(self.claim.subject), negated=True, ended=True, implied=True)
+        if re.match(r"(?:have )?moved to ", self.text) and not _fits("@home", self.text):
+            self.text = re.sub(r"^.*?moved to ", "use ", self.text)
         self._take_polarity()
         yield from self._predicate()
 
@@ -206,7 +136,8 @@ class _Clause:
         return (
             bool(words)
             and self.capitals.issuperset(words)
-            and not any(map(lexicon().knows, _terms(text)))
+            and (words[0] in say.TITLES or not any(map(lexicon().knows, _terms(text))))
+            and not say.NATIONALITY.fullmatch(text)
         )
 
     def _take_order(self, start: int) -> None:
@@ -217,13 +148,13 @@ class _Clause:
         if denial := say.NOT.match(rest):
             self.note(negated=True)
             rest = rest[denial.end() :]
-        values: say.Values = "alike"
+        values: Values = "alike"
         if say.FIXED_ATTRIBUTE.search(name) and "favo" not in name:
             values = "fixed"
         elif say.SINGLE_ATTRIBUTE.search(name):
             values = "one"
         name = re.sub(r"\b(?:phone|mobile|cell)$", "number", name) if rest[-1].isdigit() else name
-        slot = _terms(name)
+        slot = frozenset({"birth year": "@birth year"}.get(term, term) for term in _terms(name))
         self.note(slot=slot, values=values, stance="likes" if "favourite" in slot else "holds")
         return self._filled(re.split(r",? (?:not|instead of) ", rest)[0])
 
@@ -272,7 +203,9 @@ class _Clause:
             yield from self._posts(text[post.end() :])
             return
         else:
+            # To have married, or gone vegan, is to be so.
             states = any(lex.kinds(term, "state") for term in _terms(text))
+            states &= not text.startswith(("was ", "were "))
             past = self.long_ago or (bool(say.PAST.match(text)) and not states)
             self.note(past=past and not self.claim.negated)
             if text.startswith("have") and any(lex.is_a(term, "job") for term in _terms(text)):
@@ -289,27 +222,41 @@ class _Clause:
         other = {"job": r" (?:at|for|with) (?!night)", "@employer": " as "}
         slot = next(iter(self.claim.slot))
         parts = re.split(other[slot], text, maxsplit=1) if slot in other else [text]
-        yield self._filled(re.sub(r"(?<=\d) years?(?: old| of age)?$", "", parts[0]))
+        if len(parts) == 1 or parts[0].split()[-1:] != ["student"]:
+            yield self._filled(re.sub(r"(?<=\d) years?(?: old| of age)?$", "", parts[0]))
         if len(parts) == 2:
-            if slot == "job":
+            if "student" in parts[0]:
+                self.note(slot=frozenset(["@school"]), values="cued")
+            elif slot == "job":
                 self.note(slot=frozenset(["@employer"]), values="one")
             else:
                 self.note(slot=frozenset(["job"]), values="cued")
             yield self._filled(parts[1])
 
+    def _action(self, text: str, order: tuple[str, ...]) -> str:
+        if self.claim.slot or not order or (self.claim.stance == "likes" and text != self.text):
+            return ""
+        first = re.sub(r"^(?:am|do|can|go|have been) (?!an? |on |in |the )", "", text)
+        leads = _terms(first.partition(" ")[0]) or _terms(" ".join(first.split()[:2])) - _terms(
+            " ".join(first.split()[1:2])
+        )
+        plain = order[0] in lexicon().lists["engaging"] or is_figure(order[0])
+        return order[0] if leads and not plain else ""
+
     def _filled(self, text: str) -> Claim:
         text = re.sub(r" for a living| by (?:trade|profession)| (?:called|named)(?= )", "", text)
         order = tuple(lexicon().concepts(text))
-        value = _NO_TERMS
+        value, lex = NO_TERMS, lexicon()
         for qualifier in [*say.QUALIFIER.finditer(text), None]:
             value = _terms(text[: qualifier.start() if qualifier else None]) & set(order)
-            if value - lexicon().engaging - lexicon().obvious(order):
+            if value - lex.lists["engaging"] - lex.obvious(order):
                 break
         return replace(
             self.claim,
             value=value,
             scope=frozenset(order) - value,
             order=order,
+            action=self._action(text, order),
             described=bool(re.match(r" ?(?:an?|the|my|our) ", text)),
             listed=bool(re.search(r" (?:and|or) ", text)),
         )
@@ -323,64 +270,14 @@ def _fits(slot: str, value: str) -> bool:
             lex.kinds(term, "usually_one", "several", "state") - {"dwelling"} for term in terms
         )
         placed = any(lex.kinds(term, "places") for term in terms)
-        return placed or not (things or terms & {"team", "depart", "job", "plan"})
+        return placed or not (
+            things or re.search(r"\b(?:team|department|role|floor|plan)\b", value)
+        )
     return True
 
 
 def _alike(these: Terms, those: Terms) -> bool:
     return bool(lexicon().above(these) & lexicon().above(those))
-
-
-_RULED_OUT = {
-    "vegan": ["animal product"],
-    "vegetarian": ["meat", "seafood"],
-    "pescatarian": ["meat"],
-    "coeliac": ["gluten"],
-    "single": ["partner"],
-    "divorced": ["spouse"],
-}
-
-
-def _implications(claim: Claim) -> Iterator[Claim]:
-    def denial(terms: Terms, stance: Stance = "holds", *, ended: bool = False) -> Claim:
-        return Claim(
-            subject=claim.subject,
-            stance=stance,
-            value=terms,
-            negated=True,
-            ended=ended,
-            implied=True,
-        )
-
-    terms = claim.terms
-    if claim.negated:
-        if "eat" in terms and not claim.ended:
-            yield Claim(subject=claim.subject, value=_terms("dietary restriction"), implied=True)
-        if terms == {"@employer"}:
-            yield from (denial(frozenset([slot]), ended=claim.ended) for slot in ("job", "@field"))
-        return
-    if claim.stance != "holds":
-        return
-    if not claim.past and len(claim.value - lexicon().obvious(terms) - lexicon().engaging) == 1:
-        for term in claim.value & _RULED_OUT.keys():
-            yield from (denial(_terms(thing), "any") for thing in _RULED_OUT[term])
-    if claim.slot == {"@employer"}:
-        yield replace(denial(_terms("look job"), "wishes"), ended=True)
-    if terms & {"wife", "husband", "spouse"} and len(terms) == 1:
-        yield Claim(subject=claim.subject, value=frozenset(["married"]), implied=True)
-    if terms & {"allergy", "intolerance"}:
-        foods = {"dairy" if term == "lactose" else term for term in terms}
-        yield from (denial(frozenset([f])) for f in foods if lexicon().is_a(f, "food"))
-    for happened, over in _ENDS:
-        if _terms(happened) <= terms:
-            yield from (denial(frozenset([term]), "any", ended=True) for term in over)
-
-
-_ENDS = [
-    ("graduated", ["student", "university"]),
-    ("baby", ["pregnant"]),
-    ("broke", ["girlfriend", "boyfriend", "partner", "engaged", "dating"]),
-]
 
 
 def _terms(text: str) -> Terms:
