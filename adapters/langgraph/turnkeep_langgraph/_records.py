@@ -66,6 +66,7 @@ class Memo:
     recent: dict[str, Stored] = field(default_factory=dict)
     large: dict[bytes, tuple[str, str]] = field(default_factory=dict)
     """By digest, a large value's key and the checkpoint that last used it."""
+    last_put: str | None = None
     answers: list[str] = field(default_factory=list)
     """The texts that this run was resumed with."""
 
@@ -146,6 +147,10 @@ class Records:
         key = prefix(CHECKPOINTS, stored.ns) + stored.id
         self.draft.put(key, pack([stored.ns, *stored[2:]]))
         _remember(self.memo.recent, key, stored)
+        self.memo.last_put = stored.id
+        for digest, (slot, _) in self.memo.large.items():
+            if slot in stored.slots.values():
+                self.memo.large[digest] = slot, stored.id
 
     def writes(self, ns: str, checkpoint_id: str) -> list[Write]:
         """Return a checkpoint's writes in the order that LangGraph applies them."""
@@ -172,7 +177,7 @@ class Records:
         digest = _digest(data)
         key, user = self.memo.large.get(digest, ("", ""))
         # Another process may be pruning, and it spares only what the newest checkpoint uses.
-        if not key or user not in (checkpoint_id, parent_id):
+        if not key or user not in (checkpoint_id, parent_id, self.memo.last_put):
             self.draft.put(key := VALUES + secrets.token_urlsafe(9), data)
         _remember(self.memo.large, digest, (key, checkpoint_id))
         return key

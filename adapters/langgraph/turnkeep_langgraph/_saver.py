@@ -7,7 +7,7 @@ import copy
 import heapq
 import itertools
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -34,6 +34,7 @@ from turnkeep_langgraph._owner import (
     thread_id_of,
     user_id_of,
 )
+from turnkeep_langgraph._queue import Job, WriteQueue
 from turnkeep_langgraph._records import PRUNED, Records, Stored
 from turnkeep_langgraph._values import Codec
 
@@ -75,6 +76,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         super().__init__(serde=serde)
         self.keep = keep
         self._directory = keep.directory(SOURCE)
+        self._queue = WriteQueue()
         self._user = user
         self._exclusive = exclusive
         self._extract = extract
@@ -89,7 +91,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         """Return a checkpoint, by default the newest. Raise `DataError` if it cannot be rebuilt."""
         configurable = config.get("configurable", {})
         ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
-        starts_run = RUNTIME_KEY in configurable and not ns
+        starts_run = _in_run(config) and not ns
         batches = starts_run and self.keep.batch
         thread = self._claim(config) if batches and not checkpoint_id else self._find(config)
         if thread is None:
@@ -181,32 +183,40 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         """
         configurable = config.get("configurable", {})
         ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
-        if parent_id:
-            thread = self._find(config, cached=True)
-        else:
-            # A run has just read the thread. Any other caller may be reusing a deleted id.
-            thread = self._claim(config, cached=RUNTIME_KEY in configurable)
-        if thread is None:
-            raise _checkpoints.thread_is_gone()
-        exclusive = self._exclusive and not ns
+        thread_id, exclusive = thread_id_of(config), self._exclusive and not ns
         appends = _transcripts.appends(checkpoint["channel_values"])
 
-        def change(draft: Draft) -> None:
-            records = self._records(draft)
+        def thread() -> Thread:
+            if not parent_id:
+                # A run has just read the thread. Any other caller may be reusing a deleted id.
+                return self._claim(config, cached=_in_run(config))
+            if (found := self._find(config, cached=True)) is None:
+                raise _checkpoints.thread_is_gone()
+            return found
+
+        def change(records: Records) -> None:
             if exclusive and (latest := records.latest("")):
                 expected = parent_id, checkpoint["id"], self._departures.get(_departure(config))
                 if latest.id not in expected:
                     raise ConflictError(
-                        f"Another run has written to thread {thread.session_id!r} since this one "
-                        "read it. Run it again to build on the newest checkpoint."
+                        f"Another run has written to thread {thread_id!r} since this one read it. "
+                        "Run it again to build on the newest checkpoint."
                     )
             _checkpoints.write(
                 records, config, checkpoint, metadata, new_versions, extract=self._extract
             )
 
-        # The graph forks a transcript by catching this call's conflict, so it cannot be held.
-        through = appends or configurable.get(DURABILITY_KEY) == "sync"
-        _commit(thread, change, exclusive=exclusive or appends, through=through)
+        job = Job(
+            user_id=user_id_of(self.keep, config, self._user),
+            thread=thread,
+            records=self._records,
+            change=change,
+            touches=ns,
+            exclusive=exclusive or appends,
+            # The graph forks a transcript by catching this call's conflict, so it cannot be held.
+            through=appends or configurable.get(DURABILITY_KEY) == "sync",
+        )
+        self._queue.run(thread_id, job)
         return _checkpoints.config_of(configurable["thread_id"], ns, checkpoint["id"])
 
     def put_writes(
@@ -217,11 +227,18 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         """Store a task's writes, which may arrive before their checkpoint."""
-        through = config.get("configurable", {}).get(DURABILITY_KEY) == "sync"
-        with self._claim(config, cached=True).write(cached=True, through=through) as draft:
-            _checkpoints.write_task(
-                self._records(draft), config, writes, task_id, task_path, extract=self._extract
-            )
+        thread_id = thread_id_of(config)
+        job = Job(
+            user_id=user_id_of(self.keep, config, self._user),
+            thread=lambda: self._claim(config, cached=True),
+            records=self._records,
+            change=lambda records: _checkpoints.write_task(
+                records, config, list(writes), task_id, task_path, extract=self._extract
+            ),
+            touches=(task_id,),
+            through=config["configurable"].get(DURABILITY_KEY) == "sync",
+        )
+        self._queue.run(thread_id, job)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread's checkpoints and transcript. The id can then be used again."""
@@ -341,21 +358,6 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
 
     def __repr__(self) -> str:
         return f"TurnkeepSaver({self.keep!r})"
-
-
-def _commit(
-    thread: Thread, change: Callable[[Draft], None], *, exclusive: bool, through: bool
-) -> None:
-    changed = False
-    try:
-        with thread.write(exclusive=exclusive, cached=True, through=through) as draft:
-            change(draft)
-            changed = True
-    except ConflictError:
-        if not (exclusive and changed):
-            raise
-        # Any write moves the revision. Whether it was one that matters is for `change` to say.
-        thread.update(change)
 
 
 def _in_run(config: RunnableConfig) -> bool:
