@@ -35,7 +35,7 @@ ATTRIBUTE = any_of("""
     (?:nick|sur)?name pronouns age birthday anniversary hometown home address e-?mail job career
     profession occupation role title employer company team major degree hobby hobbies passion
     dreams? time_?zone language religion diet allergy allergies size height weight blood_type hair
-    eyes personal_best stack editor salary (?:phone|mobile|cell|new|work|^)_?number
+    eyes personal_best stack editor salary (?:phone|mobile|cell|new|work|home|^)_?number
 """)
 TRAIT = any_of("""
     allergic intolerant vegan vegetarian pescatarian diabetic co?eliac asthmatic pregnant married
@@ -65,13 +65,16 @@ LIFE_EVENT = any_of("""
     stopped_(?!getting|receiving)\\w+ing lived worked served inherited got_(?:an?_(?:\\w+_)?job)
     lost_my_(?:job|father|mother|dad|mom|mum|wife|husband) dropped_out sold_(?:the|my|our) traded_in
     got_rid_of changed_(?:my_name|jobs|careers) replaced_\\w+_with ditched
+    gone_(?!to|through|ahead|back|out|over|in)\\w+
+    left_(?:my|the)_(?:\\w+_)?(?:job|club|team|company|band)
     (?:bought|got)_(?:an?|my_first)_(?:new_)?(?:house|home|flat|apartment|car)
 """)
 UNDERTAKING = any_of("""
     learning studying training expecting moving relocating saving majoring living dating raising
-    renovating teaching developing preparing_for recovering getting_(?:married|a_divorce|divorced)
-    attending working_(?:at|as|for|on|in|towards?|from) starting retiring pursuing practi[sc]ing
-    taking_(?:\\w+_){0,2}(?:lessons|classes|courses?) having_(?:a_baby|twins|(?:\\w+_)?surgery)
+    renovating teaching developing preparing_for reading(?!_(?:the|a|about|through|up)) recovering
+    getting_(?:married|a_divorce|divorced) attending working_(?:at|as|for|on|in|towards?|from)
+    starting retiring pursuing practi[sc]ing taking_(?:\\w+_){0,2}(?:lessons|classes|courses?)
+    having_(?:a_baby|twins|(?:\\w+_)?surgery)
 """)
 # What one would tell a friend about afterwards.
 EXPERIENCE = any_of("""
@@ -104,7 +107,7 @@ MUSING = any_of("""
     pick(?!_up) vote_(?:yes|no) repeat rate fancy hear owe_you stand_corrected messed_up figured
     have_no_(?:idea|clue|preference) have_(?:a|any)_(?:clue|preference) have_(?:everything|one_more)
 """)
-PASSING_FEELING = any_of("excited thrilled stoked glad thankful grateful sorry lucky off sure")
+PASSING_FEELING = any_of("excited thrilled stoked glad thankful grateful sorry lucky off_to sure")
 MOOD = any_of("""
     sorry glad happy(?!ily) sad fine good(?!_(?:at|with)) great ok okay well alright sure unsure
     certain positive confused lost stuck done finished back(?!_(?:in|at|to|on)) here there tired
@@ -115,16 +118,16 @@ MOOD = any_of("""
     in_a_(?:hurry|rush|meeting) low running_(?:late|low|out) getting having seeing being doing
     feeling saying talking listening following checking missing lucky swamped satisfied impressed
     proud_of_you right wrong flexible open_to all_ears in_town at_the abroad
-    an?_(?:\\w+_)?(?:customer|client|user|party|group)
+    an?_(?:\\w+_)?(?:customer|client|party|group)
 """)
 TROUBLE = any_of("""
     errors? bugs? issues? problems? troubles? questions? mistakes? exceptions? warnings? complaint
     fail\\w* crash\\w* declined denied rejected refused blocked frozen froze locked stuck pending
     missing stolen stole lost(?!_\\w+_(?:pounds|kilos)) misplaced damaged wrong incorrect\\w*
     expired? expir(?:es|ing) overdue (?:over)?(?:charged|billed) charges? timeouts? typos? \\w+error
-    debited deducted refund\\w* reverted delayed hacked fraud\\w*
-    (?:is|was|been|got|i)_cancell?ed(?!_my_(?:\\w+_)?membership) compromised unauthori[sz]ed
-    twice(?!_(?:a|per|every|weekly|daily)) accident(?:ally)? yet
+    debited deducted refund\\w* reverted delayed hacked fraud\\w* (?:is|was|been|got)_cancell?ed
+    cancell?ed_(?:the|an?|it) compromised unauthori[sz]ed twice(?!_(?:a|per|every|weekly|daily))
+    accident(?:ally)? yet
     (?:is|are|was|seems?|looks?)_(?:broken|down|dead|slow|off|empty|flat|low|gone|late|acting)
     not_(?:\\w+_)?(?:work|show|load|arriv|receiv|appear|open|start|respond|connect|updat|accept)\\w*
     not_(?:\\w+_)?(?:let|let?ting|go(?:ne|ing)?_through|come|there|here|right|compil\\w+|turn\\w*)
@@ -163,8 +166,8 @@ LONG_AGO = any_of("""
 ASPIRATION = any_of("""
     to_(?:be|become)_(?:a|an|famous|rich) one_day some_?day grow_up always_wanted my_own
     in_the_future the_world
-    to_(?:learn_to_(?:play|speak)|live|retire|marry|own|quit|lose_weight|graduate|adopt) new_job
-    careers? to_go_to_(?:\\w+_)?(?:school|college|university)
+    to_(?:learn_to_(?:play|speak)|learn_(?!more|about|how|what|to|a_|the|some)\\w+|live|retire|marry|own|quit|lose_weight|graduate|adopt)
+    new_job careers? to_go_to_(?:\\w+_)?(?:school|college|university)
 """)
 STANDING = any_of("""
     from_now_on from_here_on(?:_out)? going_forwards? moving_forward in_(?:the_)?future by_default
@@ -172,9 +175,16 @@ STANDING = any_of("""
     (?:starting|as_of|from)_(?:today|tomorrow|next_\\w+)(?=,) in_all_(?:your|future) ever_again
 """)
 CHANNEL = any_of("e-?mail slack teams sms texts? phone calls whatsapp signal telegram discord post")
+# Plurals that, with no article, mean every one from now on.
+RECURRING = any_of("""
+    reports invoices summaries updates alerts temperatures dates distances measurements citations
+    commit_messages code_comments things
+""")
+# What a speaker's team or household has just one of, so that "the" means "our".
+FIXTURE = any_of("deadline stand-?up launch budget rent office wedding")
 REPLY = any_of("""
-    answers replies responses explanations summaries messages e-?mails examples suggestions recipes
-    recommendations emojis? jargon bullet_points bullets markdown metric imperial celsius fahrenheit
-    spelling english units disclaimers comments type_hints tabs spaces 24-hour sources tone concise
-    brief formal informal
+    reports terms casual answers replies responses explanations summaries messages e-?mails examples
+    suggestions recipes recommendations emojis? jargon bullet_points bullets markdown metric
+    imperial celsius fahrenheit spelling english units disclaimers comments type_hints tabs spaces
+    24-hour sources tone concise brief formal informal
 """)

@@ -39,6 +39,11 @@ _GENERAL_ORDERS = [
         r"stop (?:call|e-?mail|text|messag|contact)ing me\b",
         rf"(?:use|switch to) (?:our |my )?{w.CHANNEL}(?: \w+)?,? (?:instead|rather|not|for)",
         r"(?:give|send) me (?:(?!an? |the |some )\w+,? ){1,2}(?:answers|replies|explanations)$",
+        rf"(?:send|show|write|give|explain|put) (?:me )?{w.RECURRING} (?:in \w+|as \w+|\w+ly)$",
+        rf"include (?:{w.RECURRING}|sources|code examples)$",
+        r"do not send me (?!an? |the )(?:\w+ ){0,2}\w+s$",
+        r"use (?!an? |the |my )[\w.+#-]+ for (?:(?!an? |the |my )(?:\w+ )?\w+s|the \w+ ?end)$",
+        r"use an? \w+ tone with \w+s$",
         r"send me an? (?:daily|weekly|monthly) ",
         r"(?:schedule|ship|deliver) (?:all )?(?:my )?(?:meetings|calls|orders|packages) \w+ ",
     )

@@ -95,6 +95,7 @@ _TASTE = re.compile(
     r"\bmy (?:\w+ )?(?:favou?rites?|fave?|passion|preferred|preference|go-to)\b"
     rf"|\bi (?:do not )?(?:want|would like|need) (?:to be (?:contacted|called|addressed|notified)"
     rf"|(?:\w+ )?(?:answers|replies|responses) \w|\w+ (?:answers|replies|responses)|.*{w.STANDING})"
+    r"|\bway to get (?:hold of )?me$"
     r"|\bnot my (?:thing|cup of tea)|^(?:\w+ ){1,2}(?:is|are|works?) (?:best|preferred)\b"
     r"|\b(?:best|better|easiest|easier|ideal)(?: than \w+)? for (?:me|us)\b"
     r"|\b(?:suits?|works? for) me best"
@@ -113,9 +114,15 @@ _LIVES = re.compile(
     rf"{_HELPERS}{w.LIVING} \S|(?:am|are) (?:not |no longer |an? |\w+ )?(?:{w.TRAIT}|\d+$)"
     rf"|(?:do not )?have (?:\S+ ){{0,3}}(?:{w.KIN}|{w.CONDITION})(?!')"
     rf"|(?:am|are) (?!{w.MOOD})(?:from|an? (?!little|bit|few)\w+|on the \w+ (?:plan|team|tier))\b"
-    r"|(?:do not )?know how to"
+    r"|(?:do not )?know how to|have an? (?:\w+ )?account (?:at|with) \w+$"
 )
 _CHANGED = re.compile(_HELPERS + w.LIFE_EVENT)
+_RESTATED = re.compile(rf"(?:have )?(?:changed|updated|switched) (?:my|our) .*{w.ATTRIBUTE} to ")
+_SHIFTED = re.compile(
+    r"(?:has |have |was |been |got )*"
+    r"(?:(?:went|gone) (?:up|down)|moved|changed|increased|dropped|rose|risen|grew|grown) to "
+)
+_FIXTURE = re.compile(rf"(?:the )?(?:\w+ )?{w.FIXTURE} (?:is|was|has|moved) .*(?:\d|day\b)")
 _EXPERIENCED = re.compile(_HELPERS + w.EXPERIENCE)
 _RECOUNTS = re.compile(
     rf"{_HELPERS}(?:{w.TASK_STEP}|{w.PAST} (?:the \w+(?:$| and| but)|it\b|that\b))"
@@ -131,7 +138,7 @@ _UNDERTAKES = re.compile(rf"(?:am|are|have been) (?:not |no longer )?{w.UNDERTAK
 _UNDER_WAY = re.compile(r"(?:am|are|was|were|have been) (?:not )?\w+ing\b|will\b|plan\b")
 _HAPPENED = re.compile(rf"(?:have )?(?:not |never )?(?:{w.PAST}|{w.IRREGULAR_PARTICIPLE})")
 _DESCRIBES = re.compile(
-    r"(?:is|are) (?!not|too|\w+ing\b|\w+ed$)|(?!was|does|is)\w+s\b(?! not| been)|run|use"
+    r"(?:is|are) (?!not|too|\w+ing\b|\w\w+ed$)|(?!was|does|is)\w+s\b(?! not| been)|run|use"
 )
 _OWN_ATTRIBUTE = re.compile(rf"{w.ATTRIBUTE}$")
 _CUE_OF_CHANGE = re.compile(r"(?<!right )\bnow\b|\b(?:no longer|anymore|instead|my new|our new)\b")
@@ -153,6 +160,8 @@ def judge(text: str) -> tuple[Strength, Category]:
         return Strength.SURE, "instruction"
     if text.endswith("?") or _QUESTION.match(text) or _COMMAND.match(text):
         return Strength.REQUEST, "fact"
+    if _FIXTURE.match(text) and not is_transient(text) and not _ASKS.search(text):
+        return Strength.LIKELY, "fact"
     if not _PERSONAL.search(text) and not _TASTE.search(text):
         return Strength.NOTHING, "fact"
     changed = _CUE_OF_CHANGE.search(text)
@@ -235,6 +244,8 @@ def _weigh_possession(thing: str, rest: str) -> Strength:
         if _RECOUNTS.match(rest):
             return Strength.DOUBTFUL
         return Strength.LIKELY if _HAPPENED.match(rest) else Strength.SURE
+    if _SHIFTED.match(rest):
+        return Strength.LIKELY
     if _LONG_AGO.search(rest):
         return Strength.PLAUSIBLE
     return Strength.PLAUSIBLE if _DESCRIBES.match(rest) else Strength.DOUBTFUL
@@ -244,7 +255,8 @@ def _weigh_predicate(rest: str, text: str, *, dated: bool) -> Strength:
     """Weigh "I <rest>" or "we <rest>"."""
     if _WANTS.match(rest) or rest.startswith("hope to"):
         return Strength.PLAUSIBLE if _ASPIRATION.search(text) else Strength.DOUBTFUL
-    if _LIVES.match(rest) or (_CHANGED.match(rest) and not _TASK_OBJECT.search(rest)):
+    changed = _CHANGED.match(rest) and not _TASK_OBJECT.search(rest)
+    if changed or _LIVES.match(rest) or _RESTATED.match(rest):
         return Strength.SURE
     if _UNDERTAKES.match(rest) or (dated and _EXPERIENCED.match(rest)):
         return Strength.LIKELY
