@@ -127,11 +127,12 @@ class Budget:
         answered = has_system = False
         for step in steps:
             if step.side == "system":
-                step.pinned |= not (answered and has_system)
+                step.pinned = not (answered and has_system)
                 has_system = True
-            elif self.strategy == "window":
-                step.pinned = False
-            step.pinned |= any(piece.source in pinned for piece in step.pieces)
+            if step.side == "system" or self.strategy != "window":
+                for piece in step.pieces:
+                    piece.pinned = piece.part.pinned or piece.source in pinned
+                    step.pinned |= piece.pinned
             answered |= step.side == "assistant"
         return steps
 
@@ -191,7 +192,7 @@ class Budget:
             for piece in step.pieces:
                 part = piece.part
                 large = part.kind == "result" and piece.tokens > self._result_tokens
-                if large and not (part.error or step.pinned or _is_page(part.call_id, step)):
+                if large and not (part.error or piece.pinned or _is_page(part.call_id, step)):
                     _limit(piece, tokens, io)
 
     def _summary(

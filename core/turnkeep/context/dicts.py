@@ -47,6 +47,9 @@ class DictCodec(Codec[Message]):
         if kind == "result":
             return [_result(message, message.get("tool_call_id"), pinned)]
 
+        if len(message) == 2 and isinstance(text := message.get("content"), str):
+            return [Part(kind, text)]
+
         name = str(message.get("name") or "")
         parts = [_block(block, kind, name, pinned) for block in _blocks(message.get("content"))]
         if kind == "assistant":
@@ -186,14 +189,16 @@ def _output_key(holder: Mapping[str, Any]) -> str:
 
 
 def _result(holder: Mapping[str, Any], call_id: object, pinned: bool) -> Part:
-    read = [_read(block) for block in _blocks(holder.get(_output_key(holder)))]
-    text = "\n".join(text for text, _ in read if text)
+    text, tokens = holder.get(_output_key(holder)), 0
+    if not isinstance(text, str):
+        read = [_read(block) for block in _blocks(text)]
+        text, tokens = "\n".join(t for t, _ in read if t), sum(cost for _, cost in read)
     return Part(
         "result",
         text,
         call_id=_id(call_id),
         name=str(holder.get("name") or ""),
-        tokens=sum(tokens for _, tokens in read),
+        tokens=tokens,
         error=bool(holder.get("is_error") or holder.get("status") == "error" or _ERROR.match(text)),
         pinned=pinned,
     )

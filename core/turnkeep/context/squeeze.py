@@ -26,9 +26,9 @@ def squeeze(
             pieces = [
                 piece
                 for step in steps
-                if step is not whole and not (step.pinned and step is not question)
+                if step is not whole
                 for piece in step.pieces
-                if piece.part.kind in _EDITABLE
+                if piece.part.kind in _EDITABLE and not piece.pinned
             ]
             if _level(pieces, sum(step.cost for step in steps) - room, io):
                 return steps

@@ -40,6 +40,8 @@ class Piece:
     tokens: int
     """The most that its text will cost."""
     cut: bool = False
+    pinned: bool = False
+    """Whether it is never cut. The rest of its step is kept too, but may be."""
 
     @property
     def part(self) -> Part:
@@ -129,7 +131,6 @@ class Steps:
                     calls.append((step, piece))
                     unanswered[piece] = step
                 step.pieces.append(piece)
-                step.pinned |= part.pinned
         for call, step in unanswered.items():
             step.pieces += self._made(self.codec.result(call.source.message, call.part, NO_RESULT))
 

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from turnkeep import _json
 from turnkeep._errors import ValidationError
 from turnkeep._search.summary import summarise
 from turnkeep.context.excerpts import within
@@ -32,7 +31,8 @@ def fold(
     """
     start, text, digest, running = 0, "", "", hashlib.sha256()
     for position, step in enumerate(steps[: jumps[-1]], 1):
-        running.update(_json.encode([step.side, step.text]))
+        said = step.text.encode("utf-8", "surrogatepass")
+        running.update(f"{step.side} {len(said)} ".encode() + said)
         if (digest := running.hexdigest()[:32]) in known:
             start, text = position, known[digest]
 

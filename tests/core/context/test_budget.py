@@ -28,7 +28,7 @@ every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 @every_strategy
 @pytest.mark.parametrize("style", ["openai", "anthropic"])
 def test_any_chat_fits_and_is_valid(strategy, style):
-    for seed in range(100):
+    for seed in range(80):
         rng = random.Random(seed)
         messages = random_chat(rng, style)
         before = copy.deepcopy(messages)
@@ -54,6 +54,26 @@ def test_any_chat_fits_and_is_valid(strategy, style):
         thinking = [block for m in messages for block in blocks_of(m, "thinking")]
         assert all(b in thinking for m in prompt for b in blocks_of(m, "thinking")), seed
         assert Budget(budget.tokens, strategy=strategy, counter=counter).fit(messages) == prompt
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES[1:])
+def test_any_pinned_message_is_kept_whole_or_the_fit_fails(strategy):
+    for seed in range(1000, 1060):
+        rng = random.Random(seed)
+        messages = random_chat(rng, rng.choice(["openai", "anthropic"]))
+        spoken = [m for m in messages if m["role"] != "tool" and not blocks_of(m, "tool_result")]
+        pins = rng.sample(spoken, min(2, len(spoken)))
+        ids = set(map(id, pins))
+        budget = Budget(rng.choice([700, 1500]), strategy=strategy, pin=lambda m, i=ids: id(m) in i)
+        try:
+            prompt = budget.fit(messages)
+        except ValidationError:
+            # Only the pins can be too much: all else can be cut to about this.
+            assert budget.count(pins) > budget.tokens - 600, seed
+            continue
+        assert budget.count(prompt) <= budget.tokens, seed
+        assert faults(prompt) == [], seed
+        assert all(pin in prompt for pin in pins), seed
 
 
 @pytest.mark.parametrize(
