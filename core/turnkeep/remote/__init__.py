@@ -15,7 +15,7 @@ from turnkeep.remote.memory import RemoteMemory
 from turnkeep.remote.sessions import Sessions
 from turnkeep.remote.state import RemoteState
 from turnkeep.remote.threads import RemoteThread
-from turnkeep.remote.transport import Transport
+from turnkeep.remote.transport import GatedError, Transport
 
 __all__ = ["Remote"]
 
@@ -65,13 +65,17 @@ class Remote:
             self._drop_caches()
 
     def sweep(self, tenant: str | None, idle: float | None) -> Removed:
-        return self._erasure.sweep(self._tenants() if tenant is None else [tenant], idle)
+        tenants = self._tenants() if tenant is None else [tenant]
+        return sum((step for t in tenants for step in self._erasure.sweep(t, idle)), Removed())
 
     def wait(self, timeout: float | None) -> bool:
         if not self._api.is_turnkeep():
             return True
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        return all(self._wait_for(tenant, deadline) for tenant in self._tenants())
+        try:
+            return all(self._wait_for(tenant, deadline) for tenant in self._tenants())
+        except GatedError:
+            return True
 
     def _wait_for(self, tenant: str, deadline: float) -> bool:
         while True:

@@ -3,7 +3,8 @@
 Turns and items are returned as they are on the wire.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from turnkeep._types import Deleted, Hit, Item, Turn
 from turnkeep.remote.transport import Reply, Transport
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 BOOKS = RESERVED_PREFIX + "client"
 """The source of all the state that the client keeps for itself."""
@@ -24,6 +26,7 @@ MAX_PAGE = 5000
 MAX_HITS = 100
 
 _MAX_DELETE = 1000
+_AT_ONCE = 8
 _PAGE_OVERLAP = 32
 _MARKER = "marker"
 
@@ -226,9 +229,18 @@ class Api:
         self.meter.count(adds=created)
         return item
 
-    def note(self, owner: Owner, namespace: Namespace, key: str, value: Mapping[str, Any]) -> Item:
+    def note(
+        self,
+        owner: Owner,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        *,
+        is_new: bool = False,
+    ) -> Item:
         """Put a piece of bookkeeping, which is free if it is there already."""
-        return self.put(owner, BOOKS, namespace, key, value, is_new=False, index=False, text="")
+        # With no text, the service would store and return the value a second time as its text.
+        return self.put(owner, BOOKS, namespace, key, value, is_new=is_new, index=False, text="-")
 
     def get(
         self, owner: Owner, source: str, namespace: Namespace, key: str, *, confirm: bool = True
@@ -310,6 +322,12 @@ class Api:
                 found += map(tuple, body["namespaces"])
             if len(body["namespaces"]) < MAX_PAGE:
                 return found
+
+
+def in_parallel(read: Callable[[T], R], subjects: Iterable[T]) -> list[R]:
+    """Make one read for each subject, a few at a time."""
+    with ThreadPoolExecutor(_AT_ONCE, "turnkeep-read") as pool:
+        return list(pool.map(read, subjects))
 
 
 def batched(values: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -1,6 +1,7 @@
 """History over the documented routes. Session lists, search and summaries are made here."""
 
 import builtins
+import functools
 import itertools
 import re
 import secrets
@@ -17,7 +18,7 @@ from turnkeep._search.summary import summarise
 from turnkeep._search.turns import embedded_text, put_turn, rank_turns, turn_query
 from turnkeep._types import Deleted, Hit, SessionInfo, Turn
 from turnkeep.remote import turns as wire
-from turnkeep.remote.api import Api
+from turnkeep.remote.api import Api, in_parallel
 from turnkeep.remote.catalog import PIN, Catalog
 from turnkeep.remote.ranking import embed_all
 from turnkeep.remote.sealing import digest, envelope, pack_metadata
@@ -54,7 +55,7 @@ class RemoteHistory:
         try:
             sending.send(pack_metadata(metadata))
         except TurnkeepError:
-            sending.take_back(only_created=True)
+            sending.take_back()
             raise
         return [
             replace(
@@ -85,11 +86,10 @@ class RemoteHistory:
         """Return the turns of one session or of all, as they are on the wire."""
         if session_id is not None:
             return self._api.turns(owner, session_id, None).rows
-        found = []
-        for name in self._sessions.of(owner, with_packs=False):
-            found += self._api.turns(owner, name, None, confirm=False).rows
+        read = functools.partial(self._api.turns, owner, source=None, confirm=False)
+        pages = in_parallel(read, self._sessions.of(owner, with_packs=False))
         self._api.confirm(owner.tenant)
-        return found
+        return [turn for page in pages for turn in page.rows]
 
     def search(
         self, owner: Owner, query: str, session_id: str | None, limit: int, wait: Wait
@@ -123,11 +123,11 @@ class RemoteHistory:
     def sessions(
         self, owner: Owner, source: str | None, limit: int | None, offset: int
     ) -> builtins.list[SessionInfo]:
-        described = [
-            self._sessions.describe(owner, session_id, session)
-            for session_id, session in self._sessions.of(owner).items()
-            if source is None or source in session.sources
-        ]
+        listed = self._sessions.of(owner)
+        described = in_parallel(
+            lambda name: self._sessions.describe(owner, name, listed[name]),
+            (name for name, session in listed.items() if source in (None, *session.sources)),
+        )
         self._api.confirm(owner.tenant)
         found = [info for info in described if info and source in (None, *info.sources)]
         return sorted(found, key=lambda info: info.updated_at, reverse=True)[offset:][:limit]

@@ -21,6 +21,7 @@ import numpy as np
 from turnkeep import _json
 from turnkeep._backend import Namespace, NewItem, Owner
 from turnkeep._errors import QuotaError, ValidationError
+from turnkeep._search.words import json_words
 from turnkeep._types import Item, Vectors
 from turnkeep.remote import sealing
 from turnkeep.remote.api import BOOKS, Api, parsing
@@ -50,7 +51,14 @@ def expiry(stored: Item, ttl: float | None, touches: Touches) -> datetime | None
 
 
 def searched_text(item: Item | NewItem) -> str:
-    return _json.text(item.value) if item.text is None else item.text
+    return json_words(_json.text(item.value)) if item.text is None else item.text
+
+
+def _sent_text(item: NewItem) -> str:
+    """Return the text for an item whose value on the wire is not its own."""
+    if item.extract and item.text is None:
+        return "\n".join(_json.strings(item.value))
+    return searched_text(item)
 
 
 class Items:
@@ -112,7 +120,7 @@ class Items:
             (_SHADOWS,),
             address(item),
             {"of": digest(_json.encode(item.value))},
-            text=sealing.preview(searched_text(item)),
+            text=sealing.preview(_sent_text(item)),
             index=False,
             extract=True,
             replace_derived_facts=item.replace_derived_facts,
@@ -175,9 +183,7 @@ class Items:
         """Start a TTL again, with a note: putting the item could overwrite a newer value."""
         place = _touch_place(stored.source, stored.namespace)
         value = {"nonce": secrets.token_urlsafe(6)}
-        return self._api.put(
-            owner, BOOKS, place, address(stored), value, index=False, text=""
-        ).updated_at
+        return self._api.note(owner, place, address(stored), value, is_new=True).updated_at
 
     def touches(self, owner: Owner, expiring: Sequence[Item]) -> Touches:
         """Return the touches of some items of one source, in one read."""
@@ -208,15 +214,16 @@ def _encode(
 ) -> tuple[dict[str, Any], str | None, sealing.Sealed | None]:
     """Return the value and the text to send, and what was sealed."""
     extras = {"ttl": item.ttl, "owner": item.belongs_to, "shadow": shadowed and item.belongs_to}
-    about = {name: v for name, v in extras.items() if v is not None and v is not False}
+    about: dict[str, Any] = {
+        name: v for name, v in extras.items() if v is not None and v is not False
+    }
     vectors = _pack(item.vectors)
     fits = size([item.value, vectors]) <= ROOM and size(item.text) <= ROOM
     goes_plain = fits and ENVELOPE not in item.value and is_plain([item.value, item.text])
     if goes_plain and not about and not vectors:
         return item.value, item.text, None
     about["index"] = item.index and not vectors
-    # With an envelope in the value, the service's default text would no longer be the value's.
-    text = searched_text(item)
+    text = _sent_text(item)
     if goes_plain and size(text) <= ROOM:
         about |= {"text": item.text is not None} | ({"vectors": vectors} if vectors else {})
         return item.value | sealing.wrap(about), text, None

@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -18,6 +19,7 @@ from turnkeep.context.tokens import estimate_tokens
 from turnkeep.remote.api import Api, batched, fact_id, parsing
 from turnkeep.remote.catalog import Catalog
 from turnkeep.remote.sealing import pack_metadata, preview, unpack_metadata
+from turnkeep.remote.transport import GatedError, Reply
 
 _MAX_HITS, _MAX_FORGET = 50, 100
 _TOKENS_PER_FACT = 15
@@ -30,13 +32,11 @@ class RemoteMemory:
         self._api = api
         self._catalog = catalog
 
-    def _own(self, route: str, owner: Owner, wait: Wait | None = None, **fields: Any) -> Any:
+    def _own(self, route: str, owner: Owner, **fields: Any) -> Any:
         """Call a route that only Turnkeep's server has."""
         if not self._api.is_turnkeep():
             raise UnsupportedError(f"memory.{route} needs a database or `turnkeep serve`.")
-        waiting = _waiting(wait) if wait else {}
-        path = f"{_wire.PREFIX}/memory/{route}"
-        body = self._api.post(path, owner, fields | waiting, waits=waiting.get("wait", 0)).body
+        body = self._api.post(f"{_wire.PREFIX}/memory/{route}", owner, fields).body
         is_read = route not in ("add", "forget", "feedback")
         self._api.meter.count(adds=route == "add", retrievals=is_read)
         return body
@@ -46,85 +46,75 @@ class RemoteMemory:
         with parsing("A fact"):
             return _own_fact(body["fact"]) if body["fact"] else None
 
-    def _own_facts(self, route: str, owner: Owner, **fields: Any) -> builtins.list[Fact]:
-        body = self._own(route, owner, **fields)
+    def _options(self, as_of: datetime | None, wait: Wait, **more: Any) -> dict[str, Any]:
+        """Return how to ask Turnkeep's server, on a documented route, for what only it can do."""
+        if not self._api.is_turnkeep():
+            if as_of is not None:
+                raise UnsupportedError("as_of needs a database or `turnkeep serve`.")
+            return {}
+        seconds = min(wait.seconds, _wire.MAX_WAIT)
+        asked = {"as_of": as_of, "wait": seconds, "except_session": wait.except_session, **more}
+        header = json.dumps(asked, default=_wire.to_json)
+        return {"headers": {_wire.RECALL_HEADER: header}, "waits": seconds}
+
+    def _hits(self, owner: Owner, reply: Reply) -> builtins.list[Hit[Fact]]:
+        body = self._api.retrieved(reply)
         with parsing("A list of facts"):
-            return [_own_fact(fact) for fact in body["facts"]]
-
-    def _is_own(self, as_of: datetime | None = None) -> bool:
-        if as_of is not None and not self._api.is_turnkeep():
-            raise UnsupportedError("as_of needs a database or `turnkeep serve`.")
-        return self._api.is_turnkeep()
-
-    def list(
-        self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
-    ) -> builtins.list[Fact]:
-        if self._is_own(as_of):
-            return self._own_facts(
-                "list", owner, limit=limit, offset=offset, as_of=as_of, wait=wait
-            )
-        if limit == 0:
-            return []
-        # A segment of dots alone would be taken for a step up the path.
-        tenant, user = (quote(name, safe="").replace(".", "%2E") for name in owner)
-        path = f"/v1/memory/{tenant}/{user}/list?limit={0 if limit is None else offset + limit}"
-        body = self._api.retrieved(self._api.transport.request("GET", path))
-        return [hit.item for hit in self._hits(owner, body)[offset:][:limit]]
-
-    def _hits(self, owner: Owner, body: Any) -> builtins.list[Hit[Fact]]:
-        with parsing("A list of facts"):
-            rows = body["memories"] or ()
-            hits = [Hit(_vendor_fact(row), float(row.get("score") or 0)) for row in rows]
+            hits = [Hit(_fact(row), float(row.get("score") or 0)) for row in body["memories"] or ()]
         if not hits:
             self._api.confirm(owner.tenant)
         return hits
 
+    def list(
+        self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Fact]:
+        options = self._options(as_of, wait)
+        if limit == 0:
+            return []
+        # A segment of dots alone would be taken for a step up the path.
+        tenant, user = (quote(name, safe="").replace(".", "%2E") for name in owner)
+        path = f"/v1/memory/{tenant}/{user}/list?limit={limit or 0}&offset={offset}"
+        reply = self._api.transport.request("GET", path, **options)
+        return [hit.item for hit in self._hits(owner, reply)]
+
     def get(self, owner: Owner, fact_id: str) -> Fact | None:
-        if self._is_own():
-            return self._own_fact("get", owner, fact_id=fact_id)
+        if self._api.is_turnkeep():
+            with suppress(GatedError):
+                return self._own_fact("get", owner, fact_id=fact_id)
         return next((f for f in self.list(owner, None, 0, None, Wait(0)) if f.id == fact_id), None)
 
     def search(
         self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
     ) -> builtins.list[Hit[Fact]]:
-        if self._is_own(as_of):
-            body = self._own("search", owner, wait, query=query, limit=limit, as_of=as_of)
-            with parsing("A list of facts"):
-                return [Hit(_own_fact(hit["item"]), hit["score"]) for hit in body["hits"]]
-        if not limit or not query.strip():
-            return []
-        fields = {"prompt": preview(query), "k": min(limit, _MAX_HITS)}
-        reply = self._api.post("/v1/memory/query", owner, fields)
-        return self._hits(owner, self._api.retrieved(reply))[:limit]
+        return self._query(owner, query, limit, self._options(as_of, wait, limit=limit))
 
     def recall(self, owner: Owner, query: str, as_of: datetime | None, wait: Wait) -> Fact | None:
-        if self._is_own(as_of):
-            return self._own_fact("recall", owner, query=query, as_of=as_of, wait=wait)
-        return next((hit.item for hit in self.search(owner, query, 1, None, wait)), None)
+        hits = self._query(owner, query, 1, self._options(as_of, wait, best=True))
+        return hits[0].item if hits else None
+
+    def _query(
+        self, owner: Owner, query: str, limit: int, options: Mapping[str, Any]
+    ) -> builtins.list[Hit[Fact]]:
+        if not limit or not (options or query.strip()):
+            return []
+        fields = {"prompt": preview(query), "k": min(limit, _MAX_HITS)}
+        return self._hits(owner, self._api.post("/v1/memory/query", owner, fields, **options))
 
     def context(
         self, owner: Owner, query: str, tokens: int, as_of: datetime | None, wait: Wait
     ) -> str:
-        # Adapters call this, so it stays on a documented route whoever the service is.
-        fields: dict[str, Any] = {"prompt": preview(query)}
-        if is_own := self._is_own(as_of):
-            options = {"tokens": tokens, "as_of": as_of, **_waiting(wait)}
-            headers = {_wire.RECALL_HEADER: json.dumps(options, default=_wire.to_json)}
-        elif tokens and query.strip():
-            fields["k"], headers = min(1 + tokens // _TOKENS_PER_FACT, _MAX_HITS), {}
-        else:
+        options = self._options(as_of, wait, tokens=tokens)
+        if not tokens or not (options or query.strip()):
             return ""
-        reply = self._api.post(
-            "/v1/memory/recall", owner, fields, headers=headers, waits=_waiting(wait)["wait"]
-        )
-        body = self._api.retrieved(reply)
+        fields = {"prompt": preview(query), "k": min(1 + tokens // _TOKENS_PER_FACT, _MAX_HITS)}
+        body = self._api.retrieved(self._api.post("/v1/memory/recall", owner, fields, **options))
         with parsing("A recall"):
-            text: str = (body.get("context") or "").strip()
-            if not text and not is_own:
+            text: str = body.get("context") or ""
+            if not text.strip() and not options:
                 text = "\n".join(f"- {_text(row)}" for row in body.get("memories") or ())
         if not text:
             self._api.confirm(owner.tenant)
-        return text if is_own else _within(text, tokens)
+        return _within(text, tokens)
 
     def add(
         self,
@@ -134,9 +124,10 @@ class RemoteMemory:
         occurred_at: datetime | None,
         metadata: dict[str, Any] | None,
     ) -> Fact | None:
-        if self._is_own():
+        if self._api.is_turnkeep():
             about = {"category": category, "occurred_at": occurred_at, "metadata": metadata}
-            return self._own_fact("add", owner, text=text, **about)
+            with suppress(GatedError):
+                return self._own_fact("add", owner, text=text, **about)
         if category is not None or occurred_at is not None:
             raise UnsupportedError("category and occurred_at need a database or `turnkeep serve`.")
         request = {"text": preview(text), "source": "api", "client_ref": secrets.token_urlsafe(18)}
@@ -151,7 +142,7 @@ class RemoteMemory:
                 raise QuotaError("The service's plan has no adds left, so the fact was not stored.")
             self._api.meter.count(adds=1)
             if body.get("id") is not None:
-                return _vendor_fact(body)
+                return _fact(body)
             held = body.get("memory_ids")
             return Fact(id=fact_id(held[0]), text=text, metadata=metadata or {}) if held else None
 
@@ -164,11 +155,12 @@ class RemoteMemory:
         return {"x-end-user-id": owner.user}
 
     def forget(self, owner: Owner, fact_id: str) -> builtins.list[str]:
-        if not self._is_own():
-            return self.forget_all(owner, [fact_id])
-        body = self._own("forget", owner, fact_id=fact_id)
-        with parsing("A list of facts"):
-            return builtins.list(body["ids"])
+        if self._api.is_turnkeep():
+            with suppress(GatedError):
+                body = self._own("forget", owner, fact_id=fact_id)
+                with parsing("A list of facts"):
+                    return builtins.list(body["ids"])
+        return self.forget_all(owner, [fact_id])
 
     def forget_all(self, owner: Owner, ids: builtins.list[str]) -> builtins.list[str]:
         """Forget facts through the vendor's route."""
@@ -189,7 +181,9 @@ class RemoteMemory:
         return self._own_fact("feedback", owner, fact_id=fact_id, **opinion)
 
     def versions(self, owner: Owner, fact_id: str) -> builtins.list[Fact]:
-        return self._own_facts("versions", owner, fact_id=fact_id)
+        body = self._own("versions", owner, fact_id=fact_id)
+        with parsing("A list of facts"):
+            return [_own_fact(fact) for fact in body["facts"]]
 
     def relations(self, owner: Owner, fact_id: str) -> builtins.list[Relation]:
         body = self._own("relations", owner, fact_id=fact_id)
@@ -198,15 +192,13 @@ class RemoteMemory:
             return [replace(relation, other=_unescaped(relation.other)) for relation in found]
 
 
-def _waiting(wait: Wait) -> dict[str, Any]:
-    return {"wait": min(wait.seconds, _wire.MAX_WAIT), "except_session": wait.except_session}
-
-
 def _own_fact(data: Mapping[str, Any]) -> Fact:
     return _unescaped(_wire.read(Fact, data))
 
 
-def _vendor_fact(row: Mapping[str, Any]) -> Fact:
+def _fact(row: Mapping[str, Any]) -> Fact:
+    if isinstance(row.get("fact"), dict):
+        return _own_fact(row["fact"])
     metadata = dict(row.get("metadata") or {})
     if isinstance(metadata.get("metadata"), dict):
         metadata |= metadata.pop("metadata")
@@ -245,7 +237,7 @@ def _unescaped(fact: Fact) -> Fact:
 
 def _within(text: str, tokens: int) -> str:
     """Return the whole lines, from the first on, that fit a budget."""
-    lines = text.splitlines()
+    lines = text.split("\n")
     while lines and estimate_tokens("\n".join(lines)) > tokens:
         lines.pop()
     return "\n".join(lines)

@@ -10,6 +10,7 @@ from turnkeep._types import Item
 from turnkeep.remote import sealing, turns
 from turnkeep.remote.api import BOOKS, MAX_PAGE, Api, parsing
 from turnkeep.remote.packs import PACKS, Ledger, Pack, superseded
+from turnkeep.threads.lists import mint
 
 # How many packs a warm read asks for, beyond those it expects.
 _WINDOW = 4
@@ -28,7 +29,7 @@ class Records:
         """Own packs that no listing has shown yet. The ledger includes their contents."""
         self._expected = 0
 
-    def __contains__(self, commit_id: str) -> bool:
+    def __contains__(self, commit_id: object) -> bool:
         return commit_id in self.ledger.commits or commit_id in self._unconfirmed
 
     @property
@@ -77,7 +78,7 @@ class Records:
         sealed.store(self._api, key.owner, turns.shelf(key))
         names = {"session": key.session_id, "source": key.source, "since": self.ledger.since}
         value = sealing.wrap({**names, **about, **sealed.fields})
-        self._api.put(key.owner, BOOKS, self._namespace, name, value, index=False, text="")
+        self._api.note(key.owner, self._namespace, name, value, is_new=True)
 
     def assume(self, name: str, pack: Pack) -> None:
         """Count an own pack that no other writer's can rule out, without paying for a listing."""
@@ -92,18 +93,16 @@ class Records:
             self._api.delete(self._key.owner, BOOKS, (*turns.shelf(self._key), name))
 
     def compact(self) -> None:
-        """Replace the packs with a snapshot of the records that are left."""
-        if self._unconfirmed:
-            self.refresh()
-        if self.head is None:
-            return
+        """Replace the packs with a snapshot of the records that are left. Call after `refresh`."""
+        name = mint()
         about, pack = self.ledger.snapshot()
-        self.put(name := f"{about['witness']}.all", about, pack)
+        if about["count"] > self.ledger.compacted:
+            self.put(name, about, pack)
+            self.ledger.compacted = about["count"]
         packs = self._api.items(self._key.owner, BOOKS, self._namespace)[::-1]
         if about["witness"] not in {pack.key for pack in packs}:
             self.take_back(name)
         self._delete(superseded(packs))
-        self.ledger.compacted = about["count"]
 
     def _delete(self, packs: Sequence[Item]) -> None:
         self._api.delete(self._key.owner, BOOKS, self._namespace, [pack.key for pack in packs])

@@ -42,7 +42,7 @@ class Sealed(NamedTuple):
         """Put the parts. Do it before sending the envelope, which makes them visible."""
         for number, part in enumerate(self.parts):
             place = (*shelf, self.fields["token"])
-            api.put(owner, BOOKS, place, str(number), {"data": part}, index=False, text="")
+            api.note(owner, place, str(number), {"data": part}, is_new=True)
 
 
 def digest(*names: str | bytes) -> str:

@@ -1,5 +1,6 @@
 """Finds a user's sessions, and deletes one with everything that hangs on it."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from datetime import datetime
 
 from turnkeep._backend import WORKING_SOURCE, Owner, ThreadKey
 from turnkeep._types import Deleted, Item, SessionInfo
-from turnkeep.remote.api import BOOKS, Api, moment, parsing
+from turnkeep.remote.api import BOOKS, Api, in_parallel, moment, parsing
 from turnkeep.remote.catalog import PIN, Catalog, Claims
 from turnkeep.remote.packs import PACKS
 from turnkeep.remote.sealing import digest, envelope
@@ -51,12 +52,16 @@ class Sessions:
                 found[key.session_id].pinned = True
             else:
                 found[key.session_id].entries[key.source] = entry
-        for namespace in self._api.namespaces(owner, BOOKS, (SESSIONS,), confirm=False):
-            if namespace[3:] == (PACKS,) and (with_packs or namespace[1:3] not in entered):
-                for pack in self._api.page(owner, BOOKS, namespace, 1, confirm=False).rows:
-                    with parsing("A thread's pack"):
-                        about = envelope(pack.value)
-                        found[about["session"]].packs[about["source"]] = pack
+        threads = [
+            namespace
+            for namespace in self._api.namespaces(owner, BOOKS, (SESSIONS,), confirm=False)
+            if namespace[3:] == (PACKS,) and (with_packs or namespace[1:3] not in entered)
+        ]
+        newest = functools.partial(self._api.page, owner, BOOKS, limit=1, confirm=False)
+        for pack in (pack for page in in_parallel(newest, threads) for pack in page.rows):
+            with parsing("A thread's pack"):
+                about = envelope(pack.value)
+                found[about["session"]].packs[about["source"]] = pack
         return dict(found)
 
     def has_extras(self, owner: Owner) -> bool:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from turnkeep._backend import WORKING_SOURCE, Commit, Head, KeyRange, ThreadKey
-from turnkeep._errors import ConflictError, QuotaError, ValidationError
+from turnkeep._errors import ConflictError, QuotaError, TurnkeepError, ValidationError
 from turnkeep._types import Deleted, ThreadTurn, Turn
 from turnkeep.remote import turns as wire
 from turnkeep.remote.api import Api
@@ -32,6 +32,7 @@ class RemoteThread:
         self._sessions = sessions
         self._key = key
         self._records = Records(api, key)
+        self._tried: str | None = None
         self._forget_turns()
 
     def _forget_turns(self) -> None:
@@ -148,12 +149,20 @@ class RemoteThread:
             self._write(commit, pack, contested)
         # A repeat gets here too, in case the first try failed after its commit point.
         self._delete_turns([turn for turn in doomed if turn.id in records.ledger.removed])
-        is_bloated = self._key.source == WORKING_SOURCE and records.count > _WORKING_PACKS
-        if None in commit.records.values() or is_bloated:
-            records.compact()
+        if None in commit.records.values():
+            self._compact()
+        elif self._key.source == WORKING_SOURCE and records.count > _WORKING_PACKS:
+            with suppress(TurnkeepError):
+                self._compact()
         if records.head is None:
             raise _conflict(self._key, deleted=True)
         return records.head
+
+    def _compact(self) -> None:
+        if self._records.head != self._records.ledger.head:
+            self.head()
+        if self._records.head:
+            self._records.compact()
 
     def _find(self, refs: Sequence[str]) -> list[Turn]:
         wanted = set(refs)
@@ -172,15 +181,19 @@ class RemoteThread:
         outgoing += [wire.of_thread(turn, self._key, scope) for turn in fresh]
         sending = wire.Sending(self._api, self._key, outgoing)
         has_pack = starts or commit.revises
+        is_retry, self._tried = self._tried == commit.id, commit.id
         try:
             sending.send()
             if anchor and sending.stored[0].id != anchor.id:
                 self._lost(anchor, sending.stored, scope)
             if has_pack:
                 records.put(commit.id, _about(commit), pack)
-        except (ConflictError, QuotaError, ValidationError) as error:
-            # After any other error the pack may have been stored, and a retry will find out.
-            if scope == commit.id or not isinstance(error, QuotaError):
+        except (ConflictError, ValidationError):
+            self._take_back(commit, sending)
+            raise
+        except QuotaError:
+            # An earlier try may have stored the pack. So may this one, after any other error.
+            if not is_retry:
                 self._take_back(commit, sending)
             raise
         if contested or not (anchor or starts):
@@ -217,7 +230,7 @@ class RemoteThread:
 
     def _take_back(self, commit: Commit, sending: wire.Sending) -> None:
         self._records.take_back(commit.id)
-        sending.take_back(only_created=True)
+        sending.take_back()
 
     def _delete_turns(self, doomed: Sequence[Turn]) -> None:
         self._api.delete_turns(self._key.owner, [t.id for t in doomed], self._key.source, False)

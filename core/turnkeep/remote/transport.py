@@ -41,6 +41,7 @@ _REFUSALS: dict[int, type[TurnkeepError]] = {
     422: ValidationError,
     501: UnsupportedError,
 }
+_GATED = (400, 403, 404, 405, 422, 501)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _HEADER_VALUE = re.compile(r"[!-~]+")
 
@@ -54,6 +55,10 @@ class Reply(NamedTuple):
     headers: Mapping[str, str]
     repeated: bool
     """Whether an earlier attempt may have taken effect."""
+
+
+class GatedError(UnsupportedError):
+    """A gateway in front of Turnkeep's server passes only the documented routes."""
 
 
 class _PassingError(Exception):
@@ -93,7 +98,7 @@ class Transport(ProcessAware):
         path: str,
         body: Any = None,
         *,
-        headers: Mapping[str, str | bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
         waits: float = 0,
     ) -> Reply:
         """Send a request that is safe to repeat. The service may hold it for `waits` seconds."""
@@ -104,7 +109,7 @@ class Transport(ProcessAware):
             path,
             # Only a lone surrogate fails to encode, and Python's escape for one is also JSON's.
             content=None if body is None else _dumps(body).encode("utf-8", "backslashreplace"),
-            headers=httpx.Headers([(k.encode(), _bytes(v)) for k, v in (headers or {}).items()]),
+            headers=headers,
             timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
         )
         failures: list[_PassingError] = []
@@ -141,10 +146,11 @@ class Transport(ProcessAware):
             raise _PassingError(type(error).__name__, arrived=arrived) from error
         body, status = _json_of(response), response.status_code
         is_turnkeep = _wire.VERSION_HEADER in response.headers
+        if self.is_turnkeep is None and (is_turnkeep or response.is_success):
+            self.is_turnkeep = is_turnkeep
         if response.is_success:
             if body is None and status != 204:
                 raise _PassingError("its reply is not JSON", arrived=True)
-            self.is_turnkeep = is_turnkeep
             return Reply(body, response.headers, repeated)
 
         cause = f"HTTP {status}"
@@ -153,6 +159,9 @@ class Transport(ProcessAware):
         # Another service's explanation may quote what was sent.
         if is_turnkeep and isinstance(body, dict) and isinstance(body.get("detail"), str):
             cause += f": {body['detail']:.500}"
+        if not is_turnkeep and status in _GATED and _wire.PREFIX in request.url.path:
+            self.is_turnkeep = False
+            raise GatedError(f"{self.url} does not let Turnkeep's own routes through ({cause}).")
         if status in _REFUSALS:
             raise _REFUSALS[status](f"{self.url} refused the request ({cause}).")
         if is_turnkeep and status == 500:
@@ -186,10 +195,6 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def _bytes(value: str | bytes) -> bytes:
-    return value.encode() if isinstance(value, str) else value
 
 
 def _json_of(response: httpx.Response) -> Any:

@@ -155,10 +155,10 @@ class Sending:
             unused = [p for p, kept in zip(sent, stored, strict=True) if p != kept.payload]
             delete_parts(api, key, unused)
 
-    def take_back(self, *, only_created: bool = False) -> None:
+    def take_back(self) -> None:
         """Delete what was stored, with any facts drawn from it, as far as the service allows."""
         answered = zip(self._turns, self.stored, strict=False)
-        own = [t for sent, t in answered if t.created or sent.is_new or not only_created]
+        own = [t for sent, t in answered if t.created or sent.is_new]
         unanswered = [t.wire.get("payload") for t in self._turns[len(self.stored) :] if t.is_new]
         with suppress(TurnkeepError):
             self._api.delete_turns(self._key.owner, [t.id for t in own], self._key.source, True)
