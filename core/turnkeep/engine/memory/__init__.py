@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -95,10 +95,11 @@ class Facts:
         wait: Wait,
         *,
         limit: int | None = None,
+        categories: Collection[Category] | None = None,
     ) -> tuple[str, builtins.list[Hit[Fact]]]:
         """Return the text of `context` and the facts in it, of which there are at most `limit`."""
         with self._ranking(owner, query, as_of, wait) as (ledger, ranked):
-            text, told = brief(ledger, ranked, tokens, as_of, limit)
+            text, told = brief(ledger, ranked, tokens, as_of, limit, categories)
             return text, [Hit(ledger.fact(entry.version), entry.score) for entry in told]
 
     def add(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
+from turnkeep._types import Category
 from turnkeep.context.tokens import estimate_tokens
 from turnkeep.engine.formation.dates import mentions_date
 from turnkeep.engine.memory.ledger import Ledger
@@ -22,7 +23,12 @@ _SIDES = 3
 
 
 def brief(
-    ledger: Ledger, ranked: list[Ranked], tokens: int, as_of: datetime | None, limit: int | None
+    ledger: Ledger,
+    ranked: list[Ranked],
+    tokens: int,
+    as_of: datetime | None,
+    limit: int | None,
+    categories: Collection[Category] | None,
 ) -> tuple[str, list[Ranked]]:
     """Return the text, and the facts in it."""
     now = as_of or datetime.now(UTC)
@@ -31,7 +37,7 @@ def brief(
     left, misses = tokens - estimate_tokens(HEADING), 0
     scores = {entry.version: entry for entry in ranked}
     for version, reserved in _in_order(ledger, ranked, as_of, now):
-        if version in told:
+        if version in told or (categories is not None and version.category not in categories):
             continue
         sides = [version, *islice(_opposed(version, as_of), _SIDES - 1)]
         line = _line(ledger, sides, now)

@@ -54,7 +54,7 @@ class Forming:
                 found[statement.utterance_id].setdefault(text, statement.category)
         for key, statements in found.items():
             job, words = said[key]
-            origins = tombstones.origins(words.text, words.occurred_at, job.session_id, job.subject)
+            origins = tombstones.origins(job, words)
             for text, category in statements.items():
                 if not policy.excludes(text, embedder):
                     yield Draft(

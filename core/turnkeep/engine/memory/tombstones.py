@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from turnkeep import _json
@@ -14,6 +13,7 @@ from turnkeep.engine.codec import Codec
 from turnkeep.engine.database import Reader, Tx
 from turnkeep.engine.formation.dates import strip_dates
 from turnkeep.engine.memory.ledger import Draft
+from turnkeep.engine.queue import Job, Words
 
 
 class Tombstone(NamedTuple):
@@ -27,13 +27,14 @@ def of_words(text: str) -> str:
     return _fingerprint("words", re.findall(r"\w+", strip_dates(text).casefold()) or text)
 
 
-def origins(
-    text: str, said_at: datetime, session_id: str | None, source_id: str | None
-) -> list[str]:
-    """Return two fingerprints of a turn or item: by where it was said, and by when."""
-    is_item = source_id is not None and ids.item_row(source_id) is not None
-    where = _fingerprint("item", source_id) if is_item else _fingerprint("turn", session_id, text)
-    return [where, _fingerprint("time", clock.to_micros(said_at), text)]
+def origins(job: Job, words: Words) -> list[str]:
+    """Return the fingerprints of a turn or item: by where it was said, by when, and by its key."""
+    is_item = job.subject is not None and ids.item_row(job.subject) is not None
+    where = ("item", job.subject) if is_item else ("turn", job.session_id, words.text)
+    marks = [where, ("time", clock.to_micros(words.occurred_at), words.text)]
+    if words.replay_key is not None:
+        marks.append(("key", job.session_id, words.replay_key, words.text))
+    return [_fingerprint(*mark) for mark in marks]
 
 
 def _fingerprint(*parts: object) -> str:
@@ -92,8 +93,8 @@ class Tombstones:
             return False
         if words and draft.job_id <= words.job_id:
             return True
-        where, when = map(find, draft.details.origins)
-        return bool(when) or (where is not None and not _said_anew(db, draft, where))
+        where, *certain = map(find, draft.details.origins)
+        return any(certain) or (where is not None and not _said_anew(db, draft, where))
 
 
 def _said_anew(db: Reader, draft: Draft, stone: Tombstone) -> bool:

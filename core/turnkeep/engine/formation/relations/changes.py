@@ -166,7 +166,7 @@ class Change:
         figures = any(map(is_figure, old_rest)) and any(map(is_figure, new_rest))
         if not (swaps or figures):
             return self._of_unknown_kind(old_rest, new_rest)
-        if not self._one_matter(old_rest, new_rest, arities, figures=figures):
+        if not self._one_matter(old_rest, new_rest, swaps, figures=figures):
             return None
         shared = old.terms & new.terms
         calendar = kinds & (lex.lists["calendar"] - {"frequency"})
@@ -188,15 +188,17 @@ class Change:
         return verdicts.EXCLUDED if excluded else None
 
     def _one_matter(
-        self, old_rest: Terms, new_rest: Terms, arities: set[Arity], *, figures: bool
+        self, old_rest: Terms, new_rest: Terms, swaps: list[_Swap], *, figures: bool
     ) -> bool:
         """Whether what else the claims say leaves them about the same matter."""
         old, new, cue = self.old, self.new, self.later.cue
+        arities = {swap.arity for swap in swaps}
+        swapped = {term for swap in swaps for term in swap.was | swap.now}
         if figures:
             units = lexicon().lists["units"]
             old_rest = frozenset(t for t in old_rest - units if not is_figure(t))
             new_rest = frozenset(t for t in new_rest - units if not is_figure(t))
-        if set(old.scope - new.terms) & set(old.verbs) and new.scope - old.terms - new.verbs:
+        if not figures and old.scope - new.covered - swapped and new.scope - old.covered - swapped:
             return False
         if cue < Cue.NOW or "several" in arities:
             return not (old_rest or new_rest)

@@ -82,7 +82,9 @@ class Claim:
 
     def does_otherwise(self, other: "Claim") -> bool:
         """Whether one plays what the other watches."""
-        return bool(self.verbs and other.verbs and not self.verbs & other.verbs)
+        distinct = lexicon().lists["distinct"]
+        these, those = self.verbs & distinct, other.verbs & distinct
+        return bool(these and those and not these & those)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -94,6 +96,8 @@ class Reading:
     names: Terms = NO_TERMS
     cue: Cue = Cue.NONE
     added: bool = False
+    acquired: bool = False
+    """It tells of getting a thing, which may be one more of its kind."""
     only: bool = False
 
     @cached_property

@@ -77,7 +77,8 @@ def _covers(no: Claim, yes: Claim, names: Terms) -> bool:
             or _ends(yes, is_denied, names)
         )
     # "I cook steak" is no lapse in a vegetarian.
-    return not yes.action and (yes.listed or _ends(yes, is_denied, names))
+    given_up = no.ended and yes.action in ("learn", "plan", "prepare")
+    return (given_up or not yes.action) and (yes.listed or _ends(yes, is_denied, names))
 
 
 def _ends(claim: Claim, denied: set[str], names: Terms) -> bool:

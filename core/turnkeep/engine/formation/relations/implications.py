@@ -45,5 +45,7 @@ def implications(claim: Claim) -> Iterator[Claim]:
     if terms & {"allergy", "intolerance"}:
         foods = {"dairy" if term == "lactose" else term for term in terms}
         yield from (denied(food) for food in sorted(foods) if lex.is_a(food, "food"))
-    if len(terms) == 1 and lex.is_a(*terms, "spouse"):
+    if claim.action == "fear" and len(terms) == 2:
+        yield denied(min(terms - {"fear"}), "likes")
+    if len(terms) == 1 and lex.is_a(min(terms), "spouse"):
         yield holds("married")

@@ -77,6 +77,7 @@ ADDED = _cue(
     on top of, side (?:job|gig|business), second (?:job|home|phone|car|language), sometimes,
     occasionally, backup, spare, extra"""
 )
+ACQUIRED = _cue("(?:got|bought|adopted|rescued) an?(?! job| divorce)")
 SWITCHED = _cue(
     """switch(?:ed|ing)?(?= to| from| over| back), switched, migrated, upgraded, downgraded,
     changed?(?= my| our| to| from| of| that| it), changed, instead, from now on, going forward,
@@ -88,13 +89,14 @@ SWITCHED = _cue(
 )
 NOW = _cue(
     """now, these days, nowadays, currently, at the moment, lately, new, bought, (?:just )?got an?(?! job| part), different, updated?,
-    increased, decreased, raised, lowered, reduced, dropped to, (?:up|down|grown|grew) to,
+    increased, decreased, raised(?! in| by| on), lowered, reduced, dropped to, (?:up|down|grown|grew) to,
     (?:went|gone) (?:up|down), turned"""
 )
 BEGAN = _cue(
     """again, recently, finally, started, began, begun, became, become, got, took up, taken up,
     picked up, joined, adopted, went(?! to), gone, learn(?:ed|t), passed, developed, diagnosed,
-    found, landed, accepted, hired, graduated, broke up, split up, gave birth, cut, had (?:a|the|our),
+    found, landed, accepted, hired, graduated, broke up, split up, gave birth, cut, retrained,
+    had (?:a|the|our)(?: [a-z]+)? (?:baby|child|son|daughter),
     grown to, come to, back (?:to|on|in|at), just(?= [a-z]+ed| had| ran| came), yesterday, today,
     (?:last|this) (?:week|weekend|month|year|night|[a-z]+day), since"""
 )
@@ -131,7 +133,7 @@ _VERBS = """am, have, had, live, work, like, love, hate, prefer, enjoy, use, own
     bought, got, moved, started, joined, switched, took, went, became, do not, never, now, will"""
 CONTINUES = re.compile(rf"{_any(_VERBS)}\b")
 CLAUSE_BREAK = re.compile(
-    r"[;!?—–]|\.(?= |$)|: | - |,? (?:but|because|although|though|so(?= i | we | please )) "
+    r"[;!?—–]|\.(?= |$)|: (?![+(\d])| - |,? (?:but|because|although|though|so(?= i | we | please )) "
     r"|,? (?:and|while) (?=(?:i(?! (?:broke|split|got|are|have been)\b)|we|it|she|he|please)\b"
     r"|(?:my|our) \w+ (?:is|are|has|\w+s)\b)|, (?=(?:e-?mail|text|call|message|ping) me\b)"
     rf"|,? and (?={_any(_VERBS)} )|, (?=(?:i|we|my|our|it|that|she|he|please|use|now)\b)"
@@ -231,6 +233,10 @@ CLAUSES = _rewrites(
     (r"^(?!i |we )(.+) is (?:home|where (?:i|we) live)$", r"i live in \1"),
     (r"^my employer is ", "i work at "),
     (r"^my (?:job|occupation|profession|role|(?:job )?title|position) is (?:as )?", "i work as "),
+    (r"^my (?:birthplace|place of birth) is ", "i was born in "),
+    (r"^(?:i|we) (?:have|got) an? ((?:\w+ )?(?:number|address|e-?mail))[:,]? (?=\S*[\d@])", r"my \1 is "),
+    (r"^(?:i|we) (?:have )?(?:switched|changed) to (?=dr )", "my doctor is "),
+    (rf"^(?:my|our) ({'|'.join(ORDINALS)}) (?:baby|child) (?:was born|arrived)", r"we had our \1 child"),
     (r"^my age is ", "i am "),
     (r"^my home ?town is ", "i am from "),
     (r"^my weight is ", "i weigh "),
@@ -312,6 +318,9 @@ PREDICATES = _rewrites(
     (r"^runs? (?=(?:an?|the|our|my) (?!(?:half[ -])?marathon|mile|\d))", "manage "),
     (r"^am (?:retired|a retiree|a pensioner)$", "do not work as anyone"),
     (r"^(?:am looking|am searching|am hunting) for (?:an? job|work)\b.*", "job hunt"),
+    (r"^have never left the country", "have never been abroad"),
+    (r"^work for myself$", "am self-employed"),
+    (r"^(?:have )?(?:finished|completed) (?:university|college|school|my degree)$", "graduated"),
     (r"^have never been (?=abroad|overseas)", "have never been to "),
     (r"^am (?:down|up) to (?=\d+ (?!kg|kilo|lb|pound|stone)[a-z]+$)", "have "),
     (r"^(?:became|have become|turned) (?!\d)", "am "),
@@ -394,7 +403,7 @@ FRAMES = [
          rf"(?! (?:night|home|weekends|the office|\d))(?<!work from)(?<!works from)(?<!working from)"
          rf"|{_HIRED} {_POST} with |(?:have )?joined (?!an? |the |my )",
          "@employer", "one"),
-        (rf"(?:works?|working|am (?:working|employed)|{_HIRED} {_POST}|started|retrained|(?:got|was) hired(?: \S+)?"
+        (rf"(?:works?|working|am (?:working|employed)|{_HIRED} {_POST}|started|(?:have )?retrained|(?:got|was) hired(?: \S+)?"
          r"|qualified) as |(?:(?:got|was|have been|been) )?promoted to ", "job", "cued"),
         (r"(?:works?|working|am working) in (?!an? |the )", "@field", "cued"),
         (r"(?:study|studies|am studying|am enrolled) at |(?:have )?transferred to ",
@@ -402,7 +411,7 @@ FRAMES = [
         (r"was born (?:in )?(?=\d{4}$)", "@birth year", "fixed"),
         (r"was born on ", "birthday", "fixed"),
         (r"was born (?:and raised )?in ", "@birthplace", "fixed"),
-        (r"(?:am|come|comes|hail)(?: originally)? from |grew up in |originally from ",
+        (r"(?:am|come|comes|hail)(?: originally)? from |(?:grew up|was raised|was brought up) in |originally from ",
          "@origin", "fixed"),
         (r"(?:am(?: aged)?|(?:have )?turned) (?=\d{1,3}(?: years?(?: old| of age)?)?$)",
          "@age", "one"),

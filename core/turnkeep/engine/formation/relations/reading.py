@@ -57,6 +57,7 @@ def read(text: str) -> Reading:
         names=_terms(" , ".join(sorted(capitals))),
         cue=max(cue, Cue.NOW) if ending else cue,
         added=bool(say.ADDED.search(plain)),
+        acquired=bool(say.ACQUIRED.search(plain)),
         only=bool(re.search(r"\b(?:only|exclusively)\b(?! child)", plain)),
     )
 
@@ -223,7 +224,7 @@ class _Clause:
         slot = next(iter(self.claim.slot))
         parts = re.split(other[slot], text, maxsplit=1) if slot in other else [text]
         if len(parts) == 1 or parts[0].split()[-1:] != ["student"]:
-            yield self._filled(re.sub(r"(?<=\d) years?(?: old| of age)?$", "", parts[0]))
+            yield self._filled(re.sub(r"(?<=\d) years?(?: old| of age)?$| tall$", "", parts[0]))
         if len(parts) == 2:
             if "student" in parts[0]:
                 self.note(slot=frozenset(["@school"]), values="cued")

@@ -12,7 +12,7 @@ _ROOT = 5
 
 def restates(earlier: Reading, later: Reading, similarity: float) -> bool:
     said = [claim for claim in later.claims if claim.terms and not claim.implied]
-    if not said or later.only > earlier.only:
+    if not said or later.acquired or later.only > earlier.only:
         return False
     if similarity >= _PARAPHRASE and len(said) == len(earlier.stated) == 1 and not later.added:
         if _paraphrases(earlier.stated[0], said[0], earlier.names | later.names):
