@@ -206,6 +206,14 @@ def test_an_expired_item_is_gone_from_a_warm_search(ann):
     assert keys(ann.state.nearest([1, 0], limit=1)) == ["lasting"]
 
 
+def test_a_page_is_filled_from_behind_the_expired_items(ann):
+    for n in range(8):
+        ann.state.put(["n"], str(n), {}, vectors=[[1, n]], ttl=0.01 if n in (0, 2, 3) else None)
+    time.sleep(0.05)
+    assert keys(ann.state.nearest([1, 0], limit=3)) == ["1", "4", "5"]
+    assert keys(ann.state.nearest([1, 0], limit=3, offset=3)) == ["6", "7"]
+
+
 def test_nearest_is_exact_and_counts_an_items_best_vector(ann):
     ann.state.put(["n"], "two", {}, vectors=[[0, 1], [3, 4]])
     ann.state.put(["n"], "one", {}, vectors=[[-1, 0]])

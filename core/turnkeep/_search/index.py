@@ -129,7 +129,9 @@ class Index(Generic[K]):
         cosines = np.full(len(self), np.nan, np.float32)
         vector, vectors = query.vector, self._vectors
         if vector is not None and vectors is not None and vectors.width == len(vector):
-            np.copyto(cosines, (vectors.rows @ vector).clip(-1, 1), where=columns["embedded"])
+            # Row by row: one large product rounds equal rows differently, which would break ties.
+            products = (vectors.rows[:, None, :] @ vector.astype(np.float32)[:, None]).ravel()
+            np.copyto(cosines, products.clip(-1, 1), where=columns["embedded"])
         postings = {
             term: np.array(self._postings.get(term, ()), np.intp)
             for term in (*query.keywords, *query.labels)

@@ -134,7 +134,7 @@ class _Flow:
 
     def shifted(self, scores: Scores, step: int) -> Scores:
         """Return for each turn the score of the one `step` turns later, or zero."""
-        return np.append(scores, 0)[self._rows[step]]
+        return np.take(np.append(scores, 0), self._rows[step])
 
     def coverage(self, topics: Iterable[str]) -> Scores:
         """Score the keywords that a turn and its neighbours hold between them, each once."""
@@ -144,5 +144,5 @@ class _Flow:
             if len(rows := self._matches.postings[term]):
                 near = np.zeros(count + 1, bool)
                 near[np.concatenate([rows, *(away[rows] for away in self._rows.values())])] = True
-                scores[near] += rarity(np.count_nonzero(near[:count]), count)
+                scores[near] += rarity(int(np.count_nonzero(near[:count])), count)
         return scores[:count]

@@ -76,6 +76,15 @@ def test_ties_go_to_the_later_entry_however_many_there_are():
     assert ranking(matches, matches.fused()) == [key for key in range(499, 0, -1) if key % 5]
 
 
+def test_equal_vectors_tie_wherever_their_rows_are():
+    stored, query = normalise(np.random.default_rng(0).normal(size=(2, 384)))
+    index = Index()
+    for key in range(1003):
+        index.put(key, "", stored)
+    matches = index.match(Query("tea", query))
+    assert ranking(matches, matches.similarity()) == list(range(1002, -1, -1))
+
+
 def test_a_query_of_stop_words_finds_its_quote():
     index = Index()
     index.put("play", "To be, or not to be")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain, islice
 from typing import Any
@@ -20,7 +20,7 @@ from turnkeep.engine import clock, ids, users
 from turnkeep.engine.items import UNEXPIRED, load_items
 from turnkeep.engine.queue import Apply, Job
 from turnkeep.engine.search.indexing import embed_jobs, request
-from turnkeep.engine.search.mirror import Mirror
+from turnkeep.engine.search.mirror import Mirror, reread
 from turnkeep.engine.search.scopes import Items, OwnVectors, Scope, Turns, X
 from turnkeep.engine.search.summaries import session_summary
 from turnkeep.engine.tables import Tables
@@ -28,7 +28,7 @@ from turnkeep.engine.turns import SELECT_TURNS, read_turn
 from turnkeep.engine.users import UserRow
 
 _REQUEST_AGAIN_SECONDS = 60
-_FILTERED_AT_ONCE = 256
+_FIRST_FILTERED, _FILTERED_AT_ONCE = 16, 256
 
 
 class Search:
@@ -44,7 +44,7 @@ class Search:
             return []
         vector = self._tables.embedding.query(query)
         scope = Turns(self._tables, user.id, _width(vector), session_id)
-        matches = self._match(scope, turn_query(query, vector), wait)
+        matches = self._match(user, scope, turn_query(query, vector), wait)
         best = dict(islice(rank_turns(matches), limit))
         found = self._db.query_in(f"{SELECT_TURNS} WHERE t.id IN (...)", values=list(best))
         turns = {row[0]: read_turn(self._tables.codec, row) for row in found}
@@ -55,7 +55,7 @@ class Search:
             return []
         vector = self._tables.embedding.query(text)
         scope = Items(self._tables, user.id, _width(vector), query)
-        matches = self._match(scope, Query(text, vector), wait)
+        matches = self._match(user, scope, Query(text, vector), wait)
         return self._page(matches.ranked(matches.similarity()), query)
 
     def nearest(
@@ -76,12 +76,12 @@ class Search:
 
         with self._mirror(scope) as mirror:
             chunks = []
-            for index in mirror.indexes(self._latest(user.id)):
+            for index in mirror.indexes(user):
                 if mirror.fits:
                     return self._page(rank(index), query)
                 chunks.append(list(rank(index)))
         ranked = sorted(chain.from_iterable(reversed(chunks)), key=lambda hit: -hit[1])
-        return self._page(ranked, query)
+        return self._page(iter(ranked), query)
 
     def summary(self, owner: Owner, session_id: str) -> str:
         return session_summary(self._tables, owner, session_id)
@@ -95,17 +95,11 @@ class Search:
     def _mirror(self, scope: Scope[X]) -> AbstractContextManager[Mirror[X]]:
         # Not all of it, so that one large scope does not push out every other.
         budget = self._cache.max_bytes * 7 // 8
-        return self._cache.use(scope.key, lambda: Mirror(scope, budget))
+        return self._cache.use(scope.key, lambda: Mirror(self._db, scope, budget))
 
-    def _latest(self, user_id: int) -> UserRow:
-        """Read the user while holding a mirror, so that the mirror never sees an older one."""
-        row = self._db.one("SELECT id, version, removals FROM users WHERE id = ?", user_id)
-        return UserRow(user_id, -1, -1) if row is None else UserRow(*row)
-
-    def _match(self, scope: Turns | Items, query: Query, wait: Wait) -> Matches[int]:
+    def _match(self, user: UserRow, scope: Turns | Items, query: Query, wait: Wait) -> Matches[int]:
         """Compare the query with the scope, giving rows that lack an embedding time to get one."""
         with self._mirror(scope) as mirror:
-            user = self._latest(scope.user_id)
             matches = Matches.join(index.match(query) for index in mirror.indexes(user))
             if not mirror.lacking:
                 return matches
@@ -113,38 +107,42 @@ class Search:
             if mirror.requested_at is None or now - mirror.requested_at > _REQUEST_AGAIN_SECONDS:
                 lacking, mirror.requested_at = sorted(mirror.lacking, reverse=True), now
         request(self._tables, scope, lacking)
-        self._tables.settle(scope.user_id, "index", wait)
+        self._tables.settle(user.id, "index", wait)
+        if not wait.seconds or (latest := reread(self._db, user)) == user:
+            return matches
         with self._mirror(scope) as mirror:
-            if (latest := self._latest(scope.user_id)) == user or not wait.seconds:
-                return matches
             return Matches.join(index.match(query) for index in mirror.indexes(latest))
 
-    def _page(self, ranked: Iterable[tuple[int, float]], query: ItemQuery) -> list[Hit[Item]]:
+    def _page(self, ranked: Iterator[tuple[int, float]], query: ItemQuery) -> list[Hit[Item]]:
         """Read down the ranking until the page is full of unexpired items that pass the filter."""
-        stop = None if query.limit is None else min(query.offset + query.limit, sys.maxsize)
-        page = dict(islice(self._passing(iter(ranked), query, stop), query.offset, stop))
-        scores = {ids.item_id(row_id): score for row_id, score in page.items()}
-        items = load_items(self._db, self._tables.codec, list(page))
-        # An item may have been overwritten since its value passed.
-        return [
-            Hit(item, scores[item.id])
-            for item in items
-            if query.where is None or query.where(item.value)
-        ]
+        limit = sys.maxsize if query.limit is None else query.limit
+        passing = islice(self._passing(ranked, query), query.offset, None)
+        # A plain first page is nearly always the head of the ranking, which saves a query.
+        candidates = passing if query.where or query.offset else ranked
+        hits: list[Hit[Item]] = []
+        while batch := dict(islice(candidates, limit - len(hits))):
+            scores = {ids.item_id(row_id): score for row_id, score in batch.items()}
+            items = load_items(self._db, self._tables.codec, list(batch))
+            # An item may have been overwritten since its value passed.
+            passed = (item for item in items if query.where is None or query.where(item.value))
+            hits += [Hit(item, scores[item.id]) for item in passed]
+            candidates = passing
+        return hits
 
     def _passing(
-        self, ranked: Iterator[tuple[int, float]], query: ItemQuery, wanted: int | None
+        self, ranked: Iterator[tuple[int, float]], query: ItemQuery
     ) -> Iterator[tuple[int, float]]:
-        where, size = query.where, wanted or _FILTERED_AT_ONCE
+        where, size = query.where, _FIRST_FILTERED
         sql = f"SELECT id, {'value' if where else '0'} FROM items WHERE {UNEXPIRED} AND id IN (...)"
-        while batch := dict(islice(ranked, min(size, _FILTERED_AT_ONCE))):
-            values = dict(self._db.query_in(sql, clock.now(), values=list(batch)))
+        while batch := dict(islice(ranked, size)):
+            rows = self._db.query_in(sql, clock.now(), values=list(batch))
+            values = {row[0]: row[1] for row in rows}
             for row_id, score in batch.items():
                 if row_id in values and (
                     where is None or where(self._tables.codec.unpack_json(values[row_id]))
                 ):
                     yield row_id, score
-            size *= 2
+            size = min(2 * size, _FILTERED_AT_ONCE)
 
 
 def _width(vector: Vectors | None) -> int | None:

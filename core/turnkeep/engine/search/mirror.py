@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Generic
 
+from turnkeep.engine.database import Reader
 from turnkeep.engine.search.scopes import Scope, X
 from turnkeep.engine.users import UserRow
 
@@ -16,7 +17,8 @@ _CHUNKS_IN_BUDGET = 16
 class Mirror(Generic[X]):
     """An update that fails halfway is taken up again by the next one."""
 
-    def __init__(self, scope: Scope[X], max_bytes: int) -> None:
+    def __init__(self, db: Reader, scope: Scope[X], max_bytes: int) -> None:
+        self._db = db
         self._scope = scope
         self._max_bytes = max_bytes
         self._clear(fits=True)
@@ -42,7 +44,8 @@ class Mirror(Generic[X]):
         They are at least as new as `user`. There is always one, and chunks come oldest first.
         """
         if self.fits and user != self._user:
-            self._update(user)
+            # Another thread may have brought the index past `user` while this one waited.
+            self._update(reread(self._db, user))
         if self.fits:
             yield self._index
         else:
@@ -93,6 +96,12 @@ class Mirror(Generic[X]):
         self.lacking = lacking
         yield index
         self.fits = total + index.nbytes < self._max_bytes // 2
+
+
+def reread(db: Reader, user: UserRow) -> UserRow:
+    """Return the user's row as it is now; if it was erased, one that is older than any."""
+    row = db.one("SELECT id, version, removals FROM users WHERE id = ?", user.id)
+    return UserRow(user.id, -1, -1) if row is None else UserRow(*row)
 
 
 def _batches(row_ids: Sequence[int]) -> Iterator[Sequence[int]]:
