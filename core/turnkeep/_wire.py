@@ -19,7 +19,12 @@ VERSION_HEADER = "x-turnkeep-version"
 QUOTA_HEADER = "x-turnkeep-quota"
 """`exhausted` where a reply is empty or skipped because the key is at its limit, and else `ok`."""
 RECALL_HEADER = "x-turnkeep-recall"
-"""On `/v1/memory/recall`, JSON with any of `tokens`, `wait`, `except_session` and `as_of`."""
+"""JSON on the API's three memory reads, which then give each fact whole, as `fact`.
+
+All take `wait`, `except_session` and `as_of`; recall takes `tokens`, and query `limit` or `best`.
+"""
+ENVELOPE = "$turnkeep"
+"""The key under which a payload, a value or metadata carries what the API has no field for."""
 MAX_BODY_BYTES = 32 * 2**20
 MAX_WAIT = 20.0
 """The seconds that one request waits for jobs at most, whatever it asks for."""

@@ -6,7 +6,7 @@ import typer
 
 from turnkeep._connect import resolve_url
 from turnkeep._errors import ValidationError
-from turnkeep.cli.options import Schema, Url
+from turnkeep.cli.options import Schema, Url, open_engine
 
 
 def serve(
@@ -25,4 +25,7 @@ def serve(
     url = resolve_url(url)
     if url.endswith(":memory:"):
         raise ValidationError("serve needs a file or PostgreSQL, to read the keys that you create")
+    # Opened here first, so that a bad URL is one error rather than workers that keep restarting.
+    with open_engine(url, schema):
+        pass
     run(url, schema=schema, host=host, port=port, workers=workers, jobs=jobs)

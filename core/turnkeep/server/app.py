@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 
@@ -14,8 +15,10 @@ from turnkeep.engine.keys import Keys, engine_of
 from turnkeep.server.api import end_user, extensions, history, memory, service, state
 from turnkeep.server.errors import handle_errors
 from turnkeep.server.gate import KEY_HEADER, Gate
+from turnkeep.server.inspector import add_inspector
 from turnkeep.server.replies import problems
 
+_THREADS = 256
 _DESCRIPTION = f"""\
 Verbatim history, namespaced state and extracted memory for agents.
 
@@ -52,6 +55,9 @@ def create_app(keep: Keep, *, close: bool = False) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # A read that waits for jobs holds a thread, and forty of those would stall every request.
+        threads = current_default_thread_limiter()
+        threads.total_tokens = max(threads.total_tokens, _THREADS)
         yield
         if close:
             await run_in_threadpool(keep.close)
@@ -73,4 +79,5 @@ def create_app(keep: Keep, *, close: bool = False) -> FastAPI:
     for module in (state, history, memory, end_user, extensions, service):
         app.include_router(module.routes, responses=_REFUSALS)
     app.include_router(service.open_routes)
+    add_inspector(app, engine, keys)
     return app

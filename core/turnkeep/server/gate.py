@@ -73,7 +73,7 @@ class Gate:
                 await failed(scope, receive, stamped)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, headers = scope["path"], Headers(scope=scope)
+        path, headers = scope["path"].removeprefix(scope.get("root_path", "")), Headers(scope=scope)
         is_open = path in OPEN_PATHS or f"{path}/".startswith(f"{INSPECTOR}/")
         limit = _MAX_FORM_BYTES if is_open else _wire.MAX_BODY_BYTES
         refusal = None if is_open else await self._identify(scope, headers.get(KEY_HEADER))

@@ -7,7 +7,6 @@ import uvicorn
 from fastapi import FastAPI
 
 from turnkeep._connect import connect
-from turnkeep.engine.keys import engine_of
 from turnkeep.server.app import create_app
 
 _OPTIONS = "_TURNKEEP_SERVE_OPTIONS"
@@ -15,9 +14,6 @@ _OPTIONS = "_TURNKEEP_SERVE_OPTIONS"
 
 def run(url: str, *, schema: str | None, host: str, port: int, workers: int, jobs: bool) -> None:
     """Serve a database until the process is told to stop."""
-    # Opened here first, so that a bad URL is one error rather than workers that keep restarting.
-    with connect(url, schema=schema, worker=False) as keep:
-        engine_of(keep)
     # The environment is all that uvicorn hands on to its workers.
     os.environ[_OPTIONS] = json.dumps({"url": url, "schema": schema, "worker": jobs})
     uvicorn.run(

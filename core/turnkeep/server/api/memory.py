@@ -6,18 +6,16 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, get_args
 
-from fastapi import Header, Request
+from fastapi import Depends, Request
 from pydantic import Field
-from pydantic import ValidationError as Invalid
 from typing_extensions import TypedDict
 
 from turnkeep import _check, _json, _wire
-from turnkeep._backend import Owner, Wait
+from turnkeep._backend import Owner
 from turnkeep._errors import QuotaError, ValidationError
 from turnkeep._types import Category, Fact, Hit
 from turnkeep.server.caller import Calling
 from turnkeep.server.fields import (
-    DEFAULT_WAIT,
     IN_PATH,
     Count,
     ForUser,
@@ -56,12 +54,33 @@ class QueryMemories(ForUser):
 
 
 class Recall(QueryMemories):
-    types: list[str] | None = Field(None, description="Categories; unknown ones are dropped.")
+    types: list[str] | None = Field(
+        None, max_length=100, description="Categories; unknown ones are dropped."
+    )
 
 
-class RecallOptions(Waiting):
-    tokens: Count | None = None
+class ReadOptions(Waiting):
+    """What our own client adds in a header, so that its bodies stay those of the API."""
+
     as_of: Time | None = None
+    tokens: Count | None = None
+    limit: Count | None = None
+    best: bool = False
+
+
+_NO_OPTIONS = ReadOptions()
+
+
+async def _options(request: Request) -> ReadOptions:
+    if (header := request.headers.get(_wire.RECALL_HEADER)) is None:
+        return _NO_OPTIONS
+    try:
+        return ReadOptions.model_validate_json(header)
+    except ValueError:
+        raise ValidationError(f"The {_wire.RECALL_HEADER} header is malformed") from None
+
+
+Options = Annotated[ReadOptions, Depends(_options)]
 
 
 class MemoryEntry(TypedDict):
@@ -74,6 +93,7 @@ class MemoryEntry(TypedDict):
     occurred_at: datetime | None
     created_at: datetime | None
     score: NotRequired[float]
+    fact: NotRequired[Fact]
 
 
 class TurnAdded(TypedDict):
@@ -99,8 +119,8 @@ def metadata_of(fact: Fact) -> dict[str, Any]:
     return {**fact.metadata, "session_id": fact.session_id} if fact.session_id else fact.metadata
 
 
-def _entry(fact: Fact) -> MemoryEntry:
-    return {
+def _entry(fact: Fact, options: ReadOptions) -> MemoryEntry:
+    entry: MemoryEntry = {
         "memory_id": fact.id,
         "raw_text": fact.text,
         "value": fact.text,
@@ -110,10 +130,11 @@ def _entry(fact: Fact) -> MemoryEntry:
         "occurred_at": fact.occurred_at,
         "created_at": fact.created_at,
     }
+    return entry if options is _NO_OPTIONS else {**entry, "fact": fact}
 
 
-def _scored(hits: Sequence[Hit[Fact]]) -> list[MemoryEntry]:
-    return [{**_entry(hit.item), "score": hit.score} for hit in hits]
+def _scored(hits: Sequence[Hit[Fact]], options: ReadOptions) -> list[MemoryEntry]:
+    return [{**_entry(hit.item, options), "score": hit.score} for hit in hits]
 
 
 def _who_said_what(turn: AddTurn) -> tuple[str, str]:
@@ -165,36 +186,37 @@ def add_turn(request: Request, caller: Calling, body: AddTurn) -> TurnAdded:
 
 
 @routes.post("/recall")
-def recall_memories(
-    caller: Calling,
-    body: Recall,
-    header: Annotated[str, Header(alias=_wire.RECALL_HEADER, include_in_schema=False)] = "{}",
-) -> Recalled:
+def recall_memories(caller: Calling, body: Recall, options: Options) -> Recalled:
     """Find the facts that bear on a prompt, also as text to put in it. One retrieval."""
     owner, memory = caller.owner(body), caller.engine.memory
-    try:
-        options = RecallOptions.model_validate_json(header)
-    except Invalid:
-        raise ValidationError(f"The {_wire.RECALL_HEADER} header is malformed") from None
     if not caller.may_retrieve():
         return {"context": "", "memories": []}
     # The API bounds the text by a number of facts, and our own client by a number of tokens.
     tokens, limit = (_RECALL_TOKENS, body.k) if options.tokens is None else (options.tokens, None)
-    categories = None if body.types is None else set(body.types) & set(get_args(Category))
     context, hits = memory.briefing(
-        owner, body.prompt, tokens, options.as_of, options.patience, limit=limit
+        owner,
+        body.prompt,
+        tokens,
+        options.as_of,
+        options.patience,
+        limit=limit,
+        categories=[c for c in get_args(Category) if c in body.types] if body.types else None,
     )
-    return {"context": context, "memories": _scored(hits)}
+    return {"context": context, "memories": _scored(hits, options)}
 
 
 @routes.post("/query")
-def query_memories(caller: Calling, body: QueryMemories) -> Memories:
+def query_memories(caller: Calling, body: QueryMemories, options: Options) -> Memories:
     """Rank the current facts, best first. One retrieval."""
     owner, memory = caller.owner(body), caller.engine.memory
     if not caller.may_retrieve():
         return {"memories": []}
-    hits = memory.search(owner, body.prompt, body.k, None, Wait(DEFAULT_WAIT))
-    return {"memories": _scored(hits)}
+    if options.best:
+        fact = memory.recall(owner, body.prompt, options.as_of, options.patience)
+        return {"memories": [_entry(fact, options)] if fact else []}
+    limit = body.k if options.limit is None else options.limit
+    hits = memory.search(owner, body.prompt, limit, options.as_of, options.patience)
+    return {"memories": _scored(hits, options)}
 
 
 # The SDK does not encode the segments, so a user id may span several.
@@ -203,6 +225,7 @@ def list_memories(
     caller: Calling,
     tenant_id: Annotated[Label, IN_PATH],
     user_id: Annotated[Name, IN_PATH],
+    options: Options,
     limit: Count = 0,
     offset: Count = 0,
 ) -> Memories:
@@ -210,5 +233,5 @@ def list_memories(
     owner, memory = Owner(caller.tenant(tenant_id), user_id), caller.engine.memory
     if not caller.may_retrieve():
         return {"memories": []}
-    facts = memory.list(owner, limit or None, offset, None, Wait(DEFAULT_WAIT))
-    return {"memories": [_entry(fact) for fact in facts]}
+    facts = memory.list(owner, limit or None, offset, options.as_of, options.patience)
+    return {"memories": [_entry(fact, options) for fact in facts]}

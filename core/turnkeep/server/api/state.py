@@ -164,7 +164,7 @@ def get_state(caller: Calling, body: GetState) -> Got:
     if not caller.may_retrieve():
         return {"item": None}
     item = caller.engine.state.get(owner, body.source, tuple(body.namespace), body.key)
-    return {"item": item and _item(item)}
+    return {"item": _item(item) if item else None}
 
 
 @routes.post("/list")
