@@ -1,8 +1,8 @@
 """LangGraph's checkpoints and writes to and from a thread's records."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -32,7 +32,6 @@ from turnkeep_langgraph._records import (
 from turnkeep_langgraph._turns import Voice
 
 VERSION_DIGITS = 32
-_OWN_VERSION = re.compile("0{14}[0-9]{18}")
 
 
 def config_of(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -180,15 +179,20 @@ def _texts(value: Any, depth: int = 0) -> Iterator[str]:
 
 
 def _narrow(versions: Mapping[str, Any]) -> dict[str, Any]:
-    """Store this saver's own versions, which are mostly zeros, as `[number]`."""
-    return {
-        channel: [int(v)] if type(v) is str and _OWN_VERSION.fullmatch(v) else v
-        for channel, v in versions.items()
-    }
+    return dict(zip(versions, map(_short, versions.values()), strict=True))
 
 
 def _widen(versions: Mapping[str, Any]) -> ChannelVersions:
-    return {
-        channel: str(v[0]).zfill(VERSION_DIGITS) if type(v) is list else v
-        for channel, v in versions.items()
-    }
+    return dict(zip(versions, map(_long, versions.values()), strict=True))
+
+
+@lru_cache(1024, typed=True)
+def _short(version: Any) -> Any:
+    """Store this saver's own versions as bytes, without their many leading zeros."""
+    is_own = isinstance(version, str) and len(version) == VERSION_DIGITS and version.isdigit()
+    return version.lstrip("0").encode() if is_own else version
+
+
+@lru_cache(1024, typed=True)
+def _long(version: Any) -> Any:
+    return version.decode().zfill(VERSION_DIGITS) if isinstance(version, bytes) else version

@@ -73,8 +73,9 @@ class Memo:
 
 def prefix(kind: str, ns: str) -> str:
     # A namespace grows with the depth of subgraphs, and a key must not.
-    digest = hashlib.blake2b(ns.encode("utf-8", "surrogatepass"), digest_size=12) if ns else None
-    return f"{kind}{urlsafe_b64encode(digest.digest()).decode() if digest else ''}{SEPARATOR}"
+    if ns:
+        ns = urlsafe_b64encode(_digest(ns.encode("utf-8", "surrogatepass"))[:12]).decode()
+    return kind + ns + SEPARATOR
 
 
 def pack(fields: Iterable[Any]) -> bytes:

@@ -26,14 +26,7 @@ from turnkeep import ConflictError, Draft, Keep, Thread, ValidationError, View, 
 from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _transcripts
 from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY, Transcript, TranscriptRef
 from turnkeep_langgraph._exchanges import watcher
-from turnkeep_langgraph._owner import (
-    SOURCE,
-    UserOption,
-    as_id,
-    explaining_ownership,
-    thread_id_of,
-    user_id_of,
-)
+from turnkeep_langgraph._owner import Threads, UserOption, as_id, thread_id_of
 from turnkeep_langgraph._queue import Job, WriteQueue
 from turnkeep_langgraph._records import PRUNED, Records, Stored
 from turnkeep_langgraph._values import Codec
@@ -75,9 +68,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             )
         super().__init__(serde=serde)
         self.keep = keep
-        self._directory = keep.directory(SOURCE)
         self._queue = WriteQueue()
-        self._user = user
+        self._threads = Threads(keep, user)
         self._exclusive = exclusive
         self._extract = extract
         self._delete_derived_facts = delete_derived_facts
@@ -91,10 +83,11 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         """Return a checkpoint, by default the newest. Raise `DataError` if it cannot be rebuilt."""
         configurable = config.get("configurable", {})
         ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
-        starts_run = _in_run(config) and not ns
+        call = self._threads.call(config)
+        starts_run = call.in_run and not ns
         batches = starts_run and self.keep.batch
-        thread = self._claim(config) if batches and not checkpoint_id else self._find(config)
-        if thread is None:
+        look_up = self._threads.claim if batches and not checkpoint_id else self._threads.find
+        if (thread := look_up(call)) is None:
             if starts_run and checkpoint_id:
                 raise _checkpoints.thread_is_gone()
             return None
@@ -125,10 +118,10 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         config = config or {}
         configurable = config.get("configurable", {})
         if (thread_id := configurable.get("thread_id")) is not None:
-            threads = [thread] if (thread := self._find(config)) else []
+            threads = [thread] if (thread := self._threads.find(self._threads.call(config))) else []
         else:
-            user_id = user_id_of(self.keep, config, self._user) if configurable else None
-            threads = [t for t in self._directory.all() if user_id in (None, t.user.id)]
+            user_id = self._threads.user_id(config) if configurable else None
+            threads = [t for t in self._threads.directory.all() if user_id in (None, t.user.id)]
         before_id = (get_checkpoint_id(before) or None) if before else None
         streams = [
             self._scan(thread, configurable, filter, before_id, cached=thread_id is not None)
@@ -183,14 +176,14 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         """
         configurable = config.get("configurable", {})
         ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
-        thread_id, exclusive = thread_id_of(config), self._exclusive and not ns
+        call, exclusive = self._threads.call(config), self._exclusive and not ns
         appends = _transcripts.appends(checkpoint["channel_values"])
 
         def thread() -> Thread:
             if not parent_id:
                 # A run has just read the thread. Any other caller may be reusing a deleted id.
-                return self._claim(config, cached=_in_run(config))
-            if (found := self._find(config, cached=True)) is None:
+                return self._threads.claim(call, cached=call.in_run)
+            if (found := self._threads.find(call, cached=True)) is None:
                 raise _checkpoints.thread_is_gone()
             return found
 
@@ -199,15 +192,15 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
                 expected = parent_id, checkpoint["id"], self._departures.get(_departure(config))
                 if latest.id not in expected:
                     raise ConflictError(
-                        f"Another run has written to thread {thread_id!r} since this one read it. "
-                        "Run it again to build on the newest checkpoint."
+                        f"Another run has written to thread {call.thread_id!r} since this one read "
+                        "it. Run it again to build on the newest checkpoint."
                     )
             _checkpoints.write(
                 records, config, checkpoint, metadata, new_versions, extract=self._extract
             )
 
         job = Job(
-            user_id=user_id_of(self.keep, config, self._user),
+            user_id=call.user_id,
             thread=thread,
             records=self._records,
             change=change,
@@ -216,7 +209,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             # The graph forks a transcript by catching this call's conflict, so it cannot be held.
             through=appends or configurable.get(DURABILITY_KEY) == "sync",
         )
-        self._queue.run(thread_id, job)
+        self._queue.run(call.thread_id, job)
         return _checkpoints.config_of(configurable["thread_id"], ns, checkpoint["id"])
 
     def put_writes(
@@ -227,10 +220,10 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         """Store a task's writes, which may arrive before their checkpoint."""
-        thread_id = thread_id_of(config)
+        call = self._threads.call(config)
         job = Job(
-            user_id=user_id_of(self.keep, config, self._user),
-            thread=lambda: self._claim(config, cached=True),
+            user_id=call.user_id,
+            thread=lambda: self._threads.claim(call, cached=True),
             records=self._records,
             change=lambda records: _checkpoints.write_task(
                 records, config, list(writes), task_id, task_path, extract=self._extract
@@ -238,17 +231,17 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             touches=(task_id,),
             through=config["configurable"].get(DURABILITY_KEY) == "sync",
         )
-        self._queue.run(thread_id, job)
+        self._queue.run(call.thread_id, job)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread's checkpoints and transcript. The id can then be used again."""
-        if thread := self._directory.find(as_id(thread_id, "thread_id"), cached=False):
+        if thread := self._threads.directory.find(as_id(thread_id, "thread_id")):
             thread.delete(delete_derived_facts=self._delete_derived_facts)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread with its transcript. The copy has the same owner and outlives it."""
         source = as_id(source_thread_id, "source_thread_id")
-        self._directory.copy(source, as_id(target_thread_id, "target_thread_id"))
+        self._threads.directory.copy(source, as_id(target_thread_id, "target_thread_id"))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep each namespace's newest checkpoint and the transcript, or `"delete"` the threads."""
@@ -257,7 +250,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         for thread_id in _ids(thread_ids, "thread_ids"):
             if strategy == "delete":
                 self.delete_thread(thread_id)
-            elif thread := self._directory.find(thread_id):
+            elif thread := self._threads.directory.find(thread_id):
                 thread.update(lambda draft: _ancestry.remove(self._records(draft), _superseded))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
@@ -273,12 +266,12 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
 
             _ancestry.remove(records, lambda everything: [*filter(of_the_runs, everything)])
 
-        for thread in self._directory.all():
+        for thread in self._threads.directory.all():
             thread.update(change)
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         """Return a `TranscriptChannel`'s entries up to `ref.head`."""
-        if (thread := self._find(config, cached=_in_run(config))) is None:
+        if (thread := self._threads.already_read(config)) is None:
             raise ValidationError(f"Transcript {ref.transcript_id} is of no stored thread")
         with thread.read(cached=True) as view:
             ns = config["configurable"].get("checkpoint_ns", "")
@@ -288,7 +281,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """Return what rebuilds each `DeltaChannel`, even where its ancestors were pruned."""
-        if channels and (thread := self._find(config, cached=_in_run(config))):
+        if channels and (thread := self._threads.already_read(config)):
             ns, wanted = config["configurable"].get("checkpoint_ns", ""), get_checkpoint_id(config)
             with thread.read(cached=True) as view:
                 records = self._records(view)
@@ -343,25 +336,11 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         serde = self._own_serde
         return Records(view, Codec(serde, self._allowed if serde is None else None))
 
-    def _find(self, config: RunnableConfig, *, cached: bool = False) -> Thread | None:
-        thread_id, user_id = thread_id_of(config), user_id_of(self.keep, config, self._user)
-        with explaining_ownership():
-            return self._directory.find(thread_id, user_id=user_id, cached=cached)
-
-    def _claim(self, config: RunnableConfig, *, cached: bool = False) -> Thread:
-        thread_id, user_id = thread_id_of(config), user_id_of(self.keep, config, self._user)
-        with explaining_ownership():
-            return self._directory.claim(thread_id, user_id=user_id, cached=cached)
-
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)
 
     def __repr__(self) -> str:
         return f"TurnkeepSaver({self.keep!r})"
-
-
-def _in_run(config: RunnableConfig) -> bool:
-    return RUNTIME_KEY in config.get("configurable", {})
 
 
 def _departure(config: RunnableConfig) -> tuple[Any, ...]:

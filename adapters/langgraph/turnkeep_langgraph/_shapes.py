@@ -20,7 +20,9 @@ def is_message(value: Any) -> bool:
     if type(value) is dict:
         role = value.get("role", value.get("type"))
         return type(role) is str and role in _SPEAKERS and _is_content(value.get("content", 0))
-    return isinstance(value, BaseMessage) and not isinstance(value, RemoveMessage)
+    # Pydantic's `isinstance` runs in Python, and this is asked of every value.
+    bases = type(value).__mro__
+    return BaseMessage in bases and RemoveMessage not in bases
 
 
 def _is_content(content: Any) -> bool:
@@ -37,24 +39,26 @@ def is_pair(value: Any) -> bool:
     )
 
 
-def field_of(message: Any, name: str) -> Any:
-    if isinstance(message, BaseMessage):
-        return getattr(message, name, None)
-    fields = message if isinstance(message, dict) else {"role": message[0], "content": message[1]}
-    return fields.get(name)
+def _fields(message: Any) -> dict[str, Any]:
+    if type(message) is dict:
+        return message
+    if type(message) in (tuple, list):
+        return {"role": message[0], "content": message[1]}
+    return getattr(message, "__dict__", {})
 
 
 def id_of(message: Any) -> str | None:
-    found = field_of(message, "id")
+    found = _fields(message).get("id")
     return found if isinstance(found, str) and found else None
 
 
 def speaker_of(message: Any) -> str:
     """Return `user`, `assistant`, `system`, `tool`, `summary` or `other`."""
-    marks = field_of(message, "additional_kwargs")
+    fields = _fields(message)
+    marks = fields.get("additional_kwargs")
     if isinstance(marks, dict) and marks.get("lc_source") == "summarization":
         return "summary"
-    role = str(field_of(message, "role") or field_of(message, "type"))
+    role = str(fields.get("role") or fields.get("type"))
     return _SPEAKERS.get(role.removesuffix("MessageChunk").lower(), "other")
 
 
@@ -94,4 +98,5 @@ def paste_text(text: str, rest: Any, cuts: list[list[int]] | None) -> Any:
 
 
 def text_of(message: Any) -> str:
-    return cut_text(field_of(message, "content"))[0]
+    content = _fields(message).get("content")
+    return content if type(content) is str else cut_text(content)[0]

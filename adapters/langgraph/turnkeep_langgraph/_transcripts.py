@@ -15,6 +15,8 @@ from turnkeep_langgraph._records import TRANSCRIPTS, Records, Stored, pack, pref
 from turnkeep_langgraph._shapes import id_of, is_message
 from turnkeep_langgraph._values import Unstorable
 
+_POINTERS = TranscriptWrite, TranscriptRef
+
 
 class _Log(NamedTuple):
     fork: list[Any] | None
@@ -47,11 +49,15 @@ def read(records: Records, ns: str, ref: TranscriptRef) -> Transcript:
     values = records.turns.load_all(records.turns.load_list(log.handle)[: ref.head])
     odd_ids = dict(log.odd_ids)
     entries = [
-        TranscriptEntry(seq, odd_ids.get(seq) or id_of(value) or "", value)
+        TranscriptEntry(seq, odd_ids.get(seq) or _own_id(value) or "", value)
         for seq, value in enumerate(values, 1)
     ]
     shared = log.fork[1] if log.fork else 0
     return Transcript(ref.transcript_id, entries, log.head > max(ref.head, shared))
+
+
+def _own_id(value: Any) -> str | None:
+    return id_of(value) if is_message(value) else None
 
 
 def warm(records: Records, ns: str, value: Any) -> None:
@@ -71,7 +77,7 @@ def write(
     writes = {
         channel: TranscriptWrite(*value, value.head) if isinstance(value, TranscriptRef) else value
         for channel, value in values.items()
-        if isinstance(value, TranscriptWrite | TranscriptRef)
+        if isinstance(value, _POINTERS)
     }
     if not writes:
         return {}
@@ -139,7 +145,7 @@ def _append(
     odd_ids += [
         [entry.seq, entry.message_id]
         for entry in w.entries
-        if not (is_message(entry.value) and id_of(entry.value) == entry.message_id)
+        if _own_id(entry.value) != entry.message_id
     ]
     log = _Log(fork, w.head, records.turns.save_list(pointers), odd_ids)
     records.draft.put(prefix(TRANSCRIPTS, ns) + w.transcript_id, pack(log))

@@ -9,7 +9,6 @@ A value holds a *pointer* in a message's place:
 """
 
 import json
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -101,7 +100,7 @@ class Turns:
         items = list(items)
         prints = _plain_prints(items)
         pointers: list[Any] = list(map(self._known.pointers.get, prints))  # type: ignore[arg-type]
-        seen: Counter[bytes] = Counter()
+        seen: dict[bytes, int] = {}
         for i in [i for i, pointer in enumerate(pointers) if pointer is None]:
             try:
                 pointers[i] = self._find_or_add(items[i], prints[i], seen, len(items) == 1)
@@ -110,7 +109,7 @@ class Turns:
         return pointers
 
     def _find_or_add(
-        self, item: Any, plain: bytes | None, seen: Counter[bytes], alone: bool
+        self, item: Any, plain: bytes | None, seen: dict[bytes, int], alone: bool
     ) -> str:
         known, key = self._known, plain or self._slow_print(item)
         if key in known.pointers:
@@ -118,8 +117,8 @@ class Turns:
         if not (is_message(item) or is_pair(item)):
             known.pointers[key] = ":" + _payloads.to_text(item, self._codec)
             return known.pointers[key]
-        equals, nth = known.nameless.get(key, []), seen[key]
-        seen[key] += 1
+        equals, nth = known.nameless.get(key, []), seen.get(key, 0)
+        seen[key] = nth + 1
         if alone and (checkpoint_id := self.voice.input_of):
             # The user may be saying the same again. An input arrives twice, in either order.
             nth = len(equals) - (bool(equals) and known.last_input == (checkpoint_id, key))
@@ -131,6 +130,9 @@ class Turns:
             [item] = _thaw([(_class_of(item), plain)])
         pointer = self._add(item)
         self._index(item, key, pointer)
+        # What a serde makes of a message is known only once it has loaded it.
+        if plain and self._codec.serde is None:
+            known.frozen[pointer] = _class_of(item), plain
         return pointer
 
     def _add(self, message: Any) -> str:
@@ -257,7 +259,7 @@ def _plain_prints(items: list[Any]) -> list[bytes | None]:
 
 
 def _class_of(item: Any) -> type | None:
-    return type(item) if isinstance(item, BaseMessage) else None
+    return type(item) if type(item) in _STOCK else None
 
 
 def _thaw(frozen: Sequence[tuple[type | None, bytes] | None]) -> list[Any]:

@@ -244,7 +244,9 @@ def _may_hold_message(data: bytes, name: str) -> bool:
 
 
 def _is_conversation(items: Sequence[Any], name: Any) -> bool:
-    """Whether most of a list, going by its two ends, is messages."""
+    """Whether a list, going by its two ends, is mostly messages."""
+    if items and is_message(items[0]) and is_message(items[-1]):
+        return True
     sample = items if len(items) <= 8 else [*items[:4], *items[-4:]]
     # Elsewhere, ("user", "ann") is more likely a namespace than something said.
     pairs = _names_messages(name)

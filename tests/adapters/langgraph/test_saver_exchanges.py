@@ -8,6 +8,7 @@ from langgraph.types import Command, interrupt
 
 import turnkeep
 from tests.adapters.langgraph.graphs import agent, chat, on, reply, say, texts
+from tests.support.proxy import running_proxy
 from turnkeep_langgraph import TurnkeepSaver
 
 
@@ -129,3 +130,28 @@ def test_a_send_that_is_refused_raises_to_the_caller_of_the_run(saver, elsewhere
     with pytest.raises(turnkeep.ConflictError):
         chat(saver, lambda _: elsewhere.delete_thread("t")).invoke(say("more"), on())
     assert texts(chat(saver)) == []
+
+
+@pytest.mark.backends("http")
+def test_the_bill_at_the_server_and_bytes_that_do_not_grow_with_the_thread(place, server):
+    key, bills, traffic = place.options["api_key"], [], []
+    with (
+        running_proxy(server.url) as proxy,
+        turnkeep.connect(proxy.url, api_key=key, embedder=None) as keep,
+    ):
+        graph = agent(TurnkeepSaver(keep))
+        graph.invoke(say("0 calls"), on("an earlier thread"))
+        for calls in [1, 0, 10, *[1] * 27]:
+            before = server.usage(key)
+            proxy.reset()
+            graph.invoke(say(f"{calls} calls"), on())
+            after = server.usage(key)
+            bills.append((after.adds - before.adds, after.retrievals - before.retrievals))
+            traffic.append(proxy.bytes)
+        assert keep.usage == server.usage(key)
+        assert proxy.rejected == []
+
+    assert bills[0][0] <= 4 and bills[0][1] <= 5
+    assert {adds for adds, _ in bills[1:]} == {2}
+    assert max(retrievals for _, retrievals in bills[1:]) <= 2
+    assert max(traffic[-10:]) < 1.1 * max(traffic[5:10])
