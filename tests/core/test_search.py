@@ -87,6 +87,12 @@ def test_a_query_can_name_the_speaker_and_the_date(ann):
         assert ann.history.search(query)[0].item.session_id == session
 
 
+def test_a_turn_with_no_date_of_its_own_is_dated_by_its_writing(ann):
+    [today] = say(ann, "new", "I went hiking in the hills.")
+    say(ann, "old", "I went hiking.", occurred_at="2020-01-01T00:00:00Z")
+    assert found(ann, f"went hiking {today.created_at:%Y-%m-%d}")[0] == today.content
+
+
 def test_a_search_keeps_to_its_user_and_session(keep, ann):
     say(ann, "one", "tea at home")
     say(ann, "two", "tea at work")

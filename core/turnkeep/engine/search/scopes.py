@@ -108,7 +108,10 @@ class Turns(_Embedded):
 
     def load(self, index: Index[int], row_ids: Sequence[int]) -> list[int]:
         vectors = self.embeddings(row_ids)
-        sql = "SELECT id, session_id, role, content, occurred_at FROM turns WHERE id IN (...)"
+        sql = (
+            "SELECT id, session_id, role, content, coalesce(occurred_at, created_at) FROM turns"
+            " WHERE id IN (...)"
+        )
         for row_id, session, role, content, when in self.tables.db.query_in(sql, values=row_ids):
             put_turn(
                 index,
