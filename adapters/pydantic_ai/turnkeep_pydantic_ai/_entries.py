@@ -59,7 +59,7 @@ def export(view: View, head_id: str) -> Copy:
         turns, payload = _stored(view, entry.id)
         copy.turns.extend(turns)
         keys.add(payload.get("instructions"))
-    copy.records.update(view.get_many(keys - {None}))
+    copy.records.update(view.get_many(filter(None, keys)))
     return copy
 
 

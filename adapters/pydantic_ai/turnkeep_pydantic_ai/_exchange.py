@@ -27,7 +27,8 @@ class Exchange:
         # A caller who passes a history has chosen what the model sees.
         if not ctx.messages:
             ctx.messages.extend(stored.messages)
-        self._last_given = ctx.messages[-1] if ctx.messages else None
+        # Two, because a run that resumes a suspended response replaces it.
+        self._last_given = ctx.messages[-2:]
         self._continues = ctx.messages[-1:] == stored.messages[-1:]
 
     @classmethod
@@ -121,11 +122,11 @@ class Exchange:
 
     def _was_given(self, message: ModelMessage) -> bool:
         """Whether this is an earlier run's message, which this run may have merged or rebuilt."""
-        last = self._last_given
-        if last is None:
+        if not self._last_given:
             return False
-        if message.run_id not in (None, self._ctx.run_id) or message == last:
+        if message.run_id not in (None, self._ctx.run_id) or message in self._last_given:
             return True
+        last = self._last_given[-1]
         return isinstance(last, ModelRequest) and any(
             part is given for part in message.parts for given in last.parts
         )

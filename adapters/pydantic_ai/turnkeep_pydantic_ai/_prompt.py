@@ -1,6 +1,7 @@
 """Shows Pydantic AI's messages to a budget."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +35,9 @@ class MessageCodec(Codec[m.ModelMessage]):
                 parts.append(part)
             elif (text := texts[i]) is not None:
                 parts.append(_with_text(part, text))
-        return replace(message, parts=parts)
+        edited = copy(message)
+        edited.parts = parts
+        return edited
 
     def note(self, text: str) -> m.ModelMessage:
         return m.ModelRequest([m.UserPromptPart(text)])
@@ -154,7 +157,7 @@ def _with_text(part: Any, text: str) -> Any:
         )
     if isinstance(part, m.SpeechPart):
         return replace(part, transcript=text)
-    content = part.model_content() if isinstance(part, m.CapabilityPart) else part.content
-    items = _items(content) if isinstance(part, m.UserPromptPart | m.CapabilityPart) else ()
+    whole = part.model_content() if isinstance(part, m.CapabilityPart) else part.content
+    items = _items(whole) if isinstance(part, m.UserPromptPart | m.CapabilityPart) else ()
     files = [item for item in items if not isinstance(item, str | m.TextContent)]
     return m.UserPromptPart([text, *files] if files else text)

@@ -15,7 +15,8 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.conversation_store import ConversationConflict, InMemoryConversationStore
-from pydantic_ai.messages import ToolReturnPart
+from pydantic_ai.messages import ModelResponse, ToolReturnPart
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
 import turnkeep
@@ -25,16 +26,12 @@ from tests.adapters.pydantic_ai.agents import (
     make_agent,
     outline,
     run_by_hand,
+    save_new,
     transcript,
 )
 from turnkeep_pydantic_ai import TurnkeepCapability, TurnkeepConversationStore
 
 ROOT = Path(__file__).parents[3]
-
-
-@pytest.fixture
-def store(ann):
-    return TurnkeepConversationStore(ann)
 
 
 @pytest.fixture
@@ -136,7 +133,7 @@ async def test_an_approval_is_answered_on_another_connection(place, capability, 
     options["output_type"] = [str, DeferredToolRequests]
     paused = await make_agent(capability, **options).run("call pay", conversation_id="c")
 
-    with place.connect() as keep:
+    with place.connect(embedder=None) as keep:
         user = keep.user(ann.id)
         waiting = (await TurnkeepConversationStore(user).load("c")).deferred_tool_requests
         assert waiting == paused.output
@@ -290,6 +287,26 @@ async def test_a_cancelled_run_keeps_the_results_that_were_finished(capability, 
     assert results[0].content == "booked"
 
 
+@pytest.mark.backends("sqlite")
+async def test_a_suspended_response_is_resumed_as_it_would_be_by_hand(ann, store):
+    ann.memory.add("Ann always says hello.")
+
+    def respond(messages, info):
+        resumed = isinstance(messages[-1], ModelResponse)
+        return answer("the rest" if resumed else "a new answer")
+
+    reference = InMemoryConversationStore()
+    paused = [ask("hello"), replace(answer("the start"), state="suspended", run_id="earlier")]
+    for each in store, reference:
+        await save_new(each, *paused)
+    await run(Agent(FunctionModel(respond), capabilities=[TurnkeepCapability(ann)]), None)
+    await run_by_hand(Agent(FunctionModel(respond)), reference, None)
+
+    stored = outline((await store.load("c")).messages)
+    assert stored == outline((await reference.load("c")).messages)
+    assert stored[-1] == ("text", "the rest")
+
+
 async def test_the_second_of_two_overlapping_runs_conflicts(capability, ann):
     async def interject() -> str:
         await run(make_agent(capability), "quick")
@@ -380,7 +397,7 @@ async def test_an_exchange_costs_two_adds_and_three_retrievals(place, server, an
             await run(make_agent(TurnkeepCapability(user, recall_tokens=0)), "call weather")
 
     await exchange(ann)
-    with place.connect() as keep:
+    with place.connect(embedder=None) as keep:
         before = server.usage(place.options["api_key"])
         await exchange(ann if warm else keep.user(ann.id))
         after = server.usage(place.options["api_key"])

@@ -16,14 +16,9 @@ AWKWARD = "NUL \0, halves \ud83d \udc00\ud83d\ude00, 日本語 😀 \"'; --\n"
 
 
 @pytest.fixture
-def store(ann):
-    return TurnkeepConversationStore(ann)
-
-
-@pytest.fixture
 def reload(place, ann):
     async def reload():
-        with place.connect() as keep:
+        with place.connect(embedder=None) as keep:
             return await TurnkeepConversationStore(keep.user(ann.id)).load("c")
 
     return reload

@@ -7,6 +7,8 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import DeferredToolRequests, Tool, ToolReturn
 from pydantic_ai import messages as m
+from pydantic_ai.capabilities import AbstractCapability, CompactionResult
+from pydantic_ai.conversation_store import InMemoryConversationStore
 
 from tests.adapters.pydantic_ai.agents import (
     answer,
@@ -22,6 +24,11 @@ from turnkeep.context import Budget
 from turnkeep_pydantic_ai import MessageCodec, TurnkeepCapability, TurnkeepConversationStore
 
 CODEC = MessageCodec()
+
+
+@pytest.fixture
+def keep(place):
+    return place.connect()
 
 
 @pytest.fixture
@@ -109,6 +116,37 @@ async def test_facts_are_recalled_once_for_a_turn_and_shown_at_each_step(keep, a
     prompts, with_recall = await retrievals("b")
     assert with_recall == without + 1
     assert ["Celsius" in str(prompt) for prompt in prompts] == [True, True]
+
+
+class QuoteEverything(AbstractCapability):
+    """On the prompt "compact my seats", replaces the history with a summary that quotes it all."""
+
+    async def before_run(self, ctx):
+        if ctx.prompt == "compact my seats":
+            ctx.request_compaction()
+
+    async def compact_history(self, ctx, request):
+        part = m.CompactionPart(" / ".join(text for _, text in outline(request.messages)))
+        return CompactionResult(
+            messages=[m.ModelRequest([part]), request.messages[-1]], part=part, handler="quote"
+        )
+
+
+@pytest.mark.backends("sqlite")
+async def test_a_compaction_is_stored_as_by_hand_and_holds_no_recalled_fact(ann):
+    ann.memory.add("Ann prefers window seats.")
+    agent, reference = (
+        make_agent(TurnkeepCapability(ann), QuoteEverything()),
+        InMemoryConversationStore(),
+    )
+    for prompt in "one", "two", "compact my seats", "three":
+        await agent.run(prompt, conversation_id="c")
+        await run_by_hand(make_agent(QuoteEverything()), reference, prompt)
+
+    assert "window" in str(agent.model.prompts[2])
+    stored = await TurnkeepConversationStore(ann).load("c")
+    assert outline(stored.messages) == outline((await reference.load("c")).messages)
+    assert ("summary", "one / answer 0 / two / answer 1 / compact my seats") in transcript(ann)
 
 
 def report() -> str:

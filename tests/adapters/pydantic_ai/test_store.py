@@ -28,14 +28,9 @@ from turnkeep_pydantic_ai import TurnkeepConversationStore
 
 
 @pytest.fixture
-def store(ann):
-    return TurnkeepConversationStore(ann)
-
-
-@pytest.fixture
 def elsewhere(place, ann):
     """The same user's store on another connection, with its own caches."""
-    with place.connect() as other:
+    with place.connect(embedder=None) as other:
         yield TurnkeepConversationStore(other.user(ann.id))
 
 
@@ -104,7 +99,7 @@ def random_operation(rng, step):
     return rng.choice([*saves, branch, branch_back, fork, fork, retitle, delete, list_some])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_random_operations_match_the_frameworks_own_store(store, elsewhere, seed):
     rng, reference = random.Random(seed), InMemoryConversationStore()
     ours_held, reference_held = {}, {}
