@@ -41,6 +41,11 @@ def operations(schema):
             yield method.upper(), path, operation
 
 
+def body_of(schema, operation):
+    model = re.search(r'schemas/(\w+)"', json.dumps(operation.get("requestBody")))
+    return schema["components"]["schemas"][model[1]] if model else {}
+
+
 def test_only_the_health_route_works_without_a_good_key(served, http, schema):
     revoked = served.new_key()
     assert http.get(f"{served.url}/org/projects", headers={"X-API-Key": revoked}).is_success
@@ -62,9 +67,7 @@ def test_a_tenants_key_reaches_no_other_tenant(new_api, schema):
     mine, theirs = new_api(), new_api()
     tried = 0
     for method, path, operation in operations(schema):
-        body = json.dumps(operation.get("requestBody", {}))
-        model = re.search(r'schemas/(\w+)"', body)
-        required = schema["components"]["schemas"][model[1]].get("required", []) if model else []
+        required = body_of(schema, operation).get("required", [])
         if "tenant_id" in required or "{tenant_id}" in path:
             fields = {name: EXAMPLES.get(name) for name in required} | {"tenant_id": theirs.tenant}
             if path == "/v1/history/delete":
@@ -182,6 +185,42 @@ def test_a_body_that_is_not_a_json_object_is_refused(api, body, headers):
 
     assert response.status_code in (400, 422)
     assert PRIVATE not in response.json()["detail"]
+
+
+@pytest.mark.backends("sqlite", "postgres")
+def test_awkward_values_in_any_field_are_no_server_error(api, schema):
+    """These are what schemathesis does not generate."""
+    awkward = {
+        "string": [
+            "a\0",
+            "\ud800",
+            "0001-01-01T00:00:00+23:59",
+            "9999-12-31T23:59:59Z",
+            "0001-01-01",
+        ],
+        "integer": [2**63 - 1, 2**63],
+        "number": [float("nan"), float("inf"), 10**400],
+        "array": [["\0"], ["\ud800"], [10**400], [f"h_{'9' * 18}"]],
+        "object": [{"session_id": "\ud800", "\0": 10**400}],
+    }
+    api.append("I am vegan.")
+    api.put("k", {})
+    [fact] = api.call("/turnkeep/v1/memory/list", user_id="ann")["facts"]
+    usual = EXAMPLES | {"tenant_id": api.tenant, "fact_id": fact["id"]}
+    statuses = set()
+    for method, path, operation in operations(schema):
+        body = body_of(schema, operation)
+        url = path.replace("{memory_id}", fact["id"][2:])
+        required = {name: usual[name] for name in body.get("required", [])}
+        for name, field in body.get("properties", {}).items():
+            kind = field.get("anyOf", [field])[0].get("type")
+            for value in awkward.get(kind, []) if name not in ("tenant_id", "user_id") else []:
+                content = json.dumps(required | {name: value})
+                response = api.request(method, url, content=content, headers=JSON)
+                assert response.status_code < 500, (path, name, ascii(value), response.text)
+                statuses.add(response.status_code)
+
+    assert {200, 422} <= statuses
 
 
 def test_a_damaged_value_is_an_error_and_not_an_empty_answer(served, api):
