@@ -3,7 +3,6 @@
 It is all kept with the tenant's shared user, and written before the data that it leads to.
 """
 
-import builtins
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -123,11 +122,11 @@ class Claims:
             self._api.confirm(tenant)
         return {key.session_id: key.owner.user for key in found if key.source == source}
 
-    def all(self, tenant: str, session_id: str | None = None) -> builtins.list[ThreadKey]:
+    def all(self, tenant: str, session_id: str | None = None) -> dict[ThreadKey, Item]:
         """Return the claims, newest first, unconfirmed."""
         prefix = (_CLAIMS,) if session_id is None else (_CLAIMS, digest(session_id))
         found = self._api.items(shared(tenant), BOOKS, prefix, confirm=False)
-        return [_key(tenant, item) for item in found]
+        return {_key(tenant, item): item for item in found}
 
     def was_just_won(self, key: ThreadKey) -> bool:
         """Whether this handle has just claimed the thread, which then needs no other entry."""

@@ -167,20 +167,26 @@ class Erasure:
             expired = self.state.expired(owner, self.api.items(owner, source, ()))
             yield from self._items(owner, source, expired)
         if idle is not None:
-            keys = (*self.catalog.entries(tenant), *self.claims.all(tenant))
-            for owner in {key.owner for key in keys}:
-                yield from self._idle_sessions(owner, idle)
+            claims: dict[Owner, dict[str, Item]] = {
+                k.owner: {} for k in self.catalog.entries(tenant)
+            }
+            for key, claim in self.claims.all(tenant).items():
+                claims.setdefault(key.owner, {}).setdefault(key.session_id, claim)
+            for owner, theirs in claims.items():
+                yield from self._idle_sessions(owner, theirs, idle)
         self.api.confirm(tenant)
 
-    def _idle_sessions(self, owner: Owner, idle: float) -> Iterator[Removed]:
+    def _idle_sessions(
+        self, owner: Owner, claims: Mapping[str, Item], idle: float
+    ) -> Iterator[Removed]:
         def is_idle(times: Iterable[datetime]) -> bool:
             return all((datetime.now(UTC) - time).total_seconds() >= idle for time in times)
 
-        sessions = self.sessions.of(owner)
+        sessions = {session_id: Session() for session_id in claims} | self.sessions.of(owner)
         self.api.confirm(owner.tenant)
         for session_id, session in sessions.items():
-            noted = (*session.entries.values(), *session.packs.values())
-            if session.pinned or not is_idle(item.updated_at for item in noted):
+            noted = (*session.entries.values(), *session.packs.values(), claims.get(session_id))
+            if session.pinned or not is_idle(item.updated_at for item in noted if item):
                 continue
             # The last turn by `seq` need not be the last one written, so it can only rule out.
             lists = (self.api.turns(owner, session_id, None, limit).rows for limit in (1, None))

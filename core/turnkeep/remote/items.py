@@ -23,10 +23,11 @@ from turnkeep._backend import Namespace, NewItem, Owner
 from turnkeep._errors import QuotaError, ValidationError
 from turnkeep._search.words import json_words
 from turnkeep._types import Item, Vectors
+from turnkeep._wire import ENVELOPE
 from turnkeep.remote import sealing
 from turnkeep.remote.api import BOOKS, Api, parsing
 from turnkeep.remote.catalog import Catalog
-from turnkeep.remote.sealing import ENVELOPE, ROOM, digest, envelope, is_plain, size
+from turnkeep.remote.sealing import ROOM, digest, envelope, is_plain, size
 
 _SHELF = ("parts",)
 _FLAGS, _NOTES, _SHADOWS, _TOUCHES = "flags", "notes", "shadows", "touches"

@@ -157,6 +157,10 @@ class Ledger:
         return about, Pack(records, list(self.refs), self.removed, sorted(self.commits))
 
 
+def is_snapshot(pack: Item) -> bool:
+    return "witness" in envelope(pack.value)
+
+
 def best_snapshot(packs: Sequence[Item]) -> Item | None:
     """Return the snapshot that stands for the most commits, of those whose witness is older."""
     older: set[str] = set()
@@ -174,5 +178,5 @@ def superseded(packs: Sequence[Item]) -> list[Item]:
     if (best := best_snapshot(packs)) is None:
         return []
     witness = [pack.key for pack in packs].index(envelope(best.value)["witness"])
-    snapshots = [pack for pack in packs[witness:] if "witness" in envelope(pack.value)]
+    snapshots = [pack for pack in packs[witness:] if is_snapshot(pack)]
     return [pack for pack in (*packs[:witness], *snapshots) if pack is not best]

@@ -1,6 +1,6 @@
 """One thread's packs at the service: reading the new ones, adding one, and compacting them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +9,12 @@ from turnkeep._errors import TurnkeepError
 from turnkeep._types import Item
 from turnkeep.remote import sealing, turns
 from turnkeep.remote.api import BOOKS, MAX_PAGE, Api, parsing
-from turnkeep.remote.packs import PACKS, Ledger, Pack, superseded
+from turnkeep.remote.packs import PACKS, Ledger, Pack, is_snapshot, superseded
 from turnkeep.threads.lists import mint
 
 # How many packs a warm read asks for, beyond those it expects.
 _WINDOW = 4
+_GROWTH = 16
 _READ_ATTEMPTS = 3
 
 
@@ -37,6 +38,14 @@ class Records:
         """Roughly how many packs a cold read would fetch."""
         return len(self.ledger.commits) + len(self._unconfirmed) - self.ledger.compacted
 
+    @property
+    def is_assumed(self) -> bool:
+        """Whether `head` is an own pack's, behind which other writers' may be hiding."""
+        return bool(self._unconfirmed)
+
+    def commits(self) -> set[str]:
+        return self.ledger.commits | self._unconfirmed.keys()
+
     def refresh(self) -> None:
         """Read the packs that are new, or all of them if the last one read is gone."""
         for attempts_left in reversed(range(_READ_ATTEMPTS)):
@@ -48,21 +57,47 @@ class Records:
                 # Another process may have compacted or deleted the thread since it was listed.
                 if not attempts_left:
                     raise
+        # An own pack that does not count arrived just after the thread was deleted.
+        for name in [name for name in self._unconfirmed if name not in self.ledger.commits]:
+            self.take_back(name)
         self.head, self._unconfirmed = self.ledger.head, {}
 
     def _read(self) -> None:
         last = self.ledger.last
-        window = _WINDOW + max(self._expected, len(self._unconfirmed)) if last else MAX_PAGE
-        packs: list[Item] = []
-        for page in self._api.pages(self._key.owner, BOOKS, self._namespace, window):
-            packs += page.rows
-            if last in packs:
-                newer = packs[: packs.index(last)][::-1]
-                if self._unconfirmed.keys() <= {pack.key for pack in newer}:
-                    self.ledger.extend(newer, self._open)
-                    self._expected = len(newer)
-                    return
-        self.ledger = Ledger.of(packs[::-1], self._open)
+        for packs in self._listings(_WINDOW + max(self._expected, len(self._unconfirmed)), last):
+            newer = packs[packs.index(last) + 1 :] if last in packs else None
+            if newer is not None and self._unconfirmed.keys() <= {pack.key for pack in newer}:
+                self.ledger.extend(newer, self._open)
+                self._expected = len(newer)
+                return
+        self.ledger = Ledger.of(packs, self._open)
+
+    def _listings(self, limit: int, last: Item | None) -> Iterator[list[Item]]:
+        """Yield ever more of the newest packs, oldest first, and at last all of them.
+
+        Each is the state of one moment: pages of different moments would not be in order.
+        """
+        while last and limit < MAX_PAGE:
+            yield (packs := self._newest(limit))
+            if len(packs) < limit:
+                return
+            limit *= _GROWTH
+        yield self._all()
+
+    def _newest(self, limit: int) -> list[Item]:
+        return self._api.page(self._key.owner, BOOKS, self._namespace, limit).rows[::-1]
+
+    def _all(self) -> list[Item]:
+        while True:
+            packs = self._api.items(self._key.owner, BOOKS, self._namespace)[::-1]
+            if len(packs) < MAX_PAGE:
+                return packs
+            # That took several pages, which agree unless a compaction or a deletion came between.
+            newest, known = self._newest(MAX_PAGE // _GROWTH), {pack.key for pack in packs}
+            if packs[-1] in newest:
+                since = newest[newest.index(packs[-1]) + 1 :]
+                if not any(pack.key in known or is_snapshot(pack) for pack in since):
+                    return packs
 
     def _open(self, item: Item) -> Pack:
         if item.key in self._unconfirmed:
@@ -99,7 +134,7 @@ class Records:
         if about["count"] > self.ledger.compacted:
             self.put(name, about, pack)
             self.ledger.compacted = about["count"]
-        packs = self._api.items(self._key.owner, BOOKS, self._namespace)[::-1]
+        packs = self._all()
         if about["witness"] not in {pack.key for pack in packs}:
             self.take_back(name)
         self._delete(superseded(packs))

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 from turnkeep import _json
 from turnkeep._backend import Namespace, Owner
 from turnkeep._errors import DataError
+from turnkeep._wire import ENVELOPE
 from turnkeep.remote.api import BOOKS, Api, parsing
 
-ENVELOPE = "$turnkeep"
-"""The key under which a payload, a value or metadata carries what the API has no field for."""
 VERSION = 1
 ROOM = 60 * 1024
 """For one turn or value. The rest of 64 KiB is left to envelopes and names."""

@@ -144,6 +144,8 @@ class RemoteThread:
         doomed = self._find(commit.removed_turns)
         pack = Pack(commit.records, removed={turn.id: _ref(turn) for turn in doomed})
         if commit.id not in records:
+            if commit.conditional and records.is_assumed:
+                self._check_nothing_was_missed()
             claimed = starts and self._sessions.start_thread(self._key)
             contested = commit.conditional or pack.removes or (starts and not claimed)
             self._write(commit, pack, contested)
@@ -158,8 +160,14 @@ class RemoteThread:
             raise _conflict(self._key, deleted=True)
         return records.head
 
+    def _check_nothing_was_missed(self) -> None:
+        """Being at an own revision does not show that what came before it was read."""
+        known = self._records.commits()
+        if self.head() is None or self._records.commits() != known:
+            raise _conflict(self._key, deleted=self._records.head is None)
+
     def _compact(self) -> None:
-        if self._records.head != self._records.ledger.head:
+        if self._records.is_assumed:
             self.head()
         if self._records.head:
             self._records.compact()

@@ -182,7 +182,7 @@ class Transport(ProcessAware):
 def _base_url(url: str) -> httpx.URL:
     with suppress(httpx.InvalidURL, UnicodeError):
         parsed = httpx.URL(url)
-        fits = parsed.host and 0 < (parsed.port or 1) < 2**16
+        fits = parsed.host and "%" not in parsed.host and 0 < (parsed.port or 1) < 2**16
         if fits and not (parsed.userinfo or parsed.query or parsed.fragment):
             return parsed
     raise ValidationError(

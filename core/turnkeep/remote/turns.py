@@ -9,6 +9,7 @@ from turnkeep import _json
 from turnkeep._backend import Namespace, NewTurn, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import ThreadTurn, Turn
+from turnkeep._wire import ENVELOPE
 from turnkeep.remote import sealing
 from turnkeep.remote.api import BOOKS, MAX_APPEND, Api, parsing
 from turnkeep.remote.sealing import ROOM, Sealed, digest, envelope, is_plain, size, wrap
@@ -39,7 +40,7 @@ def shelf(key: ThreadKey) -> Namespace:
 
 def of_history(turn: NewTurn, idempotency_key: str | None, *, is_new: bool) -> Outgoing:
     """Return a turn of `history.append`, which goes as it is if it safely can."""
-    reserved = isinstance(turn.payload, dict) and sealing.ENVELOPE in turn.payload
+    reserved = isinstance(turn.payload, dict) and ENVELOPE in turn.payload
     said = [turn.content, turn.payload]
     if not reserved and is_plain(said) and size(said) <= ROOM:
         return _outgoing(turn, turn.content, turn.payload, idempotency_key, is_new, None)
