@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -18,11 +18,12 @@ from langgraph.checkpoint.serde.types import RESUME
 from langgraph.constants import START
 
 from turnkeep import ConflictError, DataError
-from turnkeep_langgraph import _transcripts
+from turnkeep_langgraph import _ancestry, _transcripts
 from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY
 from turnkeep_langgraph._records import (
     PRUNED,
     Records,
+    Slot,
     Stored,
     Write,
     pack_writes,
@@ -49,7 +50,6 @@ def thread_is_gone() -> ConflictError:
 def read(records: Records, stored: Stored, thread_id: Any) -> CheckpointTuple:
     writes = records.writes(stored.ns, stored.id)
     loaded = records.load([*stored.slots.values(), *(write.slot for write in writes)], stored.id)
-    records.memo.warm = True
     checkpoint = records.plain.unpack(stored.body)
     checkpoint |= {
         "id": stored.id,
@@ -95,13 +95,7 @@ def write(
     values = dict(checkpoint["channel_values"])
     values |= _transcripts.write(records, ns, checkpoint_id, parent, values, new_versions)
     versions = _narrow(checkpoint["channel_versions"])
-    slots = {
-        channel: slot
-        for channel, slot in (parent.slots.items() if parent else ())
-        if channel in versions
-        and channel not in new_versions
-        and versions[channel] == cast(Stored, parent).versions.get(channel)
-    }
+    slots = _unchanged(parent, versions, new_versions) if parent else {}
     for channel, value in values.items():
         if channel not in slots:
             voice.input_of = checkpoint_id if source == "input" and channel == START else None
@@ -113,6 +107,18 @@ def write(
     packed = records.plain.pack(body, "checkpoint")
     about = records.plain.pack(get_checkpoint_metadata(config, metadata), "metadata")
     records.put(Stored(ns, checkpoint_id, parent_id, packed, about, versions, slots))
+
+
+def _unchanged(
+    parent: Stored, versions: Mapping[str, Any], new_versions: ChannelVersions
+) -> dict[str, Slot]:
+    return {
+        channel: slot
+        for channel, slot in parent.slots.items()
+        if channel in versions
+        and channel not in new_versions
+        and versions[channel] == parent.versions.get(channel)
+    }
 
 
 def write_task(
@@ -164,7 +170,10 @@ def _warm(records: Records, ns: str, checkpoint_id: str | None) -> None:
         if stored is not None:
             # What cannot be read is stored again, which is no reason to refuse a write.
             with suppress(DataError):
-                for value in read(records, stored, None).checkpoint["channel_values"].values():
+                found = read(records, stored, None)
+                deltas = found.metadata.get("counters_since_delta_snapshot") or {}
+                _ancestry.history(records, stored, deltas)
+                for value in found.checkpoint["channel_values"].values():
                     _transcripts.warm(records, stored.ns, value)
 
 

@@ -1,10 +1,9 @@
 """Ends a thread's exchange when its run ends.
 
-A saver cannot tell the end of a run from its arguments, so a callback handler watches. LangChain
-only offers a process-wide way to add one, so it is installed by the first saver that batches.
+A saver cannot tell the end of a run from its arguments, so callback handlers watch. LangChain only
+offers a process-wide way to add them, so they are installed by the first saver that batches.
 """
 
-import threading
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -15,53 +14,44 @@ from langchain_core.tracers.context import register_configure_hook
 
 from turnkeep import Thread
 
+# A graph reads its thread straight after it starts, so the run last started is the reader.
+_last_started: ContextVar[UUID | None] = ContextVar("turnkeep_run", default=None)
+_open_runs: dict[UUID | None, list[Thread]] = {}
 
-class RunWatcher(BaseCallbackHandler):
+
+class _ChainHandler(BaseCallbackHandler):
     # A send that fails must reach the caller of the run.
     raise_error = True
     ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_custom_event = True
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._thread_ids: dict[UUID, str] = {}
-        self._runs: dict[str, dict[UUID, list[Thread]]] = {}
 
-    def begin(self, thread: Thread) -> None:
-        """Open an exchange, unless no run is being watched that would end it.
+class _Starts(_ChainHandler):
+    # Any other handler of an async run gets a copy of its context.
+    run_inline = True
 
-        The caller is one of the runs now open on this thread id, but there is no telling which,
-        so the first of them to end closes it. Writes after that are sent one by one.
-        """
-        with self._lock:
-            runs = list(self._runs.get(thread.session_id, {}).values())
-        if runs:
-            thread.begin(cached=True)
-            for threads in runs:
-                threads.append(thread)
+    def on_chain_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        _open_runs.setdefault(run_id, [])
+        _last_started.set(run_id)
 
-    def on_chain_start(
-        self, *args: Any, run_id: UUID, metadata: dict[str, Any] | None = None, **kwargs: Any
-    ) -> None:
-        if metadata and (thread_id := metadata.get("thread_id")) is not None:
-            with self._lock:
-                self._thread_ids[run_id] = str(thread_id)
-                self._runs.setdefault(str(thread_id), {}).setdefault(run_id, [])
+
+class _Ends(_ChainHandler):
+    """Not inline, or its send would block the event loop."""
 
     def on_chain_end(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
-        with self._lock:
-            if (thread_id := self._thread_ids.pop(run_id, None)) is None:
-                return
-            threads = self._runs[thread_id].pop(run_id)
-            if not self._runs[thread_id]:
-                del self._runs[thread_id]
-        for thread in threads:
+        for thread in _open_runs.pop(run_id, ()):
             thread.end()
 
     on_chain_error = on_chain_end
 
 
 @cache
-def watcher() -> RunWatcher:
-    handler = RunWatcher()
-    register_configure_hook(ContextVar("turnkeep_runs", default=handler), inheritable=False)
-    return handler
+def watch_runs() -> None:
+    for handler in (_Starts(), _Ends()):
+        register_configure_hook(ContextVar("turnkeep_handler", default=handler), inheritable=False)
+
+
+def begin(thread: Thread) -> None:
+    """Open an exchange for the calling run, unless it started before runs were watched."""
+    if (threads := _open_runs.get(_last_started.get())) is not None:
+        threads.append(thread)
+        thread.begin(cached=True)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -116,6 +117,8 @@ _BUILTINS = {
 
 
 def holds_message(value: Any, is_message: Callable[[Any], bool]) -> bool:
+    if value is None or type(value) in (str, int, float, bool):
+        return False
     if is_message(value):
         return True
     if isinstance(value, dict):
@@ -199,14 +202,21 @@ _FAMILIES = {
 
 def take_apart(value: Any) -> tuple[str, str | None, Any] | None:
     """Return an object's kind, class name and parts, or None if it is of no known kind."""
-    if not isinstance(value, Enum):
+    cls: type = type(value)
+    if (kind := _kind_of(cls)) is None:
+        return None
+    if kind in _BUILTINS:
+        return kind, None, _BUILTINS[kind].parts(value)
+    return kind, name_of(cls), _FAMILIES[kind].parts(value)
+
+
+@lru_cache(256)
+def _kind_of(cls: type) -> str | None:
+    if not issubclass(cls, Enum):
         for kind, builtin in _BUILTINS.items():
-            if isinstance(value, builtin.type):
-                return kind, None, builtin.parts(value)
-    for kind, family in _FAMILIES.items():
-        if family.includes(type(value)):
-            return kind, name_of(type(value)), family.parts(value)
-    return None
+            if issubclass(cls, builtin.type):
+                return kind
+    return next((kind for kind, family in _FAMILIES.items() if family.includes(cls)), None)
 
 
 def rebuild(kind: str, name: str | None, parts: Any, allowed: Collection[Any] | None) -> Any:

@@ -62,7 +62,7 @@ class Memo:
     codec: Codec
     known: Known = field(default_factory=Known)
     warm: bool = False
-    """Whether `known` has the messages of a checkpoint."""
+    """Whether `known` has the messages of the checkpoint that a run starts from."""
     recent: dict[str, Stored] = field(default_factory=dict)
     large: dict[bytes, tuple[str, str]] = field(default_factory=dict)
     """By digest, a large value's key and the checkpoint that last used it."""
@@ -89,7 +89,7 @@ def unpack(data: bytes) -> list[Any]:
         raise DataError("A stored checkpoint is damaged.") from None
     if version != _FORMAT:
         raise DataError("A checkpoint was written by a newer Turnkeep. Upgrade to read it.")
-    return fields
+    return list(fields)
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

@@ -23,9 +23,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnkeep import ConflictError, Draft, Keep, Thread, ValidationError, View, async_twin
-from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _transcripts
+from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _exchanges, _transcripts
 from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY, Transcript, TranscriptRef
-from turnkeep_langgraph._exchanges import watcher
 from turnkeep_langgraph._owner import Threads, UserOption, as_id, thread_id_of
 from turnkeep_langgraph._queue import Job, WriteQueue
 from turnkeep_langgraph._records import PRUNED, Records, Stored
@@ -77,7 +76,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         # For each read of a checkpoint by its id, which checkpoint was the newest then.
         self._departures: OrderedDict[tuple[Any, ...], str] = OrderedDict()
         if keep.batch:
-            watcher()
+            _exchanges.watch_runs()
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Return a checkpoint, by default the newest. Raise `DataError` if it cannot be rebuilt."""
@@ -92,7 +91,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
                 raise _checkpoints.thread_is_gone()
             return None
         if batches:
-            watcher().begin(thread)
+            _exchanges.begin(thread)
         with thread.read(cached=True) as view:
             records = self._records(view)
             stored = records.get(ns, checkpoint_id) if checkpoint_id else records.latest(ns)
@@ -104,6 +103,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
                 self._departures[_departure(config)] = (records.latest("") or stored).id
                 if len(self._departures) > _MAX_DEPARTURES:
                     self._departures.popitem(last=False)
+            records.memo.warm |= not ns
             return _checkpoints.read(records, stored, configurable["thread_id"])
 
     def list(
@@ -115,6 +115,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Yield checkpoints, newest first. With no thread id it reads every thread."""
+        if limit is not None and limit <= 0:
+            return
         config = config or {}
         configurable = config.get("configurable", {})
         if (thread_id := configurable.get("thread_id")) is not None:
@@ -124,11 +126,11 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             threads = [t for t in self._threads.directory.all() if user_id in (None, t.user.id)]
         before_id = (get_checkpoint_id(before) or None) if before else None
         streams = [
-            self._scan(thread, configurable, filter, before_id, cached=thread_id is not None)
+            self._scan(thread, configurable, filter, before_id, limit, cached=thread_id is not None)
             for thread in threads
         ]
         merged = heapq.merge(*streams, key=lambda found: found[1].id, reverse=True)
-        for thread, stored in itertools.islice(merged, None if limit is None else max(limit, 0)):
+        for thread, stored in itertools.islice(merged, limit):
             with thread.read(cached=True) as view:
                 named = thread.session_id if thread_id is None else thread_id
                 found = _checkpoints.read(self._records(view), stored, named)
@@ -140,11 +142,15 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         configurable: Mapping[str, Any],
         filter: dict[str, Any] | None,
         before: str | None,
+        limit: int | None,
         *,
         cached: bool,
     ) -> Iterator[tuple[Thread, Stored]]:
         ns, wanted = configurable.get("checkpoint_ns"), configurable.get("checkpoint_id")
-        size = None if ns is None else _PAGE
+        size = None if filter or wanted else limit
+        # A page over all namespaces costs a read of them all, so those are not paged.
+        if ns is not None:
+            size = min(size or _PAGE, _PAGE)
         while True:
             with thread.read(cached=cached) as view:
                 records = self._records(view)
@@ -181,9 +187,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
 
         def thread() -> Thread:
             if not parent_id:
-                # A run has just read the thread. Any other caller may be reusing a deleted id.
                 return self._threads.claim(call, cached=call.in_run)
-            if (found := self._threads.find(call, cached=True)) is None:
+            if (found := self._threads.find(call, cached=call.in_run)) is None:
                 raise _checkpoints.thread_is_gone()
             return found
 
@@ -306,15 +311,16 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         clone._allowed = (self._allowed or frozenset()).union(extra_allowlist)
         return clone
 
-    aget_tuple = async_twin(get_tuple)
-    aput = async_twin(put)
-    aput_writes = async_twin(put_writes)
-    adelete_thread = async_twin(delete_thread)
-    acopy_thread = async_twin(copy_thread)
-    aprune = async_twin(prune)
-    adelete_for_runs = async_twin(delete_for_runs)
-    aget_transcript = async_twin(get_transcript)
-    aget_delta_channel_history = async_twin(get_delta_channel_history)
+    # Mypy holds an assigned method to the base class's `self`.
+    aget_tuple = async_twin(get_tuple)  # type: ignore[arg-type]
+    aput = async_twin(put)  # type: ignore[arg-type]
+    aput_writes = async_twin(put_writes)  # type: ignore[arg-type]
+    adelete_thread = async_twin(delete_thread)  # type: ignore[arg-type]
+    acopy_thread = async_twin(copy_thread)  # type: ignore[arg-type]
+    aprune = async_twin(prune)  # type: ignore[arg-type]
+    adelete_for_runs = async_twin(delete_for_runs)  # type: ignore[arg-type]
+    aget_transcript = async_twin(get_transcript)  # type: ignore[arg-type]
+    aget_delta_channel_history = async_twin(get_delta_channel_history)  # type: ignore[arg-type]
 
     async def alist(
         self,

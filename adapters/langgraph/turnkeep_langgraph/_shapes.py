@@ -1,5 +1,6 @@
 """What counts as a message: LangChain's objects, and the dicts and pairs that stand for them."""
 
+from types import NoneType
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage
@@ -19,14 +20,15 @@ _SPEAKERS = {
 def is_message(value: Any) -> bool:
     if type(value) is dict:
         role = value.get("role", value.get("type"))
-        return type(role) is str and role in _SPEAKERS and _is_content(value.get("content", 0))
+        return (
+            type(role) is str
+            and role in _SPEAKERS
+            and type(value.get("content", 0)) in (str, list, NoneType)
+            and all(type(key) is str for key in value)
+        )
     # Pydantic's `isinstance` runs in Python, and this is asked of every value.
     bases = type(value).__mro__
     return BaseMessage in bases and RemoveMessage not in bases
-
-
-def _is_content(content: Any) -> bool:
-    return content is None or type(content) in (str, list)
 
 
 def is_pair(value: Any) -> bool:

@@ -158,8 +158,8 @@ class Turns:
         return ref
 
     def _as_text(self, payload: dict[str, Any]) -> str:
-        if self._codec.serde is None:
-            return json.dumps(payload, separators=(",", ":"))
+        if self._codec.serde is None and pack_plain(payload):
+            return json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
         return _payloads.to_text(payload, self._codec)
 
     def _index(self, item: Any, key: bytes, pointer: str) -> None:

@@ -101,6 +101,18 @@ def test_a_graph_inside_a_chain_is_stored_when_the_graph_returns(saver, elsewher
     assert chain.invoke(say("hi"), on()) == ["hi", "reply 1"]
 
 
+@pytest.mark.backends("sqlite")
+async def test_concurrent_runs_and_event_streams_each_end_their_own_exchange(keep, saver):
+    graph = agent(saver)
+
+    async def events(config):
+        return [event async for event in graph.astream_events(say("3 calls"), config)]
+
+    await asyncio.gather(graph.ainvoke(say("0 calls"), on("a")), events(on("b")))
+    await asyncio.to_thread(graph.batch, [say("1 call"), say("2 calls")], [on("c"), on("d")])
+    assert keep.usage.adds == 4 * 2
+
+
 def test_subgraphs_and_a_resume_stay_one_exchange_each(keep, saver):
     graph = chat(saver, chat(None), chat(None, lambda _: {"value": interrupt("?")}), reply)
     graph.invoke(say("hi"), on())

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
@@ -214,6 +216,36 @@ class TestHistory:
             ("user", "two"),
         ]
         assert ("user", "private") in transcript(keep.user("ann"), "copy")
+
+    @on_sqlite
+    @pytest.mark.parametrize("state", [State, DeltaState, TranscriptState])
+    def test_a_cache_dropped_in_mid_run_stores_nothing_twice(self, keep, saver, ann, state):
+        def drop_caches(state):
+            keep.sweep()
+            return {"messages": state["messages"]}
+
+        graph = chat(saver, drop_caches, reply, state=state)
+        for _ in range(3):
+            graph.invoke(say("hi"), on(), durability="sync")
+        assert [text for _, text in transcript(ann)] == texts(graph)
+
+    @on_sqlite
+    def test_an_agent_that_summarises_and_asks_for_approval(self, saver, ann):
+        middleware = [
+            SummarizationMiddleware(
+                FakeListChatModel(responses=["gist"]), trigger=("messages", 5), keep=("messages", 3)
+            ),
+            HumanInTheLoopMiddleware({"look_up": True}),
+        ]
+        graph = agent(saver, middleware=middleware)
+        for _ in range(3):
+            assert graph.invoke(say("1 call"), on())["__interrupt__"]
+            graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), on())
+
+        roles = [role for role, _ in transcript(ann)]
+        assert len(texts(graph)) < 12 and "summary" in roles
+        said = [role for role in roles if role != "summary"]
+        assert said == ["user", "assistant", "tool", "assistant"] * 3
 
     def test_a_turn_deleted_from_history_is_an_error_not_half_a_thread(self, saver, ann):
         graph = chat(saver)

@@ -113,6 +113,7 @@ VALUES = [
     [Order(Point(1, Colour.RED)), Box[int](item=1), Tags(["a"]), pydantic.SecretStr("s")],
     Profile(fullName="Ann", size=(1, 2), said=[AIMessage("whole")]),
     local_model(),
+    {"role": "user", "content": "not quite a message", 1: 2},
     [Send("n", {"messages": MESSAGES}, timeout=2), Overwrite(MESSAGES), Interrupt("?", id="i")],
     Command(update={"a": 1}, goto=[Send("n", 1)]),
     Item(value={}, key="k", namespace=("a",), created_at=datetime.min, updated_at=datetime.max),
