@@ -1,6 +1,6 @@
 """How often a later statement leaves memory right, through the public API and with no LLM.
 
-    python benchmarks/relations.py [PAIRS.tsv ...] [--no-embedder] [--misses]
+    python -m benchmarks.relations [PAIRS.tsv ...] [--no-embedder] [--misses]
 
 A file has the columns label, earlier and later. The label is duplicate, replaces, contradicts or
 both-hold. Each pair is fed to a new user as two turns a month apart, so a statement that the

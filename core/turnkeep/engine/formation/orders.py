@@ -10,6 +10,7 @@ _ONE_OFF = re.compile(
     r"\b(?:this|that(?! works)|these|it|now|today|tonight|tomorrow|back|asap|at \d+|in \w+ "
     r"(?:minutes?|hours?)|cab|taxi|uber|mind)\b"
 )
+_MANNER = "(?:short|brief|concise|simple|formal|casual|informal|professional|friendly)"
 _STANDING_ORDERS = [
     re.compile(rf"{POLITE}(?:{_ADDRESS}{POLITE})?(?:{pattern})")
     for pattern in (
@@ -18,6 +19,8 @@ _STANDING_ORDERS = [
         rf"(?=.*{w.STANDING})(?:.*, |{w.STANDING} )?{POLITE}(?:{_ADDRESS})?"
         rf"(?:{w.COMMAND}|do not|keep|be|include|avoid|address|assume|only|refer|always|never)\b",
         r"(?:if|when|for|in) (?!you )[^,]+, (?:please )?(?:call|e-?mail|text|page|contact) me$",
+        rf"you can .*{w.STANDING}$",
+        rf"keep it {_MANNER}(?: with me)?$",
         r"when(?:ever)? (?:i ask|you \w+|\w+ing) [^,]+, (?!what|how|why|is|can|it|i |the )",
     )
 ]
@@ -44,6 +47,10 @@ _GENERAL_ORDERS = [
         r"do not send me (?!an? |the )(?:\w+ ){0,2}\w+s$",
         r"use (?!an? |the |my )[\w.+#-]+ for (?:(?!an? |the |my )(?:\w+ )?\w+s|the \w+ ?end)$",
         r"use an? \w+ tone with \w+s$",
+        r"(?:give me a call|send me (?:a text|an e-?mail))(?:, that works best)?$",
+        r"(?:skip|drop|no) (?:the )?(?:pleasantries|small talk|preambles?|disclaimers|apologies)\b",
+        r"switch to (?:celsius|fahrenheit|metric|imperial)\b",
+        r"send (?:me )?(?:the|my) [\w ]+ (?:on \w+days|every \w+)(?: instead)?$",
         r"send me an? (?:daily|weekly|monthly) ",
         r"(?:schedule|ship|deliver) (?:all )?(?:my )?(?:meetings|calls|orders|packages) \w+ ",
     )

@@ -258,6 +258,8 @@ def _weigh_predicate(rest: str, text: str, *, dated: bool) -> Strength:
     changed = _CHANGED.match(rest) and not _TASK_OBJECT.search(rest)
     if changed or _LIVES.match(rest) or _RESTATED.match(rest):
         return Strength.SURE
+    if re.match(r"have (?:never )?been to \w", rest):
+        return Strength.LIKELY
     if _UNDERTAKES.match(rest) or (dated and _EXPERIENCED.match(rest)):
         return Strength.LIKELY
     if _HABIT.search(text) and not _UNDER_WAY.match(rest):
@@ -275,7 +277,7 @@ def _weigh_predicate(rest: str, text: str, *, dated: bool) -> Strength:
         return (
             Strength.LIKELY if _LONG_AGO.search(text) or _KIN.search(text) else Strength.PLAUSIBLE
         )
-    if re.match(r"can not (?:eat|drink|swim|drive|cook|have)\b", rest):
+    if re.match(r"can not (?:eat|drink|swim|drive|cook|have|speak|ride|dance|sing)\b", rest):
         return Strength.LIKELY
     if rest.startswith("can not"):
         return Strength.DOUBTFUL

@@ -96,10 +96,10 @@ def _line(ledger: Ledger, sides: list[Version], now: datetime) -> str:
         ordered = sorted(sides, key=lambda version: version.last_said(now))
         return "\n- These contradict each other: " + " / ".join(told(v, True) for v in ordered)
     version = sides[0]
-    dated = (
+    # A relative date has its day written beside it already.
+    dated = not mentions_date(ledger.text(version)) and (
         version.category == "event"
         or version.verdict.kind == "replaces"
-        or mentions_date(ledger.text(version))
         or (version.category == "fact" and now - version.last_said(now) > _STALE)
     )
     return f"\n- {told(version, dated)}"

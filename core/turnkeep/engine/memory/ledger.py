@@ -12,7 +12,8 @@ from datetime import datetime
 from turnkeep._models import Verdict
 from turnkeep._search.index import Index
 from turnkeep._types import Fact, Vectors
-from turnkeep.engine.formation.relations import Reading, read, themes
+from turnkeep.engine.formation.relations import Reading, read
+from turnkeep.engine.memory.themes import of_statement
 from turnkeep.engine.memory.timeline import Details, Saying, Timeline, Version
 
 NEIGHBOURS = 16
@@ -38,7 +39,10 @@ class Wording:
     def of(cls, text: str) -> Wording:
         reading = read(text)
         return cls(
-            text=text, keys=sorted(reading.keys), themes=themes(text, reading), _reading=reading
+            text=text,
+            keys=sorted(reading.keys),
+            themes=of_statement(text, reading),
+            _reading=reading,
         )
 
     @property

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from turnkeep._search.matches import Matches, Query, Scores, rarity
+from turnkeep._search.matches import Matches, Scores, rarity
 from turnkeep._types import Category, Vectors
-from turnkeep.engine.formation.relations import themes
 from turnkeep.engine.memory.ledger import Ledger
+from turnkeep.engine.memory.themes import question
 from turnkeep.engine.memory.timeline import Version
 
-FITS = 0.3
+FITS = 0.27
 """The relevance from which a fact counts as an answer to the query."""
 
 _BOOSTS: dict[Category, tuple[float, timedelta]] = {
@@ -29,6 +29,7 @@ _VOTES = 0.6
 _IMPORTANCE = 0.4
 _WORDS = 0.45
 _TOPIC = 0.15
+_SOMEONE_ELSE = 0.5
 _OUTDATED = 0.8
 """The share of its relevance that a replaced version passes to the one that holds."""
 _CANDIDATES = 200
@@ -44,11 +45,10 @@ def rank(
     ledger: Ledger, text: str, vector: Vectors | None, as_of: datetime | None, count: int
 ) -> list[Ranked]:
     """Return at least the best `count` facts that have anything to do with `text`, best first."""
-    query = Query(text, vector)
-    query.labels = themes(text)
+    query, people = question(text, vector)
     matches = ledger.index.match(query)
     found: dict[Version, float] = {}
-    for wording, relevance in matches.ranked(_relevance(matches)):
+    for wording, relevance in matches.ranked(_relevance(matches, people)):
         for version in ledger.timeline.by_wording.get(wording, ()):
             if standing := version.standing(as_of):
                 share = relevance if standing is version else _OUTDATED * relevance
@@ -72,7 +72,7 @@ def weight(version: Version, now: datetime) -> float:
     )
 
 
-def _relevance(matches: Matches[int]) -> Scores:
+def _relevance(matches: Matches[int], people: list[str]) -> Scores:
     """Score from about 0 to 1 on a scale that does not depend on the other facts.
 
     The ranker's z-scores cannot say that nothing fits, and say little about a handful of facts.
@@ -96,4 +96,8 @@ def _relevance(matches: Matches[int]) -> Scores:
     meaning = np.logaddexp(0, 20 * np.nan_to_num(matches.cosines)) / 20
     scores = np.where(embedded, (1 - _WORDS) * meaning + _WORDS * words, 0.75 * words)
     scores += _TOPIC * topical
+    if people:
+        others = np.ones(count, bool)
+        others[np.concatenate([matches.postings[label] for label in people])] = False
+        scores[others] *= _SOMEONE_ELSE
     return np.where(scores > 0, scores, np.nan)

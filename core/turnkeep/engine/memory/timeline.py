@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from turnkeep._models import Verdict
 from turnkeep._types import Category
-from turnkeep.engine.formation.relations.verdicts import NEW, SAME_WORDS
+from turnkeep.engine.formation.relations.verdicts import IN_PART, NEW, NEW_VALUE, SAME_WORDS
 
 Verdicts: TypeAlias = Mapping[int, Mapping[int, Verdict]]
 """By the id of the later wording, then of the earlier one."""
@@ -184,13 +184,17 @@ class Timeline:
         found = [(self.by_wording[w][-1], v) for w, v in verdicts if w in self.by_wording]
         bearing: dict[Version, Verdict] = {}
         for version, verdict in found:
+            # A short restatement can be overturned while the fuller one is so only in part.
+            if verdict == IN_PART and bearing.get(version, NEW).kind == "replaces":
+                bearing[version] = verdict
             bearing.setdefault(version, verdict)
         return dict(sorted(bearing.items(), key=lambda pair: pair[0].sayings[0].place))
 
     @staticmethod
     def _link(old: Version, new: Version, verdict: Verdict, saying: Saying) -> None:
         if verdict.kind == "replaces":
-            if saying.source_id and old.sayings[-1].source_id == saying.source_id:
+            one_turn = saying.source_id and old.sayings[-1].source_id == saying.source_id
+            if one_turn and verdict == NEW_VALUE:
                 verdict = _SAME_BREATH
             else:
                 old.until, old.successor = saying.said_at, new

@@ -31,7 +31,10 @@ def origins(job: Job, words: Words) -> list[str]:
     """Return the fingerprints of a turn or item: by where it was said, by when, and by its key."""
     is_item = job.subject is not None and ids.item_row(job.subject) is not None
     where = ("item", job.subject) if is_item else ("turn", job.session_id, words.text)
-    marks = [where, ("time", clock.to_micros(words.occurred_at), words.text)]
+    marks: list[tuple[object, ...]] = [
+        where,
+        ("time", clock.to_micros(words.occurred_at), words.text),
+    ]
     if words.replay_key is not None:
         marks.append(("key", job.session_id, words.replay_key, words.text))
     return [_fingerprint(*mark) for mark in marks]
@@ -80,7 +83,8 @@ class Tombstones:
     def _bars(self, db: Reader, user_id: int, draft: Draft, reworded: bool) -> bool:
         def find(mark: str) -> Tombstone | None:
             row = db.one(
-                "SELECT said_at, source_id, job_id FROM tombstones WHERE user_id = ? AND digest = ?",
+                "SELECT said_at, source_id, job_id FROM tombstones"
+                " WHERE user_id = ? AND digest = ?",
                 user_id,
                 self._codec.digest(mark),
             )

@@ -104,7 +104,7 @@ def load(
     drafts: list[Draft] = []
     verdicts: relating.Verdicts = {}
     buried: list[Tombstone] = []
-    for entry in map(_parse, entries):
+    for entry in map(parse_entry, entries):
         if isinstance(entry, _Verdict):
             verdicts[entry.earlier, entry.later] = Verdict(entry.kind, entry.reason)
             continue
@@ -141,7 +141,7 @@ def load(
     return len(drafts)
 
 
-def _parse(entry: Mapping[str, Any]) -> _Saying | _Verdict | _Tombstone:
+def parse_entry(entry: Mapping[str, Any]) -> _Saying | _Verdict | _Tombstone:
     try:
         return _ENTRY.validate_python(entry)
     except pydantic.ValidationError as error:

@@ -81,6 +81,15 @@ def test_two_values_in_one_turn_do_not_replace_each_other():
         assert len(picture(ann)) == 2
 
 
+def test_a_fact_is_not_replaced_through_a_restatement_of_a_part_of_it(verbatim):
+    said = ["I live in Oslo and I keep bees.", "I live in Oslo.", "I moved to Rome."]
+    feed(ann := verbatim.user("ann"), enumerate(said))
+    assert [(text, opposed) for text, *_, opposed in picture(ann)] == [
+        (said[2], [said[0]]),
+        (said[0], [said[2]]),
+    ]
+
+
 def test_the_work_for_a_statement_does_not_grow_with_the_memory(verbatim, monkeypatch):
     judged, judge = [], relating.judge
     monkeypatch.setattr(relating, "judge", lambda *pair: judged.append(1) or judge(*pair))

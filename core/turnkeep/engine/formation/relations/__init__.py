@@ -7,39 +7,9 @@ from turnkeep._search.embedder import Embedding
 from turnkeep.engine.formation.relations.changes import SIMILAR
 from turnkeep.engine.formation.relations.claims import Reading
 from turnkeep.engine.formation.relations.judging import judge
-from turnkeep.engine.formation.relations.lexicon import lexicon
 from turnkeep.engine.formation.relations.reading import read
 
-__all__ = ["SIMILAR", "DefaultClassifier", "Reading", "judge", "read", "themes"]
-
-_SLOT_WORDS = {
-    "@home": "live home city",
-    "@employer": "work employer company job",
-    "@field": "work job",
-    "job": "work job",
-    "@age": "age old",
-    "@birth year": "born age old",
-    "@origin": "from hometown",
-    "@visit": "travel visit",
-    "@weight": "weigh weight",
-}
-
-
-def themes(text: str, reading: Reading | None = None) -> list[str]:
-    """Return what `text` is about, for search: "=pet" and "#animals" for one about a beagle.
-
-    Given a statement's reading, this includes the kinds and attributes that it leaves unsaid.
-    """
-    lex = lexicon()
-    named = set(lex.concepts(text[:2000].lower()))
-    for claim in reading.stated if reading else ():
-        for slot in claim.slot & _SLOT_WORDS.keys():
-            named.update(lex.concepts(_SLOT_WORDS[slot]))
-    broad = named | lex.above(named)
-    labels = [f"={concept}" for concept in (broad if reading else named)]
-    return sorted(
-        label.replace(" ", "_") for label in labels + [f"#{t}" for t in lex.topics(broad)]
-    )
+__all__ = ["SIMILAR", "DefaultClassifier", "Reading", "judge", "read"]
 
 
 class DefaultClassifier:

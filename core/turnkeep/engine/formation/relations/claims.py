@@ -1,4 +1,4 @@
-"""What the classifier makes of a statement: who, which attribute, what value, and with what cues."""
+"""What the classifier makes of a statement: who, which attribute, what value, which cues."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -14,6 +14,8 @@ Values: TypeAlias = Literal["fixed", "one", "cued", "alike", "many"]
 needs a cue; one of each kind; or any number."""
 
 NO_TERMS: Terms = frozenset()
+ROOT = 5
+"""So many letters are enough for "accountant" to meet "accounting"."""
 
 
 class Cue(IntEnum):
@@ -108,9 +110,8 @@ class Reading:
     @cached_property
     def keys(self) -> Terms:
         """The rules find no bearing between two statements that share no key."""
-        # Five letters are enough for "accountant" to meet "accounting".
         keys = {
-            f"{claim.subject.replace('wife', 'spouse').replace('husband', 'spouse')}:{term[:5]}"
+            f"{claim.subject.replace('wife', 'spouse').replace('husband', 'spouse')}:{term[:ROOT]}"
             for claim in self.claims
             for term in claim.covered | claim.over
         }

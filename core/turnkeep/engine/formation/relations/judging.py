@@ -60,7 +60,7 @@ def _goes_with(old: Claim, gone: list[Claim]) -> bool:
     for other in gone:
         if other.implied and other.negated and other.subject == old.subject:
             # "I am vegan" goes with its denial of meat. An allergy does not go so lightly.
-            if len(old.gist) == 1 and lex.kinds(*old.gist, "state"):
+            if len(old.gist) == 1 and lex.kinds(min(old.gist), "state"):
                 return True
         elif other.implied and lex.is_a(old.subject, min(other.value, default="")):
             if old.slot in ({"name"}, {"@age"}) and not lex.is_a(old.subject, "kin"):

@@ -18,6 +18,7 @@ from turnkeep.engine.formation.relations.claims import (
 )
 from turnkeep.engine.formation.relations.implications import implications
 from turnkeep.engine.formation.relations.lexicon import lexicon
+from turnkeep.engine.formation.relations.rewrites import CLAUSES, PREDICATES, SPELLING, rewrite
 
 _MAX_CHARACTERS = 600
 """A longer text is no single statement. It is only ever the duplicate of the same words."""
@@ -37,7 +38,7 @@ def read(text: str) -> Reading:
     cased = re.sub(r"(?<=[a-z] )A\b", "A_", undated)
     cased = re.sub(r"(?<=[a-z] )(Teams|Go)\b", lambda m: say.PRODUCTS[m[0]], cased)
     plain = " ".join(cased.lower().split())
-    plain = _NUMBER.sub(_digits, _rewrite(say.SPELLING, plain))
+    plain = _NUMBER.sub(_digits, rewrite(SPELLING, plain))
     capitals = {match[0].lower() for match in _CAPITALISED.finditer(undated, 1)} - {"i"}
     if first := re.match(r"(\w+) (?:is|and I)\b", undated):
         capitals.add(first[1].lower())
@@ -83,13 +84,13 @@ class _Clause:
     def claims(self) -> Iterator[Claim]:
         if not self.text:
             return
-        self.text = _rewrite(say.CLAUSES, self.text)
+        self.text = rewrite(CLAUSES, self.text)
         self._take_subject()
         if attribute := say.ATTRIBUTE.fullmatch(self.text):
             yield self._attribute(attribute["name"], attribute["rest"])
             return
         yield from self._take_swap()
-        self.text = _rewrite(say.PREDICATES, self.text)
+        self.text = rewrite(PREDICATES, self.text)
         self.note(ended=self.claim.ended or self.text.startswith("no longer"))
         if self.text.startswith("am ") and self._is_name(self.text[3:]):
             self.text = f"am called {self.text[3:]}"
@@ -283,12 +284,6 @@ def _alike(these: Terms, those: Terms) -> bool:
 
 def _terms(text: str) -> Terms:
     return frozenset(lexicon().concepts(text))
-
-
-def _rewrite(rules: say.Rewrites, text: str) -> str:
-    for pattern, replacement in rules:
-        text = pattern.sub(replacement, text)
-    return text
 
 
 def _digits(match: re.Match[str]) -> str:

@@ -1,26 +1,33 @@
 """Whether a later statement says nothing that an earlier one did not."""
 
-from os.path import commonprefix
+from dataclasses import replace
 
-from turnkeep.engine.formation.relations.claims import Claim, Reading, Terms, is_figure, is_when
+from turnkeep.engine.formation.relations.claims import (
+    ROOT,
+    Claim,
+    Reading,
+    Terms,
+    is_figure,
+    is_when,
+)
 from turnkeep.engine.formation.relations.lexicon import lexicon
 
 _PARAPHRASE = 0.8
 """From this cosine, two statements may differ in a word of no known weight."""
-_ROOT = 5
 
 
 def restates(earlier: Reading, later: Reading, similarity: float) -> bool:
     said = [claim for claim in later.claims if claim.terms and not claim.implied]
     if not said or later.acquired or later.only > earlier.only:
         return False
-    if similarity >= _PARAPHRASE and len(said) == len(earlier.stated) == 1 and not later.added:
-        if _paraphrases(earlier.stated[0], said[0], earlier.names | later.names):
-            return True
+    close = similarity >= _PARAPHRASE and len(said) == len(earlier.stated) == 1 and not later.added
+    if close and _paraphrases(earlier.stated[0], said[0], earlier.names | later.names):
+        return True
     return all(any(same(old, new) or _sums_up(old, new) for old in earlier.stated) for new in said)
 
 
 def same(old: Claim, new: Claim) -> bool:
+    old, new = _by_name(old), _by_name(new)
     if not (old.gist and _agree(old, new)):
         return False
     was, now = _differences(old, new)
@@ -28,12 +35,20 @@ def same(old: Claim, new: Claim) -> bool:
     return not was and (not now or (now == {"daily"} and bool(old.scope)))
 
 
+def _by_name(claim: Claim) -> Claim:
+    if claim.negated and not claim.ended and claim.terms == {"eat", "meat"}:
+        return replace(claim, negated=False, value=frozenset(["vegetarian"]))
+    return claim
+
+
 def _agree(old: Claim, new: Claim) -> bool:
     """Whether the two claims are alike in everything but their terms."""
     lex = lexicon()
     if not old.shares_subject(new) or new.who - old.who or old.over & new.terms:
         return False
-    if (old.negated, old.past) != (new.negated, new.past) or old.does_otherwise(new):
+    if (old.negated, old.past) != (new.negated, new.past) or new.ended > old.ended:
+        return False
+    if old.does_otherwise(new):
         return False
     # To use dark mode, or to take coffee black, is to prefer it.
     setting = {old.stance, new.stance} == {"holds", "likes"} and any(
@@ -67,10 +82,10 @@ def _differences(old: Claim, new: Claim) -> tuple[Terms, Terms]:
 
 
 def _one_root(a: str, b: str) -> bool:
-    lex, root = lexicon(), commonprefix([a, b])
+    lex = lexicon()
     return (
-        len(root) >= _ROOT
-        and {a[len(root) :], b[len(root) :]} <= lex.endings
+        a[:ROOT] == b[:ROOT]
+        and any(a[:n] == b[:n] and {a[n:], b[n:]} <= lex.endings for n in range(ROOT, len(a) + 1))
         and not lex.above([a]) & lex.above([b])
     )
 
@@ -81,7 +96,7 @@ def _sums_up(old: Claim, new: Claim) -> bool:
         len(new.gist) == 1
         and new.gist < old.gist
         and not (old.scope or old.negated or old.slot or old.listed)
-        and bool(lexicon().kinds(*new.gist, "state"))
+        and bool(lexicon().kinds(min(new.gist), "state"))
         and _agree(old, new)
     )
 

@@ -1,0 +1,65 @@
+"""Labels that let search match by kind and topic: "=pet" and "#animals" for a beagle."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from turnkeep._search.matches import Query
+from turnkeep._search.words import terms
+from turnkeep._types import Vectors
+from turnkeep.engine.formation.relations import Reading
+from turnkeep.engine.formation.relations.lexicon import lexicon
+
+_MAX_CHARACTERS = 2000
+# What people call an attribute or a kind when they ask about it.
+_ASKED_AS = {
+    "@home": "live home city",
+    "@employer": "work employer company job",
+    "@field": "work job",
+    "@school": "study university",
+    "@age": "age old",
+    "@birth year": "born age old",
+    "@origin": "from hometown",
+    "@visit": "travel visit",
+    "@weight": "weigh weight",
+    "job": "work job",
+    "beverage": "drink",
+    "channel": "contact",
+    "instrument": "music hobby",
+    "sport": "exercise hobby",
+}
+# To ask for a favourite book is to ask about books, and not about favourites.
+_ASKING = "user favourite favorite like love prefer preferred preference use usually know remember"
+_ASKING_TERMS = frozenset(terms(_ASKING))
+
+
+class Question(NamedTuple):
+    query: Query
+    people: list[str]
+    """The labels of the people that it asks about, other than the user."""
+
+
+def of_statement(text: str, reading: Reading) -> list[str]:
+    lex = lexicon()
+    named = set(lex.concepts(text[:_MAX_CHARACTERS].lower()))
+    # A manager is a kind of job, but to have one is not to be one.
+    broad = named | (lex.above(named) - {"job"})
+    slots = {slot for claim in reading.stated for slot in claim.slot}
+    for concept in (broad | slots) & _ASKED_AS.keys():
+        broad.update(lex.concepts(_ASKED_AS[concept]))
+    return _labels("=", broad) + _labels("#", lex.topics(broad))
+
+
+def question(text: str, vector: Vectors | None) -> Question:
+    lex, query = lexicon(), Query(text, vector)
+    query.keywords = [
+        term for term in query.keywords if term not in _ASKING_TERMS
+    ] or query.keywords
+    named = set(lex.concepts(text[:_MAX_CHARACTERS].lower()))
+    named = named - set(lex.concepts(_ASKING)) or named
+    query.labels = _labels("=", named) + _labels("#", lex.topics(named | lex.above(named)))
+    people = [concept for concept in named if lex.above([concept]) & {"kin", "partner"}]
+    return Question(query, _labels("=", people))
+
+
+def _labels(mark: str, names: Iterable[str]) -> list[str]:
+    return sorted(mark + name.replace(" ", "_") for name in names)

@@ -1,0 +1,137 @@
+"""The default classifier, on an example of each rule."""
+
+import csv
+import random
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turnkeep import Classifier
+from turnkeep._search.embedder import Embedding, MiniLM
+from turnkeep.engine.formation.relations import DefaultClassifier, judge, read
+
+DATA = Path(__file__).parents[4] / "benchmarks" / "data"
+BOTH_HOLD = ("extends", "related", "new")
+
+
+def kind(earlier, later):
+    (verdict,) = DefaultClassifier().classify(later, [earlier])
+    assert verdict.reason
+    return verdict.kind
+
+
+def rows(name):
+    with (DATA / name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+@pytest.mark.parametrize(
+    ("expected", "earlier", "later"),
+    [
+        ("duplicate", "Ich wohne in Köln.", "ich wohne in köln"),
+        ("duplicate", "I have two kids.", "I'm a parent of 2 children."),
+        ("duplicate", "We use Postgres in production.", "Our production database is Postgres."),
+        ("duplicate", "I don't eat meat.", "I'm a vegetarian."),
+        ("replaces", "I live in Zwolle.", "I live in Ypres."),
+        ("replaces", "My rent is 1200.", "My rent went up to 1350."),
+        ("replaces", "I use Vim.", "I use Emacs these days."),
+        ("replaces", "I drive a Honda Civic.", "I sold the Civic."),
+        ("replaces", "I'm vegetarian.", "I eat fish now."),
+        ("replaces", "My sister lives in Rome.", "My sister moved to Paris."),
+        ("replaces", "I use Foolio for billing.", "I now use Barly for billing."),
+        ("contradicts", "I was born in 1985.", "I was born in 1990."),
+        ("contradicts", "I have no pets.", "My beagle is called Rex."),
+        ("contradicts", "I've never been to Japan.", "I visited Tokyo in 2019."),
+        ("contradicts", "I prefer tea over coffee.", "I prefer coffee over tea."),
+        ("contradicts", "I have a dog and a cat.", "My cat died."),
+        ("contradicts", "I live in Lisbon and I have a dog.", "I moved to Berlin."),
+        ("extends", "I have a dog.", "My dog is called Rex."),
+        ("extends", "I live in Portugal.", "I live in Porto."),
+        ("related", "I live in Rome.", "My sister lives in Rome."),
+        ("related", "I ran a race yesterday (1 May 2024).", "I ran a race yesterday (4 May 2025)."),
+        ("new", "I play chess.", "I'm allergic to pollen."),
+    ],
+)
+def test_each_kind_of_verdict(expected, earlier, later):
+    assert kind(earlier, later) == expected
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("I speak French.", "I now speak German."),
+        ("I have a MacBook.", "I now also have a ThinkPad."),
+        ("I have a dog.", "I just adopted a dog."),
+        ("I live in Oslo.", "I used to live in Madrid."),
+        ("I live in Oslo.", "I'm thinking of moving to Madrid."),
+        ("I live in Oslo.", "I moved to a bigger flat."),
+        ("I live in Oslo.", "We moved to AWS."),
+        ("My friend Ana lives in Rome.", "My friend Joe moved to Paris."),
+        ("Send invoices by email.", "From now on, send alerts by SMS."),
+        ("I don't eat meat.", "I eat fish."),
+        ("I'm vegan.", "I cook steak for my kids."),
+        ("I work at a coffee shop.", "I gave up coffee."),
+        ("I'm allergic to cats.", "My cat died."),
+        ("I translate from French to German.", "I translate from German to French."),
+        ("My budget is $50.", "My budget for travel is €50."),
+        ("我住在北京。", "我喜欢北京。"),
+    ],
+)
+def test_both_are_kept_when_both_can_be_true(earlier, later):
+    assert kind(earlier, later) in BOTH_HOLD
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "I switched to oat milk.",
+        "I switched to a standing desk.",
+        "I switched my major to chemistry.",
+        "I broke my arm last week.",
+        "Our team has grown to 9 people.",
+        "My flight got changed to Thursday.",
+        "My office moved to the 5th floor.",
+        "Send reports monthly from now on.",
+    ],
+)
+def test_a_change_leaves_the_rest_of_a_memory_alone(change):
+    memory = [
+        *("I use Vim.", "I have an iPhone.", "I prefer Slack.", "I live in Oslo.", "I'm vegan."),
+        *("I have a girlfriend.", "I'm learning French.", "I go to the gym on Mondays."),
+        *("I prefer window seats.", "My email is a@b.org.", "Keep reports short.", "I'm a nurse."),
+    ]
+    classifier = DefaultClassifier(Embedding(MiniLM()))
+    assert isinstance(classifier, Classifier)
+    assert {verdict.kind for verdict in classifier.classify(change, memory)} <= set(BOTH_HOLD)
+
+
+def test_statements_that_bear_on_each_other_share_a_key():
+    """Only statements that share a key are ever compared."""
+    texts = sorted(
+        {row[side] for row in rows("relations-tuning.tsv") for side in ("earlier", "later")}
+    )
+    readings = [(text, read(text)) for text in random.Random(0).sample(texts, 120)]
+    pairs = [(a, b) for a in readings for b in readings]
+    pairs += [
+        ((row["earlier"], read(row["earlier"])), (row["later"], read(row["later"])))
+        for row in rows("relations-tuning.tsv")
+    ]
+    assert [
+        (a, b)
+        for (a, earlier), (b, later) in pairs
+        if not earlier.keys & later.keys and judge(earlier, later).kind not in BOTH_HOLD
+    ] == []
+
+
+WORDS = """I my not no is am have never , . and but to from instead of switched moved quit sister
+    Berlin 3 one favourite prefer over live in at work as a the now called 's \x00 \ud83d İ ² 日本"""
+sentences = st.lists(st.sampled_from(WORDS.split()), max_size=9).map(" ".join)
+
+
+@given(st.lists(sentences | st.text(max_size=30), min_size=1, max_size=12))
+def test_any_text_gets_a_verdict_and_is_its_own_duplicate(texts):
+    for text in texts:
+        verdicts = DefaultClassifier().classify(text, texts)
+        assert verdicts[texts.index(text)].kind == "duplicate"
