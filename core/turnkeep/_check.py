@@ -13,6 +13,7 @@ from turnkeep._types import Vectors
 
 # Names are in database indexes, and PostgreSQL refuses an index entry of over 2,704 bytes.
 MAX_NAME_BYTES = 1024
+MAX_RECORD_KEY_BYTES = 2048
 MAX_LABEL_BYTES = 256
 MAX_ROLE_LENGTH = 64
 MAX_NAMESPACE_SEGMENTS = 20

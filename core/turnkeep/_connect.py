@@ -26,6 +26,10 @@ def resolve_url(url: str | os.PathLike[str] | None) -> str:
     return _check.name(os.fspath(url) if isinstance(url, os.PathLike) else url, "url", 8192)
 
 
+def is_service(url: str) -> bool:
+    return url.lstrip().lower().startswith(("http://", "https://"))
+
+
 def connect(
     url: str | os.PathLike[str] | None = None,
     *,
@@ -69,7 +73,7 @@ def connect(
     embedding = Embedding(MiniLM() if isinstance(embedder, str) else embedder)
 
     backend: Backend
-    if is_service := url.lower().startswith(("http://", "https://")):
+    if is_service(url):
         from turnkeep.remote import Remote
 
         for option, given in {
@@ -99,7 +103,9 @@ def connect(
             worker=worker,
             timeout=timeout,
         )
-    return Keep(backend, embedding, tenant=tenant, batch=is_service if batch is None else batch)
+    return Keep(
+        backend, embedding, tenant=tenant, batch=is_service(url) if batch is None else batch
+    )
 
 
 aconnect = async_twin(connect)

@@ -5,7 +5,8 @@ import sys
 import typer
 
 from turnkeep._errors import TurnkeepError, ValidationError
-from turnkeep.cli import keys, serve
+from turnkeep.cli import demo, keys, moving, reading, removing, serve, upkeep
+from turnkeep.cli.output import note
 
 app = typer.Typer(
     help="Serve, inspect and maintain a Turnkeep database.",
@@ -14,8 +15,22 @@ app = typer.Typer(
     # A rich traceback would print local variables, which hold users' text and keys.
     pretty_exceptions_enable=False,
 )
-app.command()(serve.serve)
-app.add_typer(keys.app, name="keys")
+for _panel, _commands in {
+    "Look inside": [
+        demo.demo,
+        reading.sessions,
+        reading.history,
+        reading.state,
+        reading.memories,
+        reading.search,
+    ],
+    "Remove": [removing.forget, removing.erase, removing.sweep],
+    "Move": [moving.export, moving.import_],
+    "Operate": [upkeep.status, upkeep.usage, upkeep.worker, upkeep.rekey, serve.serve],
+}.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
+app.add_typer(keys.app, name="keys", rich_help_panel="Operate")
 
 
 def main() -> None:
@@ -23,5 +38,5 @@ def main() -> None:
     try:
         app()
     except (TurnkeepError, ImportError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        note(f"Error: {error}")
         sys.exit(2 if isinstance(error, ValidationError) else 1)

@@ -35,6 +35,11 @@ class Words:
     replay_key: str | None = None
     """What the writer named the turn by, if anything: the same again marks a replay."""
 
+    @classmethod
+    def unpack(cls, codec: Codec, stored: bytes | None) -> "Words":
+        text, micros, *rest = codec.unpack_json(stored)
+        return cls(text, clock.from_micros(micros), *rest)
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -49,8 +54,7 @@ class Job:
 
     @property
     def words(self) -> Words:
-        text, micros, *rest = self.codec.unpack_json(self.stored_words)
-        return Words(text, clock.from_micros(micros), *rest)
+        return Words.unpack(self.codec, self.stored_words)
 
 
 Apply: TypeAlias = Callable[[Tx], None]

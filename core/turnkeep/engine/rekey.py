@@ -43,6 +43,6 @@ def rekey(
                                 old,
                             )
                 total += len(batch)
-                progress(len(batch))
+                progress(total)
     db.scrub()
     return total

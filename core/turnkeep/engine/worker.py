@@ -40,15 +40,22 @@ class Worker(ProcessAware):
         self._stopped = False
 
     def start(self, handlers: Mapping[Kind, Handler]) -> None:
-        """Take up whatever earlier processes left."""
-        self._handlers = {kind: handlers[kind] for kind in self._queue.kinds if self._enabled}
+        self._handlers = {kind: handlers[kind] for kind in self._queue.kinds}
         self._queue.on_queued = self.wake
         self.watch_process()
+        if self._enabled:
+            self.enable()
+
+    def enable(self) -> None:
+        """Run jobs in this process from now on, starting with whatever others have left."""
+        self._enabled = True
         if any(map(self._queue.has_any, self._handlers)):
             self.wake()
 
     def wake(self) -> None:
         """Make sure that the threads are running. They look at the queue shortly."""
+        if not self._enabled:
+            return
         with self._called:
             self._calls += 1
             for kind in self._handlers.keys() - self._threads.keys():

@@ -12,7 +12,6 @@ from turnkeep._types import ThreadTurn
 from turnkeep.threads.lists import KEY_PREFIX, mint
 from turnkeep.threads.replica import Replica
 
-MAX_KEY_BYTES = 2048
 MAX_REF_BYTES = 100
 
 _FIRST_KEY = chr(ord(KEY_PREFIX) + 1)
@@ -175,7 +174,7 @@ class Draft(View):
 
 
 def _key(key: str) -> str:
-    if _check.name(key, "A record's key", MAX_KEY_BYTES) < _FIRST_KEY:
+    if _check.name(key, "A record's key", _check.MAX_RECORD_KEY_BYTES) < _FIRST_KEY:
         raise ValidationError("A record's key must not start with '!', a space or a control code")
     return key
 

@@ -97,6 +97,7 @@ CREATE TABLE items (
     vectors {value},
     UNIQUE (user_id, source, namespace, key)
 );
+CREATE INDEX items_in_order ON items (user_id, source, namespace, version, expires_at);
 CREATE INDEX items_by_version ON items (user_id, version);
 CREATE INDEX items_of_owner ON items (owner_id) WHERE owner_id IS NOT NULL;
 CREATE INDEX items_by_expiry ON items (expires_at) WHERE expires_at IS NOT NULL;

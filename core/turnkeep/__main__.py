@@ -1,0 +1,6 @@
+"""`python -m turnkeep`."""
+
+from turnkeep.cli import main
+
+if __name__ == "__main__":
+    main()

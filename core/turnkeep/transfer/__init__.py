@@ -1,0 +1,1 @@
+"""Moving data in and out: the export format, and plain chat transcripts."""

@@ -1,0 +1,66 @@
+"""Times as transcripts spell them."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from dateutil import parser
+
+from turnkeep import _check
+from turnkeep._errors import ValidationError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNIX_TIME = re.compile(r"\d{9,19}(\.\d+)?")
+_YEAR_FIRST = re.compile(r"\d{4}\D")
+_MAX_LENGTH = 100
+
+
+def read_time(value: object, *, day_first: bool | None) -> datetime | None:
+    """Return a time in UTC, or None for a blank. Refuse what could mean two different times."""
+    text = "" if value is None else str(value).strip()
+    if not text:
+        return None
+    with suppress(ValueError, OverflowError):
+        if _UNIX_TIME.fullmatch(text) and len(text) != len("YYYYMMDDhhmmss"):
+            # Seconds, or thousandths, millionths or billionths of one.
+            scale = 1000 ** max(0, (len(text.partition(".")[0]) - 9) // 3)
+            return _EPOCH + timedelta(seconds=float(text) / scale)
+    with suppress(ValidationError):
+        return _check.when(text, "time")
+    # dateutil would read "GMT+2" as two hours west, and JavaScript adds the zone's name.
+    spelt = re.sub(r"(?:GMT|UTC)(?=[+-]\d)|\(.*\)$", "", text, flags=re.IGNORECASE)
+    orders = (
+        [False]
+        if _YEAR_FIRST.match(text)
+        else [day_first]
+        if day_first is not None
+        else [True, False]
+    )
+    readings = {_parse(spelt, text, order) for order in orders}
+    if len(readings) > 1:
+        raise ValidationError(f"the time {text!r} is ambiguous. Give --day-first or --month-first.")
+    return readings.pop()
+
+
+def _parse(text: str, shown: str, day_first: bool) -> datetime | None:
+    def zone(name: str | None, offset: int | None) -> int:
+        if name and offset is None:
+            raise ValidationError(f"the zone in {shown!r} is ambiguous. Write it like +02:00.")
+        return offset or 0
+
+    try:
+        if len(text) <= _MAX_LENGTH:
+            # A part that the text leaves out comes from the default, and so differs.
+            first, second = (
+                parser.parse(text, default=default, dayfirst=day_first, tzinfos=zone)
+                for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+            )
+            if first == second:
+                return _check.when(first, "time")
+    except ValidationError:
+        raise
+    except (ValueError, OverflowError):
+        pass
+    raise ValidationError(
+        f"the time {shown!r:.60} is not a whole date. Write it like 2026-03-14T09:30:00Z."
+    )

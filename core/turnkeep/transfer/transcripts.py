@@ -1,0 +1,106 @@
+"""Backfills a session from a plain chat transcript."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import IO, Any
+
+from turnkeep import _check, _json
+from turnkeep._errors import ValidationError
+from turnkeep._keep import User
+from turnkeep._messages import read_turn
+from turnkeep.transfer.reading import at_line, read_objects
+from turnkeep.transfer.times import read_time
+
+_BATCH = 100
+_TIME_FIELDS = (
+    "occurred_at",
+    "time",
+    "timestamp",
+    "created_at",
+    "createdat",
+    "date",
+    "datetime",
+    "ts",
+)
+_KNOWN_FIELDS = frozenset({"role", "content", "messages", *_TIME_FIELDS})
+
+
+def import_transcript(
+    file: IO[bytes],
+    user: User,
+    session_id: str,
+    *,
+    digest: Callable[[str], str],
+    day_first: bool | None,
+    rate: float | None,
+    progress: Callable[[int, int], object],
+) -> Counter[str]:
+    """Append a file's messages, after checking all of them, at up to `rate` a second.
+
+    Return how many turns were "stored" and how many were "present" already.
+    """
+    total = sum(1 for _ in _turns(file, digest, day_first))
+    if not total:
+        raise ValidationError("The file holds no messages")
+    counts: Counter[str] = Counter()
+    turns, started = _turns(file, digest, day_first), time.monotonic()
+    size = _BATCH if rate is None else max(1, min(_BATCH, int(rate / 4)))
+    while batch := list(islice(turns, size)):
+        if rate is not None:
+            time.sleep(max(0, started + counts["stored"] / rate - time.monotonic()))
+        stored = user.history.append(session_id, batch)
+        counts.update("stored" if turn.created else "present" for turn in stored)
+        progress(counts.total(), total)
+    return counts
+
+
+def _turns(
+    file: IO[bytes], digest: Callable[[str], str], day_first: bool | None
+) -> Iterator[dict[str, Any]]:
+    key, last_time = "", None
+    for line, path, message in _messages(file):
+        with at_line(line):
+            times = [message.pop(name) for name in _TIME_FIELDS if name in message]
+            if len(times := [str(part) for part in times if part is not None]) > 1:
+                # Either a time of day beside its date, or several whole times.
+                times = [" ".join(times[::-1])] if len(times[0]) <= len("00:00:00 PM") else times
+            message["occurred_at"] = read_time(times[0] if times else None, day_first=day_first)
+            if isinstance(role := message.get("role"), str):
+                message["role"] = role.strip()
+            turn = read_turn(message, path, extract=False)
+        # A turn is known by its time, or without one by all that came before it. So a file that
+        # has grown adds only its new turns, while "yes" said twice stays two turns.
+        if turn.occurred_at is not None and turn.occurred_at != last_time:
+            key, last_time = turn.occurred_at.isoformat(), turn.occurred_at
+        key = digest(_json.text([key, turn.role, turn.content, turn.payload]))
+        yield message | {"idempotency_key": turn.idempotency_key or f"import:{key}"}
+
+
+def _messages(file: IO[bytes]) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    for line, value in read_objects(file):
+        with at_line(line):
+            fields = _tidy(value)
+            if "messages" in fields and "role" not in fields:
+                inner = _check.many(fields["messages"], "messages")
+                found = {f"messages[{i}]": message for i, message in enumerate(inner)}
+            else:
+                found = {"message": fields}
+            for path, message in found.items():
+                if not isinstance(message, dict):
+                    raise ValidationError(f"{path} must be an object")
+                found[path] = _tidy(message)
+        for path, message in found.items():
+            yield line, path, message
+
+
+def _tidy(message: dict[str, Any]) -> dict[str, Any]:
+    """Spell the fields that we know in one way, and leave the others as they are."""
+    tidied = {
+        plain if (plain := name.strip().lower()) in _KNOWN_FIELDS else name: value
+        for name, value in message.items()
+    }
+    if len(tidied) < len(message):
+        raise ValidationError("an object has the same field twice, in different letter case")
+    return tidied
