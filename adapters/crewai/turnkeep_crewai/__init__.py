@@ -1,0 +1,19 @@
+"""Turnkeep for CrewAI: storage for `Memory`, persistence for flows, and recall for prompts."""
+
+from turnkeep import requires_extra
+
+with requires_extra("crewai"):
+    from turnkeep_crewai._context import MessageCodec, TurnkeepContext
+    from turnkeep_crewai._embedder import embedder_config
+    from turnkeep_crewai._persistence import TurnkeepFlowPersistence
+    from turnkeep_crewai._storage import TurnkeepStorage
+    from turnkeep_crewai._tool import recall_tool
+
+__all__ = [
+    "MessageCodec",
+    "TurnkeepContext",
+    "TurnkeepFlowPersistence",
+    "TurnkeepStorage",
+    "embedder_config",
+    "recall_tool",
+]

@@ -1,0 +1,182 @@
+"""CrewAI's `FlowPersistence` on threads."""
+
+import logging
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from crewai.events.event_bus import crewai_event_bus
+from crewai.events.types.flow_events import (
+    ConversationTurnCompletedEvent,
+    ConversationTurnFailedEvent,
+)
+from crewai.execution import get_execution_uuid
+from crewai.flow.async_feedback.types import PendingFeedbackContext
+from crewai.flow.conversational import ConversationState
+from crewai.flow.flow_context import current_flow_id
+from crewai.flow.persistence.base import FlowPersistence
+from crewai.flow.persistence.factory import default_flow_persistence
+from pydantic import BaseModel, PrivateAttr
+
+from turnkeep import Thread, TurnkeepError, User, ValidationError, async_twin
+from turnkeep_crewai import _snapshots, _values
+from turnkeep_crewai._snapshots import Snapshot, State, pack, unpack
+from turnkeep_crewai._turns import Words
+from turnkeep_crewai._user import SOURCE, UserOption, user_getter
+
+logger = logging.getLogger("turnkeep")
+
+_STATE, _PENDING = "state", "pending"
+
+
+@dataclass(repr=False)
+class _Run:
+    """A flow run that began by loading a state."""
+
+    execution: str | None
+    thread: Thread
+    base: Snapshot | None
+    """What the run last loaded or saved. The store's latest may be a rival run's."""
+    question: str | None
+    """The newest user message of the state that it loaded."""
+    holding: bool = False
+
+    def is_on(self, thread: Thread) -> bool:
+        return (self.thread.user, self.thread.session_id) == (thread.user, thread.session_id)
+
+
+# CrewAI loads in the run's own context, and saves in copies of it.
+_run: ContextVar[_Run | None] = ContextVar("turnkeep_flow_run", default=None)
+
+
+class TurnkeepFlowPersistence(FlowPersistence):
+    """Persistence for `@persist(...)` that keeps each flow as one user's session of the same id.
+
+    `user` is a `User`, or a function with no arguments that returns the current one. The latest
+    save wins. Messages are stored once, as history, and the user's own words become facts.
+    """
+
+    persistence_type: str = "TurnkeepFlowPersistence"
+    _user: Callable[[], User] = PrivateAttr()
+
+    def __init__(self, user: UserOption | None = None, **serialised: Any) -> None:
+        if unknown := serialised.keys() - type(self).model_fields.keys():
+            raise TypeError(f"TurnkeepFlowPersistence has no option {min(unknown)!r}")
+        super().__init__(**serialised)
+        self._user = _default_user if user is None and serialised else user_getter(user)
+        crewai_event_bus.on(ConversationTurnCompletedEvent)(_end_exchange)
+        crewai_event_bus.on(ConversationTurnFailedEvent)(_end_exchange)
+
+    def init_db(self) -> None:
+        """Do nothing: `turnkeep.connect` prepares the store."""
+
+    def load_state(self, flow_uuid: str) -> State | None:
+        """Return the state that was saved last, or None."""
+        thread, in_run = self._thread(flow_uuid), current_flow_id.get() is not None
+        if in_run:
+            thread.end()
+        with thread.read() as view:
+            snapshot = unpack(view.get(_STATE))
+            state = None if snapshot is None else _snapshots.load(view, snapshot)
+        if in_run:
+            question = (state or {}).get("last_user_message")
+            _run.set(_Run(get_execution_uuid(), thread, snapshot, question))
+        return state
+
+    def save_state(self, flow_uuid: str, method_name: str, state_data: State | BaseModel) -> None:
+        """Store a state. Where the `Keep` batches, a turn's question waits for its answer."""
+        self._save(flow_uuid, state_data)
+
+    def save_pending_feedback(
+        self, flow_uuid: str, context: PendingFeedbackContext, state_data: State | BaseModel
+    ) -> None:
+        """Store a state and the feedback that it waits for, in one commit."""
+        self._save(flow_uuid, state_data, _values.encode(context.to_dict(), "context"))
+        _run.set(None)
+
+    def load_pending_feedback(self, flow_uuid: str) -> tuple[State, PendingFeedbackContext] | None:
+        """Return the state as it was at the pause and what it waits for, or None."""
+        with self._thread(flow_uuid).read() as view:
+            if (pending := unpack(view.get(_PENDING))) is None:
+                return None
+            state = _snapshots.load(view, pending["state"])
+        return state, PendingFeedbackContext.from_dict(_values.decode(pending["context"]))
+
+    def clear_pending_feedback(self, flow_uuid: str) -> None:
+        """Mark the flow as no longer waiting. Its state stays."""
+        with self._thread(flow_uuid).write(through=True) as draft:
+            if draft.get(_PENDING) is not None:
+                draft.put(_PENDING, None)
+
+    aload_state = async_twin(load_state)
+    asave_state = async_twin(save_state)
+    asave_pending_feedback = async_twin(save_pending_feedback)
+    aload_pending_feedback = async_twin(load_pending_feedback)
+    aclear_pending_feedback = async_twin(clear_pending_feedback)
+
+    def _thread(self, flow_uuid: str) -> Thread:
+        # A typed state may have a UUID or a number for its id.
+        return self._user().thread(str(flow_uuid), source=SOURCE)
+
+    def _save(self, flow_uuid: str, state: State | BaseModel, waits_for: Any = None) -> None:
+        thread, fields = self._thread(flow_uuid), _snapshots.encode_state(state)
+        run = _run.get()
+        if run and (current_flow_id.get() is None or run.execution != get_execution_uuid()):
+            run = None
+        words = _own_words(fields, run.question if run and not run.is_on(thread) else None)
+        if run and not run.is_on(thread):
+            run = None
+
+        unanswered = isinstance(state, ConversationState) and _ends_with_user(fields)
+        if run and unanswered and not run.holding:
+            thread.begin(cached=True)
+            run.holding = True
+        with thread.write(cached=run is not None, through=not (run and run.holding)) as draft:
+            base = run.base if run else unpack(draft.get(_STATE))
+            snapshot = _snapshots.save(draft, fields, base, words=words)
+            draft.put(_STATE, pack(snapshot))
+            if waits_for is not None:
+                draft.put(_PENDING, pack({"state": snapshot, "context": waits_for}))
+        if run:
+            run.base = snapshot
+            if run.holding and not unanswered:
+                run.holding = False
+                thread.end()
+
+
+def _ends_with_user(fields: State) -> bool:
+    messages = fields["messages"]
+    return bool(messages) and isinstance(messages[-1], dict) and messages[-1].get("role") == "user"
+
+
+def _own_words(fields: State, copied: str | None) -> Words:
+    """Tell the user's words from a summary or a prompt that the flow put on the user's side."""
+    if "last_user_message" not in fields:
+        return Words()
+    latest = fields["last_user_message"]
+    if copied is not None:
+        return Words(latest=None if latest == copied else latest, copies=True)
+    if "current_user_message" in fields and current_flow_id.get() is not None:
+        return Words(latest=latest, copies=True)
+    return Words(all=True)
+
+
+def _end_exchange(flow: Any, event: Any) -> None:
+    """Send a question that got no answer. CrewAI waits for this, but would hide an error."""
+    if isinstance(persistence := getattr(flow, "persistence", None), TurnkeepFlowPersistence):
+        try:
+            persistence._thread(event.session_id).end()
+        except TurnkeepError as error:
+            logger.warning("A turn could not be sent, and is kept for the next try: %s", error)
+
+
+def _default_user() -> User:
+    """Return the user for a persistence that CrewAI rebuilt from JSON, which names no store."""
+    default = default_flow_persistence()
+    if isinstance(default, TurnkeepFlowPersistence) and default._user is not _default_user:
+        return default._user()
+    raise ValidationError(
+        "This TurnkeepFlowPersistence was restored from JSON, which holds no connection. Give "
+        "one that has a user to set_flow_persistence_factory, or assign it to flow.persistence."
+    )

@@ -1,0 +1,76 @@
+"""A flow's messages as turns."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeGuard
+
+from turnkeep import Draft, ThreadTurn
+from turnkeep_crewai._values import is_plain_dict
+
+Message = dict[str, Any]
+
+_ROLES = ("user", "assistant", "system", "tool")
+_NOTE = "note"
+
+
+class Words(NamedTuple):
+    """Which of the new messages with the role `user` are the user's own words."""
+
+    all: bool = False
+    latest: str | None = None
+    """Where not all are, the one that is."""
+    copies: bool = False
+    """Whether the others in a first save were said elsewhere, as in a fork."""
+
+
+def _defaults() -> Message:
+    """Return what a `ConversationMessage` adds to a bare dict when a state is restored."""
+    return {"name": None, "tool_call_id": None, "tool_calls": None, "files": None, "metadata": {}}
+
+
+def is_transcript(messages: Any) -> TypeGuard[list[Message]]:
+    return (
+        isinstance(messages, list)
+        and bool(messages)
+        and all(is_plain_dict(m) and isinstance(m.get("role"), str) for m in messages)
+        and all("content" in m for m in messages)
+    )
+
+
+def store(
+    draft: Draft, messages: list[Message], known: list[str], words: Words, *, typed: bool
+) -> list[str]:
+    """Return a ref for each message, adding the turns that `known` lacks."""
+    said = {turn.content: turn.role for turn in draft.turns(known) if turn.role in ("user", _NOTE)}
+    usual = "user" if words.all or (words.copies and not known) else _NOTE
+    defaults = _defaults() if typed else {}
+    turns = []
+    for message in messages:
+        text = "\n".join(_texts(message))
+        role = message["role"] if message["role"] in _ROLES else _NOTE
+        if role == "user" and text != words.latest:
+            role = said.get(text, usual)
+        implied = defaults | {"role": role, "content": text}
+        rest = {k: v for k, v in sorted(message.items()) if k not in implied or v != implied[k]}
+        turns.append((role, text, rest or None))
+    if known:
+        return draft.add_missing(turns, known)
+    return [draft.add(*turn, extract=words.all or turn[1] == words.latest) for turn in turns]
+
+
+def message(turn: ThreadTurn, *, typed: bool) -> Message:
+    defaults = _defaults() if typed else {}
+    return {"role": turn.role, "content": turn.content, **defaults, **(turn.payload or {})}
+
+
+def _texts(message: Message) -> Iterator[str]:
+    """Yield what a person would read of a message: its text, or else its tool calls."""
+    content, calls = message["content"], message.get("tool_calls")
+    if content and isinstance(content, str):
+        yield content
+    elif content and isinstance(content, list):
+        blocks = (block.get("text") if isinstance(block, dict) else block for block in content)
+        yield from (text for text in blocks if isinstance(text, str))
+    elif isinstance(calls, list):
+        for call in calls:
+            if isinstance(call, dict) and isinstance(function := call.get("function"), dict):
+                yield f"{function.get('name')}({function.get('arguments', '')})"

@@ -1,0 +1,231 @@
+"""Python values as JSON, and back again without importing anything.
+
+What JSON cannot hold becomes `{"$": kind, "v": parts}`. The kinds are a stored format.
+"""
+
+import base64
+import dataclasses
+import logging
+import math
+import sys
+from collections import deque
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from turnkeep import DataError, ValidationError
+
+logger = logging.getLogger("turnkeep")
+
+MAX_DEPTH = 200
+_TAG = "$"
+
+Steps = tuple[Any, ...]
+
+
+class _Kind(NamedTuple):
+    includes: Callable[[type], bool]
+    parts: Callable[[Any], Any]
+    build: Callable[..., Any]
+
+
+def _is(base: type) -> Callable[[type], bool]:
+    return lambda cls: issubclass(cls, base)
+
+
+def _datetime_parts(value: datetime) -> list[Any]:
+    zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+    return [value.isoformat(), zone, value.fold]
+
+
+def _datetime(parts: list[Any]) -> datetime:
+    value = datetime.fromisoformat(parts[0]).replace(fold=parts[2])
+    return value.replace(tzinfo=ZoneInfo(parts[1])) if parts[1] else value
+
+
+def _members(values: Any) -> list[Any]:
+    # Sorted, so that an equal set is stored alike by every process.
+    return sorted(values, key=repr)
+
+
+def _dataclass_fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _dataclass(cls: type, fields: dict[str, Any]) -> Any:
+    value: Any = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        if field.name in fields:
+            object.__setattr__(value, field.name, fields[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            object.__setattr__(value, field.name, field.default_factory())
+        elif field.default is dataclasses.MISSING:
+            raise KeyError(field.name)
+    return value
+
+
+def _model(cls: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
+    try:
+        return cls.model_validate(
+            fields["root"] if cls.__pydantic_root_model__ else fields, by_name=True
+        )
+    except ValueError:
+        # A model can be put in a state that it would not accept as input.
+        return cls.model_construct(**fields)
+
+
+def model_fields(model: BaseModel) -> dict[str, Any]:
+    """Return what a model dumps, with its JSON form for a field of a type that is not kept."""
+    dumped = model.model_dump(warnings=False)
+    if model.__pydantic_root_model__:
+        return {"root": dumped}
+    for name, value in dumped.items():
+        if _has_foreign(value, 0):
+            try:
+                dumped[name] = model.model_dump(mode="json", include={name}, warnings=False)[name]
+            except (ValueError, KeyError):
+                continue
+    return dumped
+
+
+# A subclass comes before its base.
+_BUILTINS = {
+    "float": _Kind(_is(float), lambda v: str(float(v)), float),
+    "pairs": _Kind(_is(dict), lambda v: [list(pair) for pair in v.items()], dict),
+    "tuple": _Kind(_is(tuple), list, tuple),
+    "set": _Kind(_is(set), _members, set),
+    "frozenset": _Kind(_is(frozenset), _members, frozenset),
+    "deque": _Kind(_is(deque), lambda v: [list(v), v.maxlen], lambda p: deque(*p)),
+    "bytes": _Kind(_is(bytes), lambda v: base64.b64encode(v).decode(), base64.b64decode),
+    "datetime": _Kind(_is(datetime), _datetime_parts, _datetime),
+    "date": _Kind(_is(date), date.isoformat, date.fromisoformat),
+    "time": _Kind(_is(time), time.isoformat, time.fromisoformat),
+    "timedelta": _Kind(
+        _is(timedelta), lambda v: [v.days, v.seconds, v.microseconds], lambda p: timedelta(*p)
+    ),
+    "uuid": _Kind(_is(UUID), str, UUID),
+    "decimal": _Kind(_is(Decimal), str, Decimal),
+    "path": _Kind(_is(Path), str, Path),
+}
+_CLASSES = {
+    "enum": _Kind(_is(Enum), lambda v: v.value, lambda cls, value: cls(value)),
+    "model": _Kind(_is(BaseModel), model_fields, _model),
+    "dataclass": _Kind(dataclasses.is_dataclass, _dataclass_fields, _dataclass),
+    "namedtuple": _Kind(
+        lambda cls: issubclass(cls, tuple) and hasattr(cls, "_fields"),
+        list,
+        lambda cls, parts: cls(*parts),
+    ),
+}
+
+
+def _has_foreign(value: Any, depth: int) -> bool:
+    if value is None or isinstance(value, str | int | Enum) or depth > MAX_DEPTH:
+        return False
+    if isinstance(value, dict | list | tuple | set | frozenset | deque):
+        children = value.values() if isinstance(value, dict) else value
+        return any(_has_foreign(child, depth + 1) for child in children)
+    return not any(kind.includes(type(value)) for kind in _BUILTINS.values())
+
+
+def encode(value: Any, name: str, *, classes: bool = True) -> Any:
+    """Return `value` as JSON. Without `classes`, an instance of the user's is only its parts.
+
+    Any other object becomes text, as it does in CrewAI's own store, and a warning names it.
+    """
+
+    def lower(value: Any, steps: Steps) -> Any:
+        cls = type(value)
+        if value is None or cls in (str, int, bool) or (cls is float and math.isfinite(value)):
+            return value
+        if len(steps) > MAX_DEPTH:
+            raise ValidationError(
+                f"{_path(name, steps)} is nested more than {MAX_DEPTH} levels deep, "
+                "or contains itself"
+            )
+        if isinstance(value, list):
+            return [lower(child, (*steps, i)) for i, child in enumerate(value)]
+        if isinstance(value, dict) and _TAG not in value and all(type(k) is str for k in value):
+            return {key: lower(child, (*steps, key)) for key, child in value.items()}
+        for tag, kind in _CLASSES.items():
+            if kind.includes(cls):
+                parts = lower(kind.parts(value), (*steps, ...))
+                if classes and _imported(cls.__module__, cls.__qualname__) is cls:
+                    return {_TAG: tag, "v": parts, "class": [cls.__module__, cls.__qualname__]}
+                return parts
+        for tag, kind in _BUILTINS.items():
+            if kind.includes(cls):
+                return {_TAG: tag, "v": lower(kind.parts(value), (*steps, ...))}
+        if isinstance(value, str | int):
+            return str.__str__(value) if isinstance(value, str) else int(value)
+        logger.warning(
+            "%s is of type %s, which is not rebuilt: it will come back as text.",
+            _path(name, steps[:1]) + "[...]" * (len(steps) > 1),
+            cls.__name__,
+        )
+        return _as_text(value)
+
+    return lower(value, ())
+
+
+def _as_text(value: Any) -> Any:
+    # Pydantic would use an iterator up.
+    if not hasattr(value, "__next__"):
+        try:
+            if isinstance(text := to_jsonable_python(value), str):
+                return text
+        except ValueError:
+            pass
+    return str(value)
+
+
+def _path(name: str, steps: Steps) -> str:
+    return name + "".join(f"[{step!r:.60}]" for step in steps[:20] if step is not ...)
+
+
+def decode(value: Any) -> Any:
+    """Undo `encode`. Raise `DataError` for a class that is not imported, or no longer fits."""
+    if isinstance(value, list):
+        return [decode(child) for child in value]
+    if not isinstance(value, dict):
+        return value
+    if _TAG not in value:
+        return {key: decode(child) for key, child in value.items()}
+    name = ".".join(value["class"]) if "class" in value else value[_TAG]
+    try:
+        if "class" not in value:
+            return _BUILTINS[value[_TAG]].build(decode(value["v"]))
+        kind, cls = _CLASSES[value[_TAG]], _imported(*value["class"])
+        if not isinstance(cls, type) or not kind.includes(cls):
+            raise DataError(
+                f"The stored state holds a {name!r}, which is not an imported {value[_TAG]}. "
+                "Loading imports nothing, so import it first."
+            )
+        return kind.build(cls, decode(value["v"]))
+    except DataError:
+        raise
+    except Exception as error:
+        # Only the type: the error's text may quote the stored values.
+        cause = type(error).__name__
+        raise DataError(f"A stored {name!r} could not be rebuilt ({cause}).") from None
+
+
+def _imported(module: str, qualname: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for name in qualname.split("."):
+        # Not getattr, which lets a module import on demand.
+        found = getattr(found, "__dict__", {}).get(name)
+    return found
+
+
+def is_plain_dict(encoded: Any) -> bool:
+    """Whether an encoded value is a dict that stands for itself."""
+    return isinstance(encoded, dict) and _TAG not in encoded

@@ -1,0 +1,25 @@
+import pytest
+from crewai.flow.persistence.factory import set_flow_persistence_factory
+from crewai.memory.storage.factory import set_memory_storage_factory
+
+
+@pytest.fixture(autouse=True)
+def crewai_defaults(tmp_path, monkeypatch):
+    """Keep CrewAI's own files in the test's folder, and undo its process-wide settings."""
+    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path / "crewai"))
+    yield
+    set_memory_storage_factory(None)
+    set_flow_persistence_factory(None)
+
+
+@pytest.fixture
+def spent(place, server):
+    """Return a function that gives the adds and retrievals counted since its last call."""
+    last = server.usage(place.options["api_key"])
+
+    def since():
+        nonlocal last
+        before, last = last, server.usage(place.options["api_key"])
+        return last.adds - before.adds, last.retrievals - before.retrievals
+
+    return since
