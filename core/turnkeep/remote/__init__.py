@@ -7,11 +7,12 @@ from turnkeep import _wire
 from turnkeep._backend import Owner, ThreadKey
 from turnkeep._search.embedder import Embedding
 from turnkeep._types import Removed, Usage
-from turnkeep.remote.api import Api, parsing
+from turnkeep.remote.api import Api
 from turnkeep.remote.catalog import Catalog, Claims
 from turnkeep.remote.erasure import Erasure
 from turnkeep.remote.history import RemoteHistory
 from turnkeep.remote.memory import RemoteMemory
+from turnkeep.remote.replies import parsing
 from turnkeep.remote.sessions import Sessions
 from turnkeep.remote.state import RemoteState
 from turnkeep.remote.threads import RemoteThread

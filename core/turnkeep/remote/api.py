@@ -5,15 +5,15 @@ Turns and items are returned as they are on the wire.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from datetime import datetime
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from turnkeep import _check, _wire
+from turnkeep import _wire
 from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Namespace, Owner
-from turnkeep._errors import AuthError, DataError, QuotaError
+from turnkeep._errors import AuthError, QuotaError
 from turnkeep._meter import Meter
 from turnkeep._types import Deleted, Hit, Item, Turn
+from turnkeep.remote.replies import fact_id, parsing, read_item, read_turn
 from turnkeep.remote.transport import Reply, Transport
 
 T = TypeVar("T")
@@ -39,15 +39,6 @@ class Page(NamedTuple, Generic[T]):
 
 def shared(tenant: str) -> Owner:
     return Owner(tenant, SHARED_USER)
-
-
-@contextmanager
-def parsing(what: str) -> Iterator[None]:
-    """Turn the faults of reading something malformed into a `DataError` that does not quote it."""
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise DataError(f"{what} is not in a form that Turnkeep can read.") from None
 
 
 class Api:
@@ -142,7 +133,7 @@ class Api:
             metadata=metadata,
         )
         with parsing("The reply to an append"):
-            stored = [_turn(row) for row, _ in zip(reply.body["items"], turns, strict=True)]
+            stored = [read_turn(row) for row, _ in zip(reply.body["items"], turns, strict=True)]
         self.meter.count(adds=any(t.created for t in stored) or (is_new and reply.repeated))
         return stored
 
@@ -161,7 +152,7 @@ class Api:
         body = self._read("/v1/history/list", owner, "items", confirm, **fields)
         with parsing("A list of turns"):
             rows = body["items"][-(limit or 0) :]
-            return Page([_turn(row) for row in rows], self._total(body, asked))
+            return Page([read_turn(row) for row in rows], self._total(body, asked))
 
     def _total(self, body: Any, limit: int) -> int | None:
         count, total = len(body["items"]), body.get("total")
@@ -225,7 +216,7 @@ class Api:
         reply = self._write("/v1/state/put", owner, **place, value=value, **options)
         with parsing("The reply to a put"):
             created = bool(reply.body["created"]) or (is_new and reply.repeated)
-            item = _item(reply.body["item"], created)
+            item = read_item(reply.body["item"], created)
         self.meter.count(adds=created)
         return item
 
@@ -248,7 +239,7 @@ class Api:
         place = {"source": source, "namespace": namespace, "key": key}
         row = self._read("/v1/state/get", owner, "item", confirm, **place)["item"]
         with parsing("An item"):
-            return _item(row) if row else None
+            return read_item(row) if row else None
 
     def page(
         self,
@@ -265,7 +256,7 @@ class Api:
         body = self._read("/v1/state/list", owner, "items", confirm, **fields)
         with parsing("A list of items"):
             total = None if offset else self._total(body, limit)
-            return Page([_item(row) for row in body["items"]], total)
+            return Page([read_item(row) for row in body["items"]], total)
 
     def pages(
         self,
@@ -309,7 +300,7 @@ class Api:
         fields = {"source": source, "namespace_prefix": prefix, "query": query, "limit": limit}
         body = self._read("/v1/state/search", owner, "items", True, **fields)
         with parsing("A list of items"):
-            return [Hit(_item(row), float(row.get("score") or 0)) for row in body["items"]]
+            return [Hit(read_item(row), float(row.get("score") or 0)) for row in body["items"]]
 
     def namespaces(
         self, owner: Owner, source: str, prefix: Namespace = (), *, confirm: bool = True
@@ -332,43 +323,3 @@ def in_parallel(read: Callable[[T], R], subjects: Iterable[T]) -> list[R]:
 
 def batched(values: Sequence[T], size: int) -> list[Sequence[T]]:
     return [values[start : start + size] for start in range(0, len(values), size)]
-
-
-def fact_id(value: object) -> str:
-    """Return the `m_<n>` form of an id that some routes give as a number."""
-    return f"m_{value}" if str(value).isdecimal() else str(value)
-
-
-def moment(text: object) -> datetime:
-    if (parsed := _check.when(text, "A time")) is None:
-        raise ValueError
-    return parsed
-
-
-def _turn(row: Mapping[str, Any]) -> Turn:
-    return Turn(
-        id=str(row["id"]),
-        session_id=row["session_id"],
-        source=row.get("source") or "api",
-        role=row["role"],
-        content=row["content"] or "",
-        payload=row.get("payload"),
-        seq=row.get("seq"),
-        occurred_at=_check.when(row.get("occurred_at"), "occurred_at"),
-        created_at=moment(row["created_at"]),
-        created=bool(row.get("created")),
-    )
-
-
-def _item(row: Mapping[str, Any], created: bool = False) -> Item:
-    return Item(
-        id=str(row["id"]),
-        namespace=tuple(row["namespace"]),
-        key=row["key"],
-        source=row.get("source") or "api",
-        value=dict(row["value"]),
-        text=row.get("text"),
-        created_at=moment(row["created_at"]),
-        updated_at=moment(row.get("updated_at") or row["created_at"]),
-        created=created,
-    )

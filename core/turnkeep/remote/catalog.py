@@ -10,7 +10,8 @@ from contextlib import suppress
 from turnkeep._backend import GUEST_PREFIX, RESERVED_PREFIX, Namespace, Owner, ThreadKey
 from turnkeep._errors import QuotaError
 from turnkeep._types import Item
-from turnkeep.remote.api import BOOKS, Api, parsing, shared
+from turnkeep.remote.api import BOOKS, Api, shared
+from turnkeep.remote.replies import parsing
 from turnkeep.remote.sealing import digest
 
 PIN = RESERVED_PREFIX + "pin"

@@ -10,10 +10,11 @@ from turnkeep import _wire
 from turnkeep._backend import Namespace, Owner, ThreadKey, Wait
 from turnkeep._errors import DataError, QuotaError, UnsupportedError
 from turnkeep._types import Item, Removed
-from turnkeep.remote.api import BOOKS, Api, parsing, shared
+from turnkeep.remote.api import BOOKS, Api, shared
 from turnkeep.remote.catalog import Catalog, Claims
 from turnkeep.remote.memory import RemoteMemory
 from turnkeep.remote.records import Records
+from turnkeep.remote.replies import parsing
 from turnkeep.remote.sealing import envelope
 from turnkeep.remote.sessions import Session, Sessions
 from turnkeep.remote.state import RemoteState

@@ -25,8 +25,9 @@ from turnkeep._search.words import json_words
 from turnkeep._types import Item, Vectors
 from turnkeep._wire import ENVELOPE
 from turnkeep.remote import sealing
-from turnkeep.remote.api import BOOKS, Api, parsing
+from turnkeep.remote.api import BOOKS, Api
 from turnkeep.remote.catalog import Catalog
+from turnkeep.remote.replies import parsing
 from turnkeep.remote.sealing import ROOM, digest, envelope, is_plain, size
 
 _SHELF = ("parts",)

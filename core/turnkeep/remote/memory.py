@@ -16,8 +16,9 @@ from turnkeep._backend import Owner, Wait
 from turnkeep._errors import QuotaError, UnsupportedError, ValidationError
 from turnkeep._types import Category, Fact, Hit, Relation
 from turnkeep.context.tokens import estimate_tokens
-from turnkeep.remote.api import Api, batched, fact_id, parsing
+from turnkeep.remote.api import Api, batched
 from turnkeep.remote.catalog import Catalog
+from turnkeep.remote.replies import fact_id, parsing
 from turnkeep.remote.sealing import pack_metadata, preview, unpack_metadata
 from turnkeep.remote.transport import GatedError, Reply
 

@@ -8,8 +8,9 @@ from turnkeep._backend import Head, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import Item
 from turnkeep.remote import sealing, turns
-from turnkeep.remote.api import BOOKS, MAX_PAGE, Api, parsing
+from turnkeep.remote.api import BOOKS, MAX_PAGE, Api
 from turnkeep.remote.packs import PACKS, Ledger, Pack, is_snapshot, superseded
+from turnkeep.remote.replies import parsing
 from turnkeep.threads.lists import mint
 
 # How many packs a warm read asks for, beyond those it expects.

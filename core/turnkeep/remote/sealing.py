@@ -16,7 +16,8 @@ from turnkeep import _json
 from turnkeep._backend import Namespace, Owner
 from turnkeep._errors import DataError
 from turnkeep._wire import ENVELOPE
-from turnkeep.remote.api import BOOKS, Api, parsing
+from turnkeep.remote.api import BOOKS, Api
+from turnkeep.remote.replies import parsing
 
 VERSION = 1
 ROOM = 60 * 1024

@@ -8,9 +8,10 @@ from datetime import datetime
 
 from turnkeep._backend import WORKING_SOURCE, Owner, ThreadKey
 from turnkeep._types import Deleted, Item, SessionInfo
-from turnkeep.remote.api import BOOKS, Api, in_parallel, moment, parsing
+from turnkeep.remote.api import BOOKS, Api, in_parallel
 from turnkeep.remote.catalog import PIN, Catalog, Claims
 from turnkeep.remote.packs import PACKS
+from turnkeep.remote.replies import moment, parsing
 from turnkeep.remote.sealing import digest, envelope
 from turnkeep.remote.turns import SESSIONS
 
@@ -74,6 +75,9 @@ class Sessions:
         times: list[datetime] = []
         for source in session.sources:
             last, total = self._api.turns(owner, session_id, source, 1, confirm=False)
+            if total is None:
+                # A total of one may count only the page. Asking for two tells.
+                last, total = self._api.turns(owner, session_id, source, 2, confirm=False)
             pack, entry = session.packs.get(source), session.entries.get(source)
             if not last and not pack:
                 continue

@@ -11,7 +11,8 @@ from turnkeep._errors import TurnkeepError
 from turnkeep._types import ThreadTurn, Turn
 from turnkeep._wire import ENVELOPE
 from turnkeep.remote import sealing
-from turnkeep.remote.api import BOOKS, MAX_APPEND, Api, parsing
+from turnkeep.remote.api import BOOKS, MAX_APPEND, Api
+from turnkeep.remote.replies import parsing
 from turnkeep.remote.sealing import ROOM, Sealed, digest, envelope, is_plain, size, wrap
 
 SESSIONS = "sessions"
