@@ -21,7 +21,7 @@ from turnkeep.remote import turns as wire
 from turnkeep.remote.api import Api, in_parallel
 from turnkeep.remote.catalog import PIN, Catalog
 from turnkeep.remote.ranking import embed_all
-from turnkeep.remote.sealing import digest, envelope, pack_metadata
+from turnkeep.remote.sealing import envelope, pack_metadata
 from turnkeep.remote.sessions import Sessions
 from turnkeep.remote.threads import RemoteThread
 
@@ -169,11 +169,11 @@ class RemoteHistory:
 
 def _outgoing(turn: NewTurn, scope: Sequence[str]) -> wire.Outgoing:
     if turn.idempotency_key is not None:
-        return wire.of_history(turn, digest(*scope, turn.idempotency_key), is_new=False)
+        return wire.of_history(turn, wire.scoped_key(scope, turn.idempotency_key), is_new=False)
     if turn.seq is not None:
         # The service knows a repeat by its seq, role and content, whoever sent it first.
         return wire.of_history(turn, None, is_new=False)
-    return wire.of_history(turn, secrets.token_urlsafe(18), is_new=True)
+    return wire.of_history(turn, wire.scoped_key([secrets.token_hex()], None), is_new=True)
 
 
 def _shown(listed: Iterable[Turn]) -> list[Turn]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnkeep import _json
-from turnkeep._backend import Namespace, NewTurn, ThreadKey
+from turnkeep._backend import RESERVED_PREFIX, Namespace, NewTurn, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import ThreadTurn, Turn
 from turnkeep._wire import ENVELOPE
@@ -70,7 +70,16 @@ def probe(key: ThreadKey, stored: Turn) -> Outgoing:
 
 
 def _key_of(key: ThreadKey, scope: str, ref: str) -> str:
-    return digest(*key.owner, key.source, key.session_id, scope, ref)
+    return scoped_key([*key.owner, key.source, key.session_id, scope], ref)
+
+
+def scoped_key(scope: Sequence[str], name: str | None) -> str:
+    """Return a key that collides only within `scope`.
+
+    Its last part is what the writer called the turn, or empty. By that alone Turnkeep's server
+    knows a replay, which must not bring back a forgotten fact.
+    """
+    return f"{RESERVED_PREFIX}{digest(*scope)}:{digest(name) if name else ''}"
 
 
 def _seal(content: str, payload_json: bytes, name: str) -> tuple[str, Sealed]:
