@@ -1,6 +1,7 @@
 """Turns errors into statuses, with messages that name the fault and do not repeat the input."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -10,15 +11,17 @@ from starlette.responses import Response
 
 from turnkeep import _json
 from turnkeep._errors import (
+    DataError,
     QuotaError,
     TurnkeepError,
-    UnavailableError,
     UnsupportedError,
     ValidationError,
 )
 from turnkeep.server.replies import refuse
 
-_STATUSES = {QuotaError: 402, ValidationError: 422, UnsupportedError: 501, UnavailableError: 503}
+logger = logging.getLogger("turnkeep.server")
+
+_STATUSES = {QuotaError: 402, ValidationError: 422, UnsupportedError: 501}
 
 
 def explain(error: Exception) -> tuple[int, str]:
@@ -29,7 +32,13 @@ def explain(error: Exception) -> tuple[int, str]:
         return 400, f"The body is nested more than {_json.MAX_DEPTH} levels deep."
     if isinstance(error, HTTPException):
         return error.status_code, error.detail
-    return next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500), str(error)
+    if status := _STATUSES.get(type(error)):
+        return status, str(error)
+    # These messages name files and hosts, which are the operator's business alone.
+    logger.error("%s: %s", type(error).__name__, error)
+    if isinstance(error, DataError):
+        return 500, "Stored data is damaged. The server's log says where."
+    return 503, "The database or a model cannot be reached. The server's log says why."
 
 
 def _explain_field(fault: Mapping[str, Any]) -> tuple[int, str]:
@@ -45,7 +54,10 @@ def _explain_field(fault: Mapping[str, Any]) -> tuple[int, str]:
     return 422, f"{place}{path}: {message}"
 
 
-def handle_errors(app: FastAPI, handler: Any = None) -> None:
+def handle_errors(
+    app: FastAPI, handler: Callable[[Request, Exception], Awaitable[Response]] | None = None
+) -> None:
+    """Answer the errors that routes raise with `handler`, by default as JSON."""
     for kind in (HTTPException, RequestValidationError, TurnkeepError):
         app.add_exception_handler(kind, handler or _refuse)
 

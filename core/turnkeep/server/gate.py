@@ -1,6 +1,5 @@
 """What every request passes first: it gets an id, must show a key, and is limited in size."""
 
-import logging
 import secrets
 import traceback
 
@@ -11,13 +10,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnkeep import _wire
-from turnkeep._errors import UnavailableError
+from turnkeep._errors import TurnkeepError
 from turnkeep.engine.backend import Engine
 from turnkeep.engine.keys import Keys
 from turnkeep.server.caller import Caller
+from turnkeep.server.errors import explain, logger
 from turnkeep.server.replies import refuse
-
-logger = logging.getLogger("turnkeep.server")
 
 KEY_HEADER = "X-API-Key"
 INSPECTOR = "/inspector"
@@ -86,8 +84,8 @@ class Gate:
             return refuse(401, f"Send an API key in the {KEY_HEADER} header.")
         try:
             key = await run_in_threadpool(self._keys.find, secret)
-        except UnavailableError as error:
-            return refuse(503, str(error))
+        except TurnkeepError as error:
+            return refuse(*explain(error))
         if key is None:
             return refuse(401, "This API key is unknown or has been revoked.")
         scope["state"]["caller"] = Caller(self._engine, self._keys, key)

@@ -134,5 +134,7 @@ def test_the_app_runs_under_a_prefix_and_outlives_its_database(caplog, monkeypat
         assert "'ann'" not in failed.text + caplog.text
 
         keep.close()
-        assert client.get("/memory/health").status_code == 503
+        unhealthy = client.get("/memory/health")
+        assert unhealthy.status_code == 503
+        assert ("closed" in caplog.text, "closed" in unhealthy.text) == (True, False)
         assert client.post("/memory/v1/state/list", json=body).status_code == 503
