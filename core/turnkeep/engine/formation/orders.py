@@ -28,7 +28,8 @@ _STANDING_ORDERS = [
 _GENERAL_ORDERS = [
     re.compile(rf"{POLITE}(?:{_ADDRESS}{POLITE}|you can )?(?:only |do not )?(?:{pattern})")
     for pattern in (
-        r"(?:contact|call|e-?mail|text|message|phone|ping|page|reach|address|refer to) (?:me|us)\b"
+        r"(?:contact|call|e-?mail|text|message|phone|ping|page|reach(?: out to)?|address"
+        r"|refer to|slack|whatsapp) (?:me|us)\b"
         r"(?! (?:an?|the|my|some|when|once|what|how|directions)\b)",
         r"(?:send|forward|deliver|route) (?:me |us )?(?:all (?:my |our )?)?(?!(?:an?|the|my|\d+) )"
         r"(?:[a-z]+ )?(?!dollars|pounds|euros|funds|flowers|directions)[a-z]+[^s\W]s "

@@ -208,11 +208,18 @@ class Facts:
         return self._change(owner, fact_id, lambda _: changes)
 
     def forget(self, owner: Owner, fact_id: str) -> builtins.list[str]:
+        return self.forget_many(owner, [fact_id])
+
+    def forget_many(self, owner: Owner, fact_ids: Iterable[str]) -> builtins.list[str]:
+        """Forget facts and their versions in one write, and return the ids removed."""
         with self._db.write() as tx:
             if (user := users.lock_existing(tx, owner)) is None:
                 return []
             with self._rows.ledger(tx, user.id) as ledger:
-                lineage = version.lineage() if (version := ledger.find(fact_id)) else []
+                lineage: dict[Version, None] = {}
+                for version in map(ledger.find, fact_ids):
+                    if version and version not in lineage:
+                        lineage |= dict.fromkeys(version.lineage())
                 sayings = [saying for each in lineage for saying in each.sayings]
                 stones = [
                     Tombstone(mark, clock.to_micros(saying.said_at), saying.source_id)

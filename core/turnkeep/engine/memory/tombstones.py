@@ -97,20 +97,21 @@ class Tombstones:
             return False
         if words and draft.job_id <= words.job_id:
             return True
-        where, *certain = map(find, draft.details.origins)
-        return any(certain) or (where is not None and not _said_anew(db, draft, where))
+        where, when, *key = map(find, draft.details.origins)
+        if when or any(key):
+            return True
+        return where is not None and not _said_anew(db, draft, where, keyed=bool(key))
 
 
-def _said_anew(db: Reader, draft: Draft, stone: Tombstone) -> bool:
+def _said_anew(db: Reader, draft: Draft, stone: Tombstone, *, keyed: bool) -> bool:
     """Whether the same words in the same session can be told from a replay of the turn."""
     if draft.source_id is None:
         return True
-    sql = "SELECT occurred_at, seq, ref, idempotency_key FROM turns WHERE id = ?"
+    sql = "SELECT occurred_at FROM turns WHERE id = ?"
     turn = db.one(sql, ids.turn_row(draft.source_id) or 0)
     if turn is None:
         return False
     if turn[0] is not None:
         return bool(turn[0] > stone.said_at)
-    # History stores a turn with an identity once, so one beside the first is another turn.
-    identified = any(value is not None for value in turn[1:])
-    return identified and db.one(sql, ids.turn_row(stone.source_id or "") or 0) is not None
+    # History stores a turn with a key once, so one beside the first is another turn.
+    return keyed and db.one(sql, ids.turn_row(stone.source_id or "") or 0) is not None

@@ -46,6 +46,7 @@ def rows(name):
         ("contradicts", "I've never been to Japan.", "I visited Tokyo in 2019."),
         ("contradicts", "I prefer tea over coffee.", "I prefer coffee over tea."),
         ("contradicts", "I have a dog and a cat.", "My cat died."),
+        ("contradicts", "I have three cats.", "My cat died."),
         ("contradicts", "I live in Lisbon and I have a dog.", "I moved to Berlin."),
         ("extends", "I have a dog.", "My dog is called Rex."),
         ("extends", "I live in Portugal.", "I live in Porto."),
@@ -87,6 +88,7 @@ def test_both_are_kept_when_both_can_be_true(earlier, later):
     "change",
     [
         "I switched to oat milk.",
+        "We moved everything to AWS.",
         "I switched to a standing desk.",
         "I switched my major to chemistry.",
         "I broke my arm last week.",
@@ -101,6 +103,7 @@ def test_a_change_leaves_the_rest_of_a_memory_alone(change):
         *("I use Vim.", "I have an iPhone.", "I prefer Slack.", "I live in Oslo.", "I'm vegan."),
         *("I have a girlfriend.", "I'm learning French.", "I go to the gym on Mondays."),
         *("I prefer window seats.", "My email is a@b.org.", "Keep reports short.", "I'm a nurse."),
+        "We use Terraform.",
     ]
     classifier = DefaultClassifier(Embedding(MiniLM()))
     assert isinstance(classifier, Classifier)
@@ -126,7 +129,8 @@ def test_statements_that_bear_on_each_other_share_a_key():
 
 
 WORDS = """I my not no is am have never , . and but to from instead of switched moved quit sister
-    Berlin 3 one favourite prefer over live in at work as a the now called 's \x00 \ud83d İ ² 日本"""
+    Berlin 3 one favourite prefer over live in at work as a the now called 's
+    \x00 \ud83d İ ² 日本"""
 sentences = st.lists(st.sampled_from(WORDS.split()), max_size=9).map(" ".join)
 
 

@@ -242,3 +242,7 @@ def test_the_servers_calls(place):
     text, hits = facts.briefing(ANN, "tea", 200, None, now, categories=["preference"])
     assert [hit.item.text for hit in hits] == ["I prefer tea."] and "grow" not in text
     assert len(facts.briefing(ANN, "tea", 200, None, now, limit=1)[1]) == 1
+
+    ids = [fact.id, hits[0].item.id]
+    assert facts.forget_many(ANN, [*ids, "m_0", ids[0]]) == ids
+    assert facts.total(ANN) == 0

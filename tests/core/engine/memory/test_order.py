@@ -95,10 +95,10 @@ def test_the_work_for_a_statement_does_not_grow_with_the_memory(verbatim, monkey
     monkeypatch.setattr(relating, "judge", lambda *pair: judged.append(1) or judge(*pair))
     ann, costs = verbatim.user("ann"), []
     for start, stop in ((0, 100), (100, 400)):
-        feed(ann, ((day, f"I collect stamps from Land{day}.") for day in range(start, stop - 1)))
+        feed(ann, ((day, f"I collect stamps from L{day}.") for day in range(start, stop - 1)))
         verbatim.wait()
         judged.clear()
-        feed(ann, [(stop - 1, f"I collect stamps from Land{stop - 1}.")])
+        feed(ann, [(stop - 1, f"I collect stamps from L{stop - 1}.")])
         verbatim.wait()
         costs.append(len(judged))
     assert 0 < costs[0] == costs[1]

@@ -15,8 +15,8 @@ from turnkeep.engine.formation.relations.claims import (
 )
 from turnkeep.engine.formation.relations.lexicon import Arity, lexicon
 
-SIMILAR = 0.4
-"""Below this cosine, the embedder has no say in a verdict."""
+SIMILAR = 0.55
+"""The cosine from which two statements count as being on one topic."""
 _PLACES = ({"@home"}, {"@origin"}, {"@birthplace"})
 
 
@@ -79,7 +79,8 @@ class Change:
             return None
         if old.values == "fixed":
             renamed = old.slot & {"name", "surname"} and (cue or lex.is_a(old.subject, "helper"))
-            return verdicts.NEW_VALUE if cue is Cue.SWITCHED or renamed else verdicts.FIXED
+            corrected = cue is Cue.SWITCHED or "actually" in self.later.words
+            return verdicts.NEW_VALUE if corrected or renamed else verdicts.FIXED
         if now & lex.lists["sidelines"]:
             return None
         if old.values == "cued" or (old.slot == {"@employer"} and (old.described or new.described)):
@@ -173,10 +174,12 @@ class Change:
         # "Coffee in the morning" and "tea in the evening" are two matters.
         if calendar and (kinds - calendar or not shared):
             return None
+        if self.later.acquired and cue < Cue.SWITCHED and not kinds & lex.lists["traded in"]:
+            return None
         firm = old.firm and new.firm
         if cue is Cue.SWITCHED or (cue and (firm or figures or "exclusive" in arities)):
             return verdicts.SWITCHED
-        # To have bought a bicycle is not to have stopped driving.
+        # To walk these days is not to have stopped driving, unless both are to work.
         casual = kinds == {"transport"} and not shared
         if cue is Cue.NOW and "usually_one" in arities and not casual:
             return verdicts.SWITCHED if old.stance == "holds" or old.firm or new.firm else None
@@ -232,7 +235,8 @@ class Change:
             return None
         if was & old.slot or now & new.slot or was & {old.action} or now & {new.action}:
             return None
-        frame = (old.terms & new.terms) - old.verbs - lex.lists["vague"]
+        # One drives one car at a time, but reads or plays any number of things.
+        frame = (old.terms & new.terms) - (old.verbs - {"drive"}) - lex.lists["vague"]
         if frame and (was <= old.scope) == (now <= new.scope) and (named or not was & old.scope):
             return verdicts.SWITCHED if cue >= (Cue.NOW if named else Cue.SWITCHED) else None
         if named and cue is Cue.SWITCHED and self.similarity >= SIMILAR and not new.scope:

@@ -22,7 +22,9 @@ def denial(earlier: Reading, old: Claim, later: Reading, new: Claim) -> Verdict 
             return None
         if new.implied and not new.ended and old.stance == "likes":
             return None  # A new vegan may still love steak.
-        return verdicts.IN_PART if old.listed and old.gist - new.terms else verdicts.ENDED
+        one_of_many = new.implied and old.slot == {"@count"} and "1" not in old.value
+        in_part = one_of_many or (old.listed and old.gist - new.terms)
+        return verdicts.IN_PART if in_part else verdicts.ENDED
     if no.ended and (no.implied or yes.implied or yes.past):
         return None
     wistful = old.implied and new.stance == "likes"

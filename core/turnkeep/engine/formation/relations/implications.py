@@ -47,5 +47,7 @@ def implications(claim: Claim) -> Iterator[Claim]:
         yield from (denied(food) for food in sorted(foods) if lex.is_a(food, "food"))
     if claim.action == "fear" and len(terms) == 2:
         yield denied(min(terms - {"fear"}), "likes")
+    if terms == {"roommate"}:
+        yield Claim(subject=claim.subject, slot=frozenset(["@household"]), implied=True)
     if len(terms) == 1 and lex.is_a(min(terms), "spouse"):
         yield holds("married")

@@ -2,13 +2,11 @@
 
 from turnkeep._models import Verdict
 from turnkeep.engine.formation.relations import verdicts
-from turnkeep.engine.formation.relations.changes import Change
+from turnkeep.engine.formation.relations.changes import SIMILAR, Change
 from turnkeep.engine.formation.relations.claims import Claim, Reading
 from turnkeep.engine.formation.relations.denials import denial
 from turnkeep.engine.formation.relations.lexicon import lexicon
 from turnkeep.engine.formation.relations.sameness import restates, same
-
-_ONE_TOPIC = 0.55
 
 
 def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
@@ -24,7 +22,7 @@ def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
     if any(_details(old, new) for old in earlier.stated for new in later.claims):
         return verdicts.DETAILED
     shared = any(old.gist & new.gist for old in earlier.stated for new in later.stated)
-    return verdicts.RELATED if shared or similarity >= _ONE_TOPIC else verdicts.NEW
+    return verdicts.RELATED if shared or similarity >= SIMILAR else verdicts.NEW
 
 
 def _clash(earlier: Reading, later: Reading, similarity: float) -> Verdict | None:

@@ -44,13 +44,14 @@ SWITCHED = _cue(
     """switch(?:ed|ing)?(?= to| from| over| back), switched, migrated, upgraded, downgraded,
     changed?(?= my| our| to| from| of| that| it), changed, instead, from now on, going forward,
     moving forward, from here on, in (?:the )?future, replaced, traded, swapped, promoted,
-    transferred, converted, transitioned, actually, correction, i meant, scratch that, make that,
+    transferred, converted, transitioned, correction, i meant, scratch that, make that,
     on second thoughts?, moved, relocated, rescheduled, renamed, pushed, postponed, rewrote,
-    rewritten, ported, rebuilt,
+    rewritten, ported, rebuilt, (?:went|gone|going) back to,
     (?:starting|as of|effective|beginning|from) (?:next|this|today|tomorrow|now|on|[a-z]+day)"""
 )
 NOW = _cue(
-    """now, these days, nowadays, currently, at the moment, lately, new, bought, different, updated?,
+    """now, these days, nowadays, currently, at the moment, lately, new, bought, different,
+    updated?, actually, turns out,
     got an?(?! job| part), increased, decreased, raised(?! in| by| on), lowered, reduced,
     dropped to, (?:up|down|grown|grew) to, (?:went|gone) (?:up|down), turned"""
 )
@@ -80,7 +81,8 @@ ASIDES = _cue(
     just, really, very, quite, pretty, truly, absolutely, definitely, totally, completely, fully,
     strictly, strict, extremely, super, highly, deeply, simply(?= ), always, usually, often,
     generally, normally, typically, mostly, mainly, primarily, regularly, still, officially,
-    honestly, basically, happily, at all, whatsoever, for good, altogether, by the way, btw,
+    honestly, basically, happily, at all, whatsoever, for good, after all,
+    altogether, by the way, btw,
     fyi, in general, (?:if|when|whenever|where) (?:possible|you can|i can),
     in my (?:free|spare) time, for fun, as a hobby, in my life, all the time, only, exclusively,
     a lot, so much, brand(?= new),
@@ -98,7 +100,7 @@ _VERBS = """am, have, had, live, work, like, love, hate, prefer, enjoy, use, own
 CONTINUES = re.compile(rf"{any_of(_VERBS)}\b")
 CLAUSE_BREAK = re.compile(
     r"[;!?—–]|\.(?= |$)|: (?![+(\d])| - "
-    r"|,? (?:but|because|although|though|so(?= i | we | please )) "
+    r"|,? (?:but|because|although|though|so(?= i | we | please | \w+ me\b| use )) "
     r"|,? (?:and|while) (?=(?:i(?! (?:broke|split|got|are|have been)\b)|we|it|she|he|please)\b"
     r"|(?:my|our) \w+ (?:is|are|has|\w+s)\b)|, (?=(?:e-?mail|text|call|message|ping) me\b)"
     rf"|,? and (?={any_of(_VERBS)} )|, (?=(?:i|we|my|our|it|that|she|he|please|use|now)\b)"
@@ -163,6 +165,7 @@ _QUIT = any_of(
     grew out of, grown out of, recovered from, resigned from, retired from, moved out of,
     moved away from, moved off, paid off, closed, gave away, rehomed, uninstalled,
     unsubscribed from, abandoned, finished, completed, lost(?= my| our), used to, shaved off,
+    had to (?:rehome|sell|give up|quit|stop|cancel|close),
     kicked, ended, retired(?= our| the)"""
 )
 QUIT = re.compile(rf"(?:have )?{_QUIT} (?!\d)")
@@ -181,6 +184,7 @@ SWAPS = [
         r"(?P<new> to .+?) from (?P<old>.+)",
         r"(?:have )?(?:replaced|traded(?: in)?|swapped|ditched|dropped|left|gave up|quit)"
         r" (?P<old>.+?) (?:in )?(?:with|for|in favou?r of|to join)(?P<new> .+)(?P<verb>)",
+        r"am off (?P<old>.+?) and on(?P<new> .+)(?P<verb>)",
         r"(?P<verb>)(?P<new>.+?),? instead of (?P<old>.+)",
     )
 ]
@@ -228,17 +232,19 @@ _FRAMES: list[tuple[str, str, Values]] = [
     (r"(?:lives?|living|am living) with\b", "@household", "cued"),
     (r"(?:lives?|resides?|living|am (?:living|based|located)|have (?:lived|been living)"
      r"|(?:have )?settled) (?:in|at) |(?:have )?(?:moved|relocated|emigrated|became)"
-     r"(?: back| house| over)? (?:to|into) ", "@home", "one"),
+     r"(?: back| house| over)? (?:to|into(?= an? | the | my | our )) ",
+     "@home", "one"),
     (r"(?:works?|working|am (?:working|employed)|have (?:worked|been working)|am an employee"
      rf"|{_HIRED} {_POST}|(?:got|was) hired|started) (?:at|for|by|of)\b"
      r"(?! (?:night|home|weekends|\d))"
-     rf"|{_HIRED} {_POST} (?:with|from) |(?:am with|(?:have )?joined) (?!an? |the |my )",
+     rf"|{_HIRED} {_POST} (?:with|from) |(?:have )?joined (?!an? |the |my )",
      "@employer", "one"),
     (rf"(?:works?|working|am (?:working|employed)|{_HIRED} {_POST}|started|qualified"
      r"|(?:have )?retrained|(?:got|was) hired(?: \S+)?) as "
-     r"|(?:(?:got|was|have been|been) )?promoted to ", "job", "cued"),
+     r"|(?:(?:got|was|have been|been) )?promoted to |(?:have )?moved into ",
+     "job", "cued"),
     (r"(?:works?|working|am working) in (?!an? |the )", "@field", "cued"),
-    (r"(?:study|studies|am studying|am enrolled) at |(?:have )?transferred to ",
+    (r"(?:study|studies|am studying|am enrolled) at |(?:have )?transferred to (?!the )",
      "@school", "cued"),
     (r"was born (?:in )?(?=\d{4}$)", "@birth year", "fixed"),
     (r"was born on ", "birthday", "fixed"),

@@ -98,8 +98,10 @@ class _Clause:
             self.text = f"have {say.ORDINALS[nth[1]]} {nth[2]}"
         if self.text == "died":
             yield Claim(value=_terms(self.claim.subject), negated=True, ended=True, implied=True)
-        if re.match(r"(?:have )?moved to ", self.text) and not _fits("@home", self.text):
-            self.text = re.sub(r"^.*?moved to ", "use ", self.text)
+        if re.match(r"(?:have )?(?:moved|transferred) to ", self.text) and not _fits(
+            "@home", self.text
+        ):
+            self.text = re.sub(r"^.*?(?:moved|transferred) to ", "use ", self.text)
         self._take_polarity()
         yield from self._predicate()
 
@@ -273,7 +275,10 @@ def _fits(slot: str, value: str) -> bool:
         )
         placed = any(lex.kinds(term, "places") for term in terms)
         return placed or not (
-            things or re.search(r"\b(?:team|department|role|floor|plan)\b", value)
+            things
+            or re.search(
+                r"\b(?:team|group|department|role|floor|plan|project|office|desk)\b", value
+            )
         )
     return True
 

@@ -49,6 +49,9 @@ SPELLING = _rewrites(
         r"(?! number| call| is [+(\d])",
         r"\1 smartphone",
     ),
+    (r"\b(?:changed|switched) jobs\W+(?:and )?(?:i am|am) (?:now )?(?:at|with)\b", "now work at"),
+    (r"\b(of \w+|have \w+) boys\b", r"\1 sons"),
+    (r"\b(of \w+|have \w+) girls\b", r"\1 daughters"),
     (r"\bdriver's\b", "driving"),
 )
 
@@ -113,6 +116,7 @@ CLAUSES = _rewrites(
     (r"^(?:i|we) (?:have )?(?:switched|changed) to (?=dr )", "my doctor is "),
     (rf"^(?:my|our) ({ORDINAL}) (?:baby|child) (?:was born|arrived)",
      r"we had our \1 child"),
+    (r"^(?:my|our) (dog|cat) is (an? \w+(?: \w+)?)$", r"i have \2 \1"),
     (r"^my age is ", "i am "),
     (r"^my home ?town is ", "i am from "),
     (r"^my weight is ", "i weigh "),
@@ -180,6 +184,9 @@ PREDICATES = _rewrites(
     (r"^(?:have )?(?:switched|migrated|upgraded|downgraded|changed|converted|transitioned|went|gone"
      r"|switch|am switching|change)(?: over| back| everything| things)?(?: (\w+s))? to "
      r"(?:be(?:ing)? )?(?<!went to )(?<!gone to )", r"use \1 "),
+    (r"^(?:have )?(?:went|gone) back to ", "use "),
+    (r"^(?:like|prefer|tend) to (?:get|wake) up early$", "am an early riser"),
+    (r"^(?:like|prefer|tend) to stay up late$", "am a night owl"),
     (r"^(?:have )?moved (?:everything|it all|things|over) to ", "use "),
     (r"^(?:have )?(?:switched|changed|moved) (?:jobs|companies|employers) to ", "work at "),
     (r"^(?:have )?(?:started|began|begun|taken up|took up|picked up|am back to|am back on|resumed)"
