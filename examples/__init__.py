@@ -1,4 +1,4 @@
-"""Runnable examples. From the repository's root: `python -m examples.travel_langgraph`."""
+"""Runnable examples. Run one as a file, or with `-m` from the repository's root."""
 
 import os
 

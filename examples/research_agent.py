@@ -1,6 +1,6 @@
 """A research agent that takes 200 tool-heavy turns within a budget of 4,000 tokens.
 
-    python -m examples.research_agent [--strategy summary] [--url URL]
+    python examples/research_agent.py [--strategy summary] [--url URL]
 
 It needs no key: the model is scripted and the papers are generated. The messages are plain
 OpenAI-style dicts, so a real model's reply can take the scripted one's place.

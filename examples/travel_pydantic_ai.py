@@ -1,7 +1,10 @@
-"""The travel assistant on Pydantic AI: `python -m examples.travel_pydantic_ai`.
+"""The travel assistant on Pydantic AI: `python examples/travel_pydantic_ai.py`.
 
 For a real model, add `--model openai:gpt-5` or any other name that Pydantic AI knows.
 """
+
+if not __package__:
+    import _script  # noqa: F401
 
 from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart

@@ -3,8 +3,17 @@
 from turnkeep import requires_extra
 
 with requires_extra("langgraph"):
+    from turnkeep_langgraph._cache import TurnkeepCache
+    from turnkeep_langgraph._middleware import TurnkeepMiddleware, recall_tool
+    from turnkeep_langgraph._prompt import MessageCodec
     from turnkeep_langgraph._saver import TurnkeepSaver
+    from turnkeep_langgraph._store import TurnkeepStore
 
 __all__ = [
+    "MessageCodec",
+    "TurnkeepCache",
+    "TurnkeepMiddleware",
     "TurnkeepSaver",
+    "TurnkeepStore",
+    "recall_tool",
 ]

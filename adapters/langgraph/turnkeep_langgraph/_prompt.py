@@ -1,0 +1,56 @@
+"""LangChain's messages as a budget sees them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from turnkeep import ValidationError
+from turnkeep.context import Codec, DictCodec, Part
+from turnkeep_langgraph._shapes import speaker_of
+
+_DICTS = DictCodec()
+
+
+class MessageCodec(Codec[BaseMessage]):
+    """Lets a `Budget` count and fit LangChain's messages.
+
+    `additional_kwargs={"pinned": True}` pins a message.
+    """
+
+    def describe(self, message: BaseMessage) -> Sequence[Part]:
+        if not isinstance(message, BaseMessage):
+            raise ValidationError(f"it is a {type(message).__name__}, not a LangChain message")
+        parts = _DICTS.describe(_as_dict(message))
+        if speaker_of(message) in ("summary", "other"):
+            return [replace(part, kind="note") if part.kind == "user" else part for part in parts]
+        return parts
+
+    def edit(self, message: BaseMessage, texts: Mapping[int, str | None]) -> BaseMessage:
+        content = _DICTS.edit(_as_dict(message), texts)["content"]
+        return message.model_copy(update={"content": content})
+
+    def note(self, text: str) -> BaseMessage:
+        return HumanMessage(text)
+
+    def result(self, message: BaseMessage, call: Part, text: str) -> BaseMessage:
+        return ToolMessage(text, tool_call_id=call.call_id or "", name=call.name, status="error")
+
+
+def _as_dict(message: BaseMessage) -> dict[str, Any]:
+    speaker, extras = speaker_of(message), message.additional_kwargs
+    role = "user" if speaker in ("summary", "other") else speaker
+    fields: dict[str, Any] = {"role": role, "content": message.content}
+    if message.name:
+        fields["name"] = message.name
+    if extras.get("pinned"):
+        fields["pinned"] = True
+    if isinstance(message, ToolMessage):
+        fields |= {"tool_call_id": message.tool_call_id, "status": message.status}
+    elif isinstance(message, AIMessage):
+        # Providers keep reasoning, and their own form of the calls, among the extras.
+        fields = extras | fields
+        if calls := [*message.tool_calls, *message.invalid_tool_calls]:
+            fields |= {"tool_calls": calls, "function_call": None}
+    return fields

@@ -1,0 +1,40 @@
+"""Which user a running graph is working for."""
+
+from langchain_core.runnables import RunnableConfig
+
+from turnkeep import Keep, User, ValidationError
+from turnkeep_langgraph._owner import SOURCE, UserOption, user_id_of
+from turnkeep_langgraph._saver import TurnkeepSaver
+
+CHECKPOINTER_KEY = "__pregel_checkpointer"
+
+
+def checked_keep(keep: object) -> Keep:
+    if not isinstance(keep, Keep):
+        raise ValidationError(
+            f"keep must come from turnkeep.connect(), not be a {type(keep).__name__}"
+        )
+    return keep
+
+
+def user_of_run(keep: Keep, config: RunnableConfig, user: UserOption) -> User | None:
+    """Return the user that `user`, the graph's saver or the call names, else the thread's owner.
+
+    Another checkpointer's thread has no owner, even if a stored thread has the same id.
+    """
+    saver = config.get("configurable", {}).get(CHECKPOINTER_KEY)
+    threads = saver._threads if isinstance(saver, TurnkeepSaver) else None
+    if threads and user is None:
+        user_id = threads.user_id(config)
+    else:
+        user_id = user_id_of(keep, config, user)
+    if user_id is not None:
+        return keep.user(user_id)
+    if threads is None:
+        return None
+    # The run's first checkpoint, which fixes the owner, may still be on its way.
+    thread = threads.claim(threads.call(config), cached=True)
+    if thread.user.keep is keep:
+        return thread.user
+    same = keep.directory(SOURCE).find(thread.session_id, cached=True)
+    return same.user if same else None
