@@ -21,7 +21,11 @@ from turnkeep.server.replies import refuse
 
 logger = logging.getLogger("turnkeep.server")
 
-_STATUSES = {QuotaError: 402, ValidationError: 422, UnsupportedError: 501}
+_STATUSES: dict[type[Exception], int] = {
+    QuotaError: 402,
+    ValidationError: 422,
+    UnsupportedError: 501,
+}
 
 
 def explain(error: Exception) -> tuple[int, str]:

@@ -92,9 +92,11 @@ class ForUser(ForTenant):
 
 class Waiting(Body):
     wait: float = Field(
-        DEFAULT_WAIT, ge=0, description=f"Seconds to wait for jobs, cut to {_wire.MAX_WAIT:g}."
+        default=DEFAULT_WAIT,
+        ge=0,
+        description=f"Seconds to wait for jobs, cut to {_wire.MAX_WAIT:g}.",
     )
-    except_session: Name | None = Field(None, description="Whose jobs are not waited for.")
+    except_session: Name | None = Field(default=None, description="Whose jobs are not waited for.")
 
     @property
     def patience(self) -> Wait:

@@ -241,8 +241,7 @@ def forget_memories(caller: Calling, owner: EndUser, body: ForgetMemories) -> li
         given = dict.fromkeys(f"m_{number}" for number in body.memory_ids or ())
         ids = [fact_id for fact_id in given if memory.get(owner, fact_id)]
     if not body.dry_run:
-        for fact_id in ids:
-            memory.forget(owner, fact_id)
+        memory.forget_many(owner, ids)
     return [_number(fact_id) for fact_id in ids]
 
 

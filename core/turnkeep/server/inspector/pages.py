@@ -1,6 +1,6 @@
 """What each page shows. None of it counts against a key's limits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from heapq import nlargest
@@ -80,7 +80,8 @@ def usage(visit: Visiting) -> Response:
 
 
 def _round_step(least: float) -> int:
-    return next(s for power in count() for lead in (1, 2, 5) if (s := lead * 10**power) >= least)
+    steps: Iterator[int] = (lead * 10**power for power in count() for lead in (1, 2, 5))
+    return next(step for step in steps if step >= least)
 
 
 @routes.get("/sessions")
