@@ -196,7 +196,7 @@ def main() -> None:
         if (url := options.postgres) == "":
             from tests.support.postgres import running_postgres
 
-            url = stack.enter_context(running_postgres()).url
+            url = stack.enter_context(running_postgres(durable=True)).url
         rows = [row for length in options.lengths for row in measure(length, url)]
     columns = ["Messages", "Saver", "ms", "As fast", "CPU ms", "CPU ms after", "Disk", "As small"]
     print_table(f"The median exchange, with {MESSAGE_LENGTH}-character messages", columns, rows)

@@ -11,10 +11,13 @@ A value holds a *pointer* in a message's place:
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import attrgetter, not_
 from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
 from ormsgpack import unpackb
+from pydantic import BaseModel
 
 from turnkeep import Draft, View
 from turnkeep_langgraph import _payloads
@@ -23,7 +26,19 @@ from turnkeep_langgraph._values import Codec, Unstorable, Values, pack_plain
 
 _INLINE_POINTERS = 3
 _ANCHORS = 4
+# From this length on, MessagePack starts a list with 3 bytes, or with 5.
+_LONG = 16
 _STOCK = frozenset(_payloads.STOCK_CLASSES.values())
+_extra_of = attrgetter("__pydantic_extra__")
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 @dataclass(slots=True)
@@ -65,6 +80,8 @@ class Known:
     unnamed: dict[tuple[str, str], str] = field(default_factory=dict)
     """By speaker and text, the new turns that a reducer may yet give an id."""
     last_input: tuple[str, bytes] | None = None
+    last_list: tuple[bytes, list[str]] = (b"", [])
+    """The joined prints and the pointers of the long list that was saved last."""
     anchors: dict[str, tuple[int, str]] = field(default_factory=dict)
     """By pointer, the length and handle of a stored list that has it near one end."""
 
@@ -97,16 +114,25 @@ class Turns:
 
     def point_at(self, items: Sequence[Any]) -> list[str]:
         """Return a pointer for each item, adding the turns that are new."""
-        items = list(items)
+        items, alone = list(items), len(items) == 1
+        whole = _list_print(items)
+        # Most often the list has only grown, which one comparison shows.
+        earlier, shared = self._known.last_list
+        if whole is None or not whole.startswith(earlier):
+            shared = []
+        items = items[len(shared) :]
         prints = _plain_prints(items)
         pointers: list[Any] = list(map(self._known.pointers.get, prints))  # type: ignore[arg-type]
         seen: dict[bytes, int] = {}
-        for i in [i for i, pointer in enumerate(pointers) if pointer is None]:
+        for i in _gaps(pointers):
             try:
-                pointers[i] = self._find_or_add(items[i], prints[i], seen, len(items) == 1)
+                pointers[i] = self._find_or_add(items[i], prints[i], seen, alone)
             except Unstorable as fault:
-                raise fault.under(i) from None
-        return pointers
+                raise fault.under(len(shared) + i) from None
+        # Messages with no id are told apart by counting them from the start of the list.
+        if whole is not None and all(map(id_of, items)):
+            self._known.last_list = whole, shared + pointers
+        return shared + pointers
 
     def _find_or_add(
         self, item: Any, plain: bytes | None, seen: dict[bytes, int], alone: bool
@@ -211,7 +237,7 @@ class Turns:
         pointers = self.load_list(saved) if isinstance(saved, str) else saved
         frozen = list(map(self._known.frozen.get, pointers))
         items = _thaw(frozen)
-        if cold := [i for i, entry in enumerate(frozen) if entry is None]:
+        if cold := _gaps(frozen):
             refs = [ref for i in cold if (ref := pointers[i].partition(":")[0])]
             self._view.turns(refs)  # One read for all of them.
             for i in cold:
@@ -247,6 +273,10 @@ class Turns:
         self._index(item, plain or self._slow_print(item), pointer)
 
 
+def _gaps(found: list[Any]) -> list[int]:
+    return list(compress(count(), map(not_, found)))
+
+
 def _plain_prints(items: list[Any]) -> list[bytes | None]:
     """Return the print of each item that is built-in data throughout, and None for the others."""
     return [
@@ -258,6 +288,14 @@ def _plain_prints(items: list[Any]) -> list[bytes | None]:
     ]
 
 
+def _list_print(items: list[Any]) -> bytes | None:
+    """Return the joined prints of a long list of stock messages, from one call to the packer."""
+    if len(items) < _LONG or not _STOCK.issuperset(map(type, items)) or any(map(_extra_of, items)):
+        return None
+    packed = pack_plain(list(map(vars, items)))
+    return packed and packed[3 if len(items) < 2**16 else 5 :]
+
+
 def _class_of(item: Any) -> type | None:
     return type(item) if type(item) in _STOCK else None
 
@@ -265,17 +303,16 @@ def _class_of(item: Any) -> type | None:
 def _thaw(frozen: Sequence[tuple[type | None, bytes] | None]) -> list[Any]:
     """Rebuild messages from their prints as unpickling would, a few times faster than pydantic."""
     items: list[Any] = []
-    new, assign = object.__new__, object.__setattr__
     for entry in frozen:
         if entry is None:
             item = None
         elif entry[0] is None:
             item = unpackb(entry[1])[0]
         else:
-            item, fields = new(entry[0]), unpackb(entry[1])
-            assign(item, "__dict__", fields)
-            assign(item, "__pydantic_fields_set__", set(fields))
-            assign(item, "__pydantic_extra__", {})
-            assign(item, "__pydantic_private__", None)
+            item, fields = object.__new__(entry[0]), unpackb(entry[1])
+            _set_fields(item, fields)
+            _set_given(item, set(fields))
+            _set_extra(item, {})
+            _set_private(item, None)
         items.append(item)
     return items

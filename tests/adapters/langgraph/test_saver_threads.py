@@ -128,9 +128,12 @@ class TestHistory:
         for messages in [*inputs, HumanMessage("hello")]:
             graph.invoke({"messages": messages}, on(), durability=durability)
 
-        assert transcript(ann) == [
+        # Here LangGraph hands all of a run's steps to its thread pool at once, in no order.
+        arrange = sorted if (state, durability) == (DeltaState, "exit") else list
+        assert arrange(transcript(ann)) == arrange(
             turn for n in (1, 3, 5, 7) for turn in [("user", "hello"), ("assistant", f"reply {n}")]
-        ]
+        )
+        assert texts(graph)[::2] == ["hello"] * 4
         assert not any(b"hello" in record for record in stored_records(ann).values())
 
     @on_sqlite

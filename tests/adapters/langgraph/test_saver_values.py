@@ -189,6 +189,23 @@ def test_changing_what_was_loaded_changes_nothing_that_is_kept(keep):
         first.additional_kwargs["tags"].append("b")
 
 
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("at", [0, 20, -1])
+def test_an_edit_in_place_anywhere_in_a_long_list_is_stored(keep, at):
+    def edit(state):
+        metadata = state["messages"][at].response_metadata
+        metadata["flag"] = flags.pop(0)
+        return {"messages": []}
+
+    flags, graph = [1, True, 1.0], chat(TurnkeepSaver(keep), edit)
+    graph.update_state(on(), {"messages": [AIMessage(str(n)) for n in range(40)]}, as_node="n0")
+    for expected in ("1", "True", "1.0"):
+        graph.invoke({"messages": []}, on(), durability="exit")
+        stored = graph.get_state(on()).values["messages"]
+        assert repr(stored[at].response_metadata["flag"]) == expected
+        assert [message.text for message in stored] == [str(n) for n in range(40)]
+
+
 def circular():
     value = []
     value.append(value)
