@@ -26,9 +26,9 @@ def free_port():
 
 
 @contextmanager
-def _unprivileged():
+def _unprivileged(within=None):
     """Yield a directory and the options to run a server in it; both servers refuse root."""
-    with tempfile.TemporaryDirectory(prefix="turnkeep-pg-") as folder:
+    with tempfile.TemporaryDirectory(prefix="turnkeep-pg-", dir=within) as folder:
         options = {"cwd": folder, "stdout": subprocess.DEVNULL}
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             shutil.chown(folder, "nobody")
@@ -66,9 +66,9 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres(*, durable=False):
+def running_postgres(*, durable=False, within=None):
     """Start a server of our own. Without `durable` it survives its own crash, but no power cut."""
-    with _unprivileged() as (folder, options):
+    with _unprivileged(within) as (folder, options):
         server = Postgres(folder, options, durable)
         server.start()
         try:

@@ -1,6 +1,7 @@
 """The `turnkeep` command."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -15,7 +16,7 @@ app = typer.Typer(
     # A rich traceback would print local variables, which hold users' text and keys.
     pretty_exceptions_enable=False,
 )
-for _panel, _commands in {
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Look inside": [
         demo.demo,
         reading.sessions,
@@ -27,7 +28,8 @@ for _panel, _commands in {
     "Remove": [removing.forget, removing.erase, removing.sweep],
     "Move": [moving.export, moving.import_],
     "Operate": [upkeep.status, upkeep.usage, upkeep.worker, upkeep.rekey, serve.serve],
-}.items():
+}
+for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
 app.add_typer(keys.app, name="keys", rich_help_panel="Operate")

@@ -174,7 +174,9 @@ def memories(
     if as_json:
         print_json(facts if fact is None else {"versions": facts, "relations": links})
         return
-    rows = [(f, f.classified_as if f.current else "replaced") for f in facts]
+    rows: list[tuple[Fact, str]] = [
+        (f, f.classified_as if f.current else "replaced") for f in facts
+    ]
     rows += [(link.other, f"linked: {link.kind}") for link in links if link.other not in facts]
     print_table(
         ["Id", "Said (UTC)", "Category", "Status", "Fact"],

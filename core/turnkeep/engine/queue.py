@@ -17,6 +17,7 @@ Kind: TypeAlias = Literal["extract", "index"]
 
 LEASE_SECONDS = 10.0
 _BATCH = 64
+_MAX_PASSED = 256
 # Seconds before each retry. While the quick ones last, the user's later jobs wait their turn.
 _QUICK_RETRIES = (0.1, 0.5, 2.0)
 _RETRIES = (*_QUICK_RETRIES, 15.0, 60.0, 300.0, 1800.0, 7200.0)
@@ -133,16 +134,20 @@ class Queue:
         for user_id in first:
             if batch := self._take_from(user_id, kind, worker):
                 return batch
-        waiting = self._db.query(
-            "SELECT user_id FROM jobs j WHERE kind = ? AND due_at <= ? AND NOT EXISTS ("
-            " SELECT 1 FROM jobs e WHERE e.user_id = j.user_id AND e.kind = j.kind"
-            f" AND e.id < j.id AND e.{_IN_LINE}) ORDER BY id LIMIT 16",
-            kind,
-            clock.now(),
-        )
-        for (user_id,) in dict.fromkeys(waiting):
-            if batch := self._take_from(user_id, kind, worker):
+        # The oldest due job's user, passing over those who have an earlier job running or failing.
+        passed = [0]
+        while len(passed) <= _MAX_PASSED and (
+            oldest := self._db.query_in(
+                "SELECT user_id FROM jobs WHERE kind = ? AND due_at <= ?"
+                " AND user_id NOT IN (...) ORDER BY id LIMIT 1",
+                kind,
+                clock.now(),
+                values=passed,
+            )
+        ):
+            if batch := self._take_from(oldest[0][0], kind, worker):
                 return batch
+            passed += oldest[0]
         return []
 
     def _take_from(self, user_id: int, kind: Kind, worker: str) -> list[Job]:

@@ -89,7 +89,6 @@ class _Text:
     def take_object(self) -> dict[str, Any]:
         while True:
             try:
-                value: dict[str, Any]
                 value, end = self._parse(self._buffer, self._at)
             except json.JSONDecodeError as error:
                 where = self.line + self._buffer.count("\n", self._at, error.pos)
@@ -106,7 +105,7 @@ class _Text:
                 raise ValidationError("it is nested too deeply, or has too long a number") from None
             else:
                 self.skip(end - self._at)
-                return value
+                return dict(value)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
