@@ -1,0 +1,209 @@
+"""Keeps a workflow's `Context`, so that a paused run can go on in another process.
+
+`Context.to_dict` drops a `Memory`, and a resumed agent fails without one. Here a memory is written
+as a pointer to its session, and the serializer that stays with the loaded context resolves it.
+"""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llama_index.core.agent.workflow import AgentInput, AgentSetup
+from llama_index.core.memory import BaseMemory, ChatMemoryBuffer, Memory
+from llama_index.core.utils import get_tokenizer
+from llama_index.core.workflow import Context, JsonSerializer, Workflow
+from llama_index.core.workflow.context_serializers import BaseSerializer
+from pydantic import BaseModel
+
+from turnkeep import DataError, User, ValidationError, async_twin
+from turnkeep_llamaindex._chat import SOURCE
+from turnkeep_llamaindex._memory import TurnkeepMemory, create_memory
+from turnkeep_llamaindex._notes import without_notes
+from turnkeep_llamaindex._recall import RecallBlock
+from turnkeep_llamaindex._stores import TurnkeepChatStore, TurnkeepDBChatStore
+from turnkeep_llamaindex._users import Binding, UserOption
+from turnkeep_llamaindex._values import loaded_class
+
+_RECORD = "context"
+_POINTER = '{"__turnkeep_memory": '
+_PLAIN_OPTIONS = ("token_limit", "token_flush_size", "chat_history_token_ratio", "insert_method")
+
+
+def save_context(
+    user: UserOption,
+    session_id: str,
+    ctx: Context[Any],
+    *,
+    serializer: BaseSerializer | None = None,
+) -> None:
+    """Store a context in place of the session's last one, and end the open exchange.
+
+    It goes when the session is deleted. Call this from outside the workflow's steps.
+    """
+    user = Binding(user)()
+    _store(user, session_id, _dump(user, ctx, serializer))
+
+
+async def asave_context(
+    user: UserOption,
+    session_id: str,
+    ctx: Context[Any],
+    *,
+    serializer: BaseSerializer | None = None,
+) -> None:
+    """Like `save_context`. The context is read at once, on the loop that its run is on."""
+    user = Binding(user)()
+    await asyncio.to_thread(_store, user, session_id, _dump(user, ctx, serializer))
+
+
+def load_context(
+    user: UserOption,
+    session_id: str,
+    workflow: Workflow,
+    *,
+    memory: BaseMemory | None = None,
+    serializer: BaseSerializer | None = None,
+) -> Context[Any] | None:
+    """Return the session's context with its memory, for `workflow.run(ctx=...)`; or None.
+
+    Pass `memory` if it had a budget, a scratchpad, a model or blocks of your own: those are not
+    stored. Without a `serializer`, nothing is imported, and a class that is not loaded raises
+    `DataError`.
+    """
+    user = Binding(user)()
+    with user.thread(session_id, source=SOURCE).read() as view:
+        data = view.get(_RECORD)
+    if data is None:
+        return None
+    reader = _Serializer(user, serializer, workflow.runtime.get_serializer(workflow))
+    if memory is not None:
+        reader.memories[_key(memory)] = memory
+    try:
+        ctx: Context[Any] = Context.from_dict(workflow, json.loads(data), reader)
+        # The state is otherwise first read in the run, which is too late for a clear error.
+        _ = ctx.store
+    except Exception:
+        # The framework's messages quote the values that it could not read.
+        raise reader.failure or DataError("The saved context does not fit this workflow.") from None
+    return ctx
+
+
+aload_context = async_twin(load_context)
+
+
+def _dump(user: User, ctx: Context[Any], serializer: BaseSerializer | None) -> bytes:
+    if not isinstance(ctx, Context):
+        raise ValidationError(f"ctx must be a Context, not {type(ctx).__name__}")
+    writer = _Serializer(user, serializer)
+    try:
+        return json.dumps(ctx.to_dict(writer)).encode()
+    except ValueError as error:
+        if writer.failure is None:
+            raise
+        # The framework puts the key of the state in front of the serializer's message.
+        raise ValidationError(str(error)) from None
+
+
+def _store(user: User, session_id: str, data: bytes) -> None:
+    thread = user.thread(session_id, source=SOURCE)
+    with thread.write() as draft:
+        draft.put(_RECORD, data)
+    thread.end()
+
+
+class _Serializer(JsonSerializer):
+    def __init__(
+        self, user: User, own: BaseSerializer | None, workflows: BaseSerializer | None = None
+    ) -> None:
+        super().__init__()
+        self._user = user
+        self._own = own
+        self._allowlist = workflows if isinstance(workflows, JsonSerializer) else JsonSerializer()
+        self.memories: dict[str, BaseMemory] = {}
+        self.failure: Exception | None = None
+        """The cause of the last error, which the framework wraps or swallows."""
+
+    def serialize(self, value: Any) -> str:
+        if isinstance(value, Memory) or _is_buffer_of_ours(value):
+            self.memories[_key(value)] = value
+            return f"{_POINTER}{json.dumps([_key(value), _recipe(value, self._user)])}}}"
+        if isinstance(value, AgentInput | AgentSetup):
+            value = value.model_copy(update={"input": without_notes(value.input)})
+        if self._own:
+            return self._own.serialize(value)
+        try:
+            return super().serialize(value)
+        except ValueError:
+            self.failure = ValidationError(f"A {type(value).__name__} cannot be stored as JSON")
+            raise self.failure from None
+
+    def deserialize(self, value: str) -> Any:
+        if not value.startswith(_POINTER):
+            return self._own.deserialize(value) if self._own else super().deserialize(value)
+        [(key, recipe)] = json.loads(value).values()
+        if key not in self.memories:
+            if recipe is None:
+                self.failure = ValidationError(
+                    f"The memory of session {key!r} has parts that are not stored. Create it "
+                    "again, and pass it to load_context as memory=."
+                )
+                raise self.failure
+            self.memories[key] = _rebuild(self._user, key, **recipe)
+        return self.memories[key]
+
+    @contextmanager
+    def validation_context(self) -> Iterator[None]:
+        with self._own.validation_context() if self._own else super().validation_context():
+            yield
+
+    def resolve_class(self, qualified_name: str) -> type[Any]:
+        module, _, name = qualified_name.rpartition(".")
+        cls = loaded_class(module, name)
+        if cls is None or not issubclass(cls, BaseModel | Exception):
+            self.failure = DataError(
+                f"The saved context holds a {qualified_name!r}, which is not a model that this "
+                "process has imported."
+            )
+            raise self.failure
+        return self._allowlist.resolve_class(qualified_name)
+
+
+def _is_buffer_of_ours(value: Any) -> bool:
+    return isinstance(value, BaseMemory) and isinstance(
+        getattr(value, "chat_store", None), TurnkeepChatStore
+    )
+
+
+def _key(memory: Any) -> str:
+    return str(getattr(memory, "session_id", None) or getattr(memory, "chat_store_key", ""))
+
+
+def _recipe(memory: Any, user: User) -> dict[str, Any] | None:
+    """Return the arguments from which `_rebuild` makes the same memory, if there are any."""
+    store = getattr(memory, "sql_store", None) or memory.chat_store
+    is_ours = isinstance(store, TurnkeepChatStore | TurnkeepDBChatStore) and store.user() == user
+    if not is_ours or memory.tokenizer_fn is not get_tokenizer():
+        return None
+    if type(memory) is ChatMemoryBuffer:
+        return {"kind": "buffer", "token_limit": memory.token_limit}
+    if type(memory) not in (Memory, TurnkeepMemory):
+        return None
+    recall = (block.tokens for block in memory.memory_blocks if isinstance(block, RecallBlock))
+    recipe = {name: getattr(memory, name) for name in _PLAIN_OPTIONS}
+    recipe |= {"insert_method": memory.insert_method.value, "recall_tokens": next(recall, 0)}
+    rebuilt = vars(_rebuild(user, memory.session_id, "memory", **recipe))
+    blocks = [vars(block) | {"user": None} for block in memory.memory_blocks]
+    same = blocks == [vars(block) | {"user": None} for block in rebuilt["memory_blocks"]] and all(
+        value == rebuilt[name]
+        for name, value in vars(memory).items()
+        if name not in ("sql_store", "memory_blocks")
+    )
+    return {"kind": "memory", **recipe} if same else None
+
+
+def _rebuild(user: User, key: str, kind: str, **options: Any) -> BaseMemory:
+    if kind == "buffer":
+        return ChatMemoryBuffer(chat_store=TurnkeepChatStore(user), chat_store_key=key, **options)
+    return create_memory(user, key, **options)
