@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from turnkeep._backend import RESERVED_PREFIX
 from turnkeep._types import Turn
 from turnkeep.engine import clock, ids
 from turnkeep.engine.codec import Codec
@@ -101,6 +102,13 @@ def insert_turn(
                 source=session.source,
                 session_id=session.name,
                 metadata=metadata,
-                replay_key=idempotency_key or ref or (None if seq is None else f"seq {seq}"),
+                replay_key=_writers_name(idempotency_key)
+                or ref
+                or (None if seq is None else f"seq {seq}"),
             )
     return row_id
+
+
+def _writers_name(key: str | None) -> str | None:
+    """Our HTTP client keys every turn, as `turnkeep:<scope>:<the writer's name for it, if any>`."""
+    return key.rpartition(":")[2] if key and key.startswith(RESERVED_PREFIX) else key
