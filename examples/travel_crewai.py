@@ -3,10 +3,14 @@
 For a real model, add `--model openai/gpt-5` or any other name that CrewAI knows.
 """
 
+if not __package__:
+    import _script  # noqa: F401
+
 import json
 from typing import Any
 
 from crewai import Agent, BaseLLM
+from crewai.events.event_listener import event_listener
 from crewai.flow import Flow, listen, persist
 from crewai.flow.conversational import ConversationConfig, ConversationState
 from crewai.memory import Memory
@@ -26,11 +30,15 @@ class ScriptedLLM(BaseLLM):
             return reply
         return f"Thought: Look.\nAction: {reply.name}\nAction Input: {json.dumps(reply.args)}"
 
+    def get_input_tokens_count(self, messages: Any, *args: Any, **kwargs: Any) -> int:
+        return len(str(messages)) // 4
+
 
 scripted_model = ScriptedLLM(model="scripted")
 
 
 def chat(user: turnkeep.User, thread_id: str, text: str, model: str | None = None) -> str:
+    event_listener.formatter.verbose = False  # CrewAI would print a panel for every step.
     agent = Agent(
         role="Travel assistant",
         goal="Help the user to travel.",

@@ -117,9 +117,10 @@ class TurnkeepContext:
             system=flow._resolve_system_prompt() or "",
         )
         # An agent takes the last message on the user's side for its task.
-        asked = [i for i, m in enumerate(prompt) if m["role"] == "user" and type(m) is not _Note]
-        if asked and type(prompt[-1]) is _Note:
-            prompt.insert(asked[-1], prompt.pop())
+        if prompt and isinstance(prompt[-1], _Note):
+            asked = (i for i in reversed(range(len(prompt))) if _is_question(prompt[i]))
+            at = next(asked, len(prompt))
+            prompt.insert(at, prompt.pop())
         return [dict(message) for message in prompt]
 
     def _routing(self, context: dict[str, Any]) -> dict[str, Any]:
@@ -131,7 +132,7 @@ class TurnkeepContext:
             return budget.count([{"role": "user", "content": json.dumps(value, default=str)}])
 
         growing = ("message_history", "events")
-        cut = context | {name: [] for name in growing}
+        cut: dict[str, Any] = context | {name: [] for name in growing}
         room = budget.tokens // 2 - cost(cut)
         for name in growing:
             for entry in reversed(context.get(name, [])):
@@ -140,6 +141,11 @@ class TurnkeepContext:
                 cut[name].insert(0, entry)
                 room -= needed
         return cut
+
+
+def _is_question(message: Message) -> bool:
+    parts = () if isinstance(message, _Note) else MessageCodec().describe(message)
+    return all(part.kind == "user" for part in parts) and bool(parts)
 
 
 def _shaped(build: Callable[[], T], shape: Callable[[T], Any]) -> Any:

@@ -1,9 +1,11 @@
 """CrewAI's `FlowPersistence` on threads."""
 
 import logging
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from crewai.events.event_bus import crewai_event_bus
@@ -41,6 +43,8 @@ class _Run:
     question: str | None
     """The newest user message of the state that it loaded."""
     holding: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    """Methods that run in parallel also save in parallel."""
 
     def is_on(self, thread: Thread) -> bool:
         return (self.thread.user, self.thread.session_id) == (thread.user, thread.session_id)
@@ -129,20 +133,21 @@ class TurnkeepFlowPersistence(FlowPersistence):
             run = None
 
         unanswered = isinstance(state, ConversationState) and _ends_with_user(fields)
-        if run and unanswered and not run.holding:
-            thread.begin(cached=True)
-            run.holding = True
-        with thread.write(cached=run is not None, through=not (run and run.holding)) as draft:
-            base = run.base if run else unpack(draft.get(_STATE))
-            snapshot = _snapshots.save(draft, fields, base, words=words)
-            draft.put(_STATE, pack(snapshot))
-            if waits_for is not None:
-                draft.put(_PENDING, pack({"state": snapshot, "context": waits_for}))
-        if run:
-            run.base = snapshot
-            if run.holding and not unanswered:
-                run.holding = False
-                thread.end()
+        with run.lock if run else nullcontext():
+            if run and unanswered and not run.holding:
+                thread.begin(cached=True)
+                run.holding = True
+            with thread.write(cached=run is not None, through=not (run and run.holding)) as draft:
+                base = run.base if run else unpack(draft.get(_STATE))
+                snapshot = _snapshots.save(draft, fields, base, words=words)
+                draft.put(_STATE, pack(snapshot))
+                if waits_for is not None:
+                    draft.put(_PENDING, pack({"state": snapshot, "context": waits_for}))
+            if run:
+                run.base = snapshot
+                if run.holding and not unanswered:
+                    run.holding = False
+                    thread.end()
 
 
 def _ends_with_user(fields: State) -> bool:

@@ -48,13 +48,19 @@ class Digest(Generic[T]):
         """Take in what was written since the last call, but not what others have deleted."""
         now, size, offset = time.monotonic(), _FIRST_PAGE, 0
         changed: dict[str, tuple[datetime, T]] = {}
+        read: set[str] = set()
         while True:
             page = self._page(size, offset)
+            # Pages overlap by one item, so a delete that has shifted them shows.
+            if offset and not (page and page[0].key in read):
+                offset = 0
+                continue
+            read.update(item.key for item in page)
             fresh = [item for item in page if self._stamps.get(item.key) != item.updated_at]
             changed |= {item.key: (item.updated_at, self._read(item.value)) for item in fresh}
             if len(page) < size or not (page[-1].key in changed or page[-1].key in self._recent):
                 break
-            size, offset = min(4 * size, _LARGEST_PAGE), offset + size
+            size, offset = min(4 * size, _LARGEST_PAGE), offset + size - 1
         self._recent = {key: seen for key, seen in self._recent.items() if now - seen < MAX_AGE}
         if self._stamps:
             self._recent |= dict.fromkeys(changed, now)

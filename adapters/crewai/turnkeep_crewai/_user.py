@@ -9,7 +9,7 @@ SOURCE = "crewai"
 UserOption = User | Callable[[], User]
 
 
-def user_getter(option: UserOption) -> Callable[[], User]:
+def user_getter(option: UserOption | None) -> Callable[[], User]:
     """Return a function that gives the current user."""
     if not isinstance(option, User) and not callable(option):
         raise ValidationError(

@@ -56,6 +56,17 @@ def _members(values: Any) -> list[Any]:
     return sorted(values, key=repr)
 
 
+def _hashed(build: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    def build_or_list(parts: list[Any]) -> Any:
+        try:
+            return build(parts)
+        except TypeError:
+            # Its members were kept as plain dicts, so it is a list, as in CrewAI's own store.
+            return parts
+
+    return build_or_list
+
+
 def _dataclass_fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
@@ -84,7 +95,11 @@ def _model(cls: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
 
 def model_fields(model: BaseModel) -> dict[str, Any]:
     """Return what a model dumps, with its JSON form for a field of a type that is not kept."""
-    dumped = model.model_dump(warnings=False)
+    try:
+        dumped = model.model_dump(warnings=False)
+    except TypeError:
+        # A set of models has no Python form, because a dict cannot be in a set.
+        dumped = model.model_dump(mode="json", warnings=False)
     if model.__pydantic_root_model__:
         return {"root": dumped}
     for name, value in dumped.items():
@@ -99,10 +114,10 @@ def model_fields(model: BaseModel) -> dict[str, Any]:
 # A subclass comes before its base.
 _BUILTINS = {
     "float": _Kind(_is(float), lambda v: str(float(v)), float),
-    "pairs": _Kind(_is(dict), lambda v: [list(pair) for pair in v.items()], dict),
+    "pairs": _Kind(_is(dict), lambda v: [list(pair) for pair in v.items()], _hashed(dict)),
     "tuple": _Kind(_is(tuple), list, tuple),
-    "set": _Kind(_is(set), _members, set),
-    "frozenset": _Kind(_is(frozenset), _members, frozenset),
+    "set": _Kind(_is(set), _members, _hashed(set)),
+    "frozenset": _Kind(_is(frozenset), _members, _hashed(frozenset)),
     "deque": _Kind(_is(deque), lambda v: [list(v), v.maxlen], lambda p: deque(*p)),
     "bytes": _Kind(_is(bytes), lambda v: base64.b64encode(v).decode(), base64.b64decode),
     "datetime": _Kind(_is(datetime), _datetime_parts, _datetime),
@@ -121,15 +136,17 @@ _CLASSES = {
     "dataclass": _Kind(dataclasses.is_dataclass, _dataclass_fields, _dataclass),
     "namedtuple": _Kind(
         lambda cls: issubclass(cls, tuple) and hasattr(cls, "_fields"),
-        list,
+        tuple,
         lambda cls, parts: cls(*parts),
     ),
 }
 
 
 def _has_foreign(value: Any, depth: int) -> bool:
-    if value is None or isinstance(value, str | int | Enum) or depth > MAX_DEPTH:
+    if value is None or isinstance(value, str | int | Enum):
         return False
+    if depth > MAX_DEPTH:
+        return True
     if isinstance(value, dict | list | tuple | set | frozenset | deque):
         children = value.values() if isinstance(value, dict) else value
         return any(_has_foreign(child, depth + 1) for child in children)

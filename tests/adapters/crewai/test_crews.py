@@ -148,7 +148,7 @@ def test_what_a_task_costs(place, keep, ann, spent, monkeypatch):
     assert crew(memory=remembered).kickoff().raw == "I looked it up."
     adds, retrievals = spent()
     assert adds == len(FACTS)
-    assert retrievals <= 3
+    assert retrievals == 1
     assert 0 < sum(downloaded) < 120 * 384 * 4 / 2
 
     assert crew(memory=remembered).kickoff().raw == "I recall TK123."

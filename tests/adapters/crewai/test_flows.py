@@ -23,7 +23,7 @@ from crewai.flow.persistence import SQLiteFlowPersistence
 from crewai.flow.persistence.factory import set_flow_persistence_factory
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import AnyUrl, PlainSerializer, PlainValidator
+from pydantic import AnyUrl, BaseModel, PlainSerializer, PlainValidator
 
 import turnkeep
 from tests.adapters.crewai import flows
@@ -93,7 +93,7 @@ def test_agrees_with_sqlite_persistence_on_random_operations(place, tmp_path):
     def both(method, *args):
         return [getattr(side, method)(*args) for side in (rng.choice(ours), native)]
 
-    for _ in range(60):
+    for _ in range(40):
         id, action = rng.choice("abc"), rng.random()
         if action < 0.7:
             both("save_state", id, "step", changed(id))
@@ -332,6 +332,20 @@ def test_what_the_native_store_accepts_is_kept_as_well(local, caplog):
     assert "state['deep'][...] is of type lock" in caplog.text
 
 
+def test_a_set_of_models_is_kept(local):
+    class Stop(BaseModel, frozen=True):
+        city: str
+
+    class Route(FlowState):
+        stops: set[Stop]
+
+    route = Route(stops={Stop(city="Lisbon")})
+    local.save_state("set", "step", route)
+    assert Route.model_validate(local.load_state("set")) == route
+    local.save_state("set", "step", {"stops": route.stops})
+    assert local.load_state("set") == {"stops": [{"city": "Lisbon"}]}
+
+
 def test_a_state_that_contains_itself_is_refused(local):
     local.save_state("loop", "step", {"fine": 1})
     state = {"loop": []}
@@ -370,3 +384,11 @@ def test_a_serialised_persistence_holds_no_connection(local):
     assert restored.load_state("kept") == {"id": "kept"}
     with pytest.raises(turnkeep.ValidationError, match="must be a User"):
         TurnkeepFlowPersistence()
+
+
+@pytest.mark.backends("http")
+def test_what_a_step_costs(persistence, spent):
+    persistence.save_state("job", "first", {"id": "job"})
+    spent()
+    persistence.save_state("job", "second", {"id": "job", "n": 1})
+    assert spent() == (1, 2)

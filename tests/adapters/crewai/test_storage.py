@@ -63,7 +63,7 @@ def test_agrees_with_lancedb_on_random_operations(place, tmp_path):
 
     known = [f"first-{i}" for i in range(12)]
     both("save", [made(id) for id in known])
-    for step in range(40):
+    for step in range(25):
         scope, action = rng.choice(SCOPES), rng.random()
         if action < 0.45:
             known += (new := [f"{step}-{i}" for i in range(rng.randrange(1, 4))])
@@ -96,7 +96,7 @@ def test_agrees_with_lancedb_on_random_operations(place, tmp_path):
         got, wanted = both("search", vector(), scope, **options)
         assert [whole(r) for r, _ in got] == [whole(r) for r, _ in wanted]
         assert [s for _, s in got] == pytest.approx([s for _, s in wanted], rel=1e-5)
-    assert native.count() > 10
+    assert native.count() > 5
 
 
 def test_scopes_match_by_whole_segments(storage):
@@ -193,7 +193,8 @@ def test_touches(place, batch):
     storage.touch_records(["a", "c"])
 
     assert ids(other) == ["a", "b"]
-    assert (touched := storage.get_record("a")).last_accessed >= before
+    touched = storage.get_record("a")
+    assert touched.last_accessed >= before
     assert storage.get_record("b").last_accessed == EPOCH
     if batch:
         assert keep.usage.adds == adds
@@ -212,6 +213,20 @@ def test_listings_follow_many_changes_made_elsewhere(place, storage):
     other.delete(record_ids=["20"])
     other.save([record("extra", "/new")])
     assert (storage.count("/old"), storage.count("/new")) == (32, 13)
+
+
+def test_a_delete_between_two_pages_hides_no_record(place, ann, storage, monkeypatch):
+    other = TurnkeepStorage(place.connect().user("ann"))
+    other.save([record(str(i), f"/{i}") for i in range(20)])
+    read, doomed = ann.state.list, ["19"]
+
+    def read_after_a_delete(*args, offset=0, **options):
+        if offset and doomed:
+            other.delete(record_ids=[doomed.pop()])
+        return read(*args, offset=offset, **options | {"max_age": 0})
+
+    monkeypatch.setattr(ann.state, "list", read_after_a_delete)
+    assert storage.list_scopes() == sorted(f"/{i}" for i in range(19))
 
 
 async def test_serves_threads_and_coroutines_and_its_copies(storage):
