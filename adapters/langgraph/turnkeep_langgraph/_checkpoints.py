@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -32,7 +33,11 @@ from turnkeep_langgraph._records import (
 )
 from turnkeep_langgraph._turns import Voice
 
+SAID_AT_KEY = "__turnkeep_said_at"
+"""In `configurable`, dates the turns of a checkpoint that is being migrated."""
 VERSION_DIGITS = 32
+_AFTER_ANY_ID = "\U0010fffe"
+_MAX_TASKS_AHEAD = 1000
 
 
 def config_of(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -87,6 +92,7 @@ def write(
 
     source = None if ns else metadata.get("source")
     voice = records.turns.voice = Voice("none", records.memo.answers, None, extract)
+    voice.said_at = configurable.get(SAID_AT_KEY)
     if source in ("input", "update"):
         voice.users = "all"
     elif source and configurable.get(DURABILITY_KEY) == "exit":
@@ -145,6 +151,7 @@ def write_task(
     records.turns.voice = Voice(
         "all" if users else "none", answers, checkpoint_id if is_input else None, extract
     )
+    records.turns.voice.said_at = configurable.get(SAID_AT_KEY)
 
     key = writes_key(ns, checkpoint_id, task_id)
     earlier = writes_in(key, data) if (data := records.view.get(key)) else []
@@ -175,6 +182,12 @@ def _warm(records: Records, ns: str, checkpoint_id: str | None) -> None:
                 _ancestry.history(records, stored, deltas)
                 for value in found.checkpoint["channel_values"].values():
                     _transcripts.warm(records, stored.ns, value)
+    if checkpoint_id:
+        # Writes may have got ahead of the checkpoints that are still to come.
+        ahead = records.writes_between(ns, checkpoint_id, _AFTER_ANY_ID)
+        with suppress(DataError):
+            for owner_id, writes in islice(ahead, _MAX_TASKS_AHEAD):
+                records.load([write.slot for write in writes], owner_id)
 
 
 def _texts(value: Any, depth: int = 0) -> Iterator[str]:

@@ -52,6 +52,8 @@ class Voice:
     input_of: str | None = None
     """The id of the checkpoint whose input this is."""
     extract: bool = True
+    said_at: str | None = None
+    """When the messages were said, if that was not now."""
 
     def claims(self, text: str) -> bool:
         claimed = self.users != "none" or text in self.answers
@@ -178,7 +180,9 @@ class Turns:
         else:
             content, payload = "", {"sealed": _payloads.to_text(message, codec)}
         extract = self.voice.extract and bool(content) and not is_edit
-        ref = self._draft.add(speaker, content, payload, extract=extract)
+        ref = self._draft.add(
+            speaker, content, payload, extract=extract, occurred_at=self.voice.said_at
+        )
         if name is None:
             known.unnamed[speaker_of(message), text] = ref
         return ref

@@ -36,6 +36,7 @@ from tests.adapters.langgraph.graphs import (
     transcript,
 )
 from turnkeep_langgraph import TurnkeepSaver
+from turnkeep_langgraph._checkpoints import SAID_AT_KEY
 
 on_sqlite = pytest.mark.backends("sqlite")
 durabilities = pytest.mark.parametrize("durability", ["async", "sync", "exit"])
@@ -249,6 +250,11 @@ class TestHistory:
         assert len(texts(graph)) < 12 and "summary" in roles
         said = [role for role in roles if role != "summary"]
         assert said == ["user", "assistant", "tool", "assistant"] * 3
+
+    @on_sqlite
+    def test_turns_can_be_dated_for_a_migration(self, saver, ann):
+        chat(saver).invoke(say("hi"), on(**{SAID_AT_KEY: "2020-01-02T00:00:00Z"}))
+        assert [turn.occurred_at.year for turn in ann.history.list("t")] == [2020, 2020]
 
     def test_a_turn_deleted_from_history_is_an_error_not_half_a_thread(self, saver, ann):
         graph = chat(saver)
