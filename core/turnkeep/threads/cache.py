@@ -37,7 +37,7 @@ class ThreadCache(ProcessAware):
         """Lend a thread, locked."""
         with self._lock:
             if (replica := self._alive.get(key)) is None:
-                replica = self._alive[key] = Replica(self._backend.thread(key))
+                replica = self._alive[key] = Replica(self._backend.thread(key), self)
         with replica.lock:
             try:
                 yield replica
@@ -106,7 +106,7 @@ class ThreadCache(ProcessAware):
         for _, replica in self._replicas():
             try:
                 with replica.lock:
-                    replica.send()
+                    replica.send(unasked=True)
             except TurnkeepError as error:
                 failure = failure or error
         if failure:

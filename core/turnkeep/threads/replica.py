@@ -26,8 +26,10 @@ _DISCARDED = Head("discarded", "discarded", "discarded")
 class Replica:
     """Callers hold `lock` around every use."""
 
-    def __init__(self, store: ThreadStore) -> None:
+    def __init__(self, store: ThreadStore, cache: object) -> None:
         self.store = store
+        # The cache sends what is held at exit. Through this, the timer keeps it alive until then.
+        self._kept_by = cache
         self.lock = threading.RLock()
         self.memo: dict[Any, Any] = {}
         self.lists = ListCache()
@@ -42,6 +44,7 @@ class Replica:
         self._holding = False
         self._unsent: list[Commit] = []
         self._joinable = False
+        self._refusal: TurnkeepError | None = None
         self._timer: threading.Timer | None = None
 
     @property
@@ -102,6 +105,7 @@ class Replica:
         if self._unsent and self._head is None:
             self._head = _DISCARDED
         self._unsent.clear()
+        self._refusal = None
         self._close_exchange()
         self._stop_timer()
         self.doubt()
@@ -151,6 +155,7 @@ class Replica:
         return self.turns(list(dict.fromkeys(self._log + own)) if own else self._log)
 
     def begin(self, *, hold: bool, cached: bool) -> None:
+        self._refusal = None
         self.end()
         self.check(cached=cached)
         self._began_at, self._holding = time.monotonic(), hold
@@ -181,15 +186,22 @@ class Replica:
         if len(self._unsent[-1].turns) >= MAX_HELD_TURNS:
             self.send()
 
-    def send(self) -> None:
-        """Store what is held. What fails is kept for another try, unless none could succeed."""
+    def send(self, *, unasked: bool = False) -> None:
+        """Store what is held. What fails is kept for another try, unless none could succeed.
+
+        If a send that the writer did not ask for is refused, the writer's next one raises too.
+        """
+        if self._refusal and not unasked:
+            refusal, self._refusal = self._refusal, None
+            raise refusal
         # A send that failed may have been stored, so it must go again exactly as it was.
         self._joinable = False
         while self._unsent:
             try:
                 self._store(self._unsent[0])
-            except (ConflictError, ValidationError):
+            except (ConflictError, ValidationError) as error:
                 self.discard()
+                self._refusal = error if unasked else None
                 raise
             del self._unsent[0]
         self._stop_timer()
@@ -224,7 +236,7 @@ class Replica:
         with self.lock:
             self._stop_timer()
             try:
-                self.send()
+                self.send(unasked=True)
             except TurnkeepError as error:
                 logger.warning("An open exchange could not be sent: %s", error)
                 if self._unsent:

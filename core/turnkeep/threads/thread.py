@@ -99,8 +99,8 @@ class Thread:
     def begin(self, *, batch: bool = True, cached: bool = False) -> None:
         """Open an exchange, after ending any that is open.
 
-        Until `end`, reads do not ask the store again, and if both this call and the `Keep` batch,
-        commits are held: for at most 100 turns or 30 seconds, or until `close` or exit.
+        Until `end`, reads ask the store at most every 30 seconds. If both this call and the `Keep`
+        batch, commits are held: for at most 100 turns or 30 seconds, or until `close` or exit.
         """
         with self._replica() as replica:
             replica.begin(hold=batch and self._scope.threads.batch, cached=cached)

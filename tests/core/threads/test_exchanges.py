@@ -64,13 +64,15 @@ def test_what_is_held_is_sent_after_a_while(thread, stored, monkeypatch):
     assert stored() == ["a"]
 
 
-def test_what_is_held_is_sent_at_exit(place, stored):
+def test_what_is_held_is_sent_at_exit_even_if_the_keep_was_dropped(place, stored):
     script = """
-import turnkeep
+import gc, turnkeep
 thread = turnkeep.connect(batch=True, embedder=None).user("ann").thread("t", source="test")
 thread.begin()
 with thread.write() as draft:
     draft.add("assistant", "a")
+del thread, draft
+gc.collect()
 """
     subprocess.run([sys.executable, "-c", script], env=place.env, check=True)
     assert stored() == ["a"]
@@ -102,6 +104,18 @@ def test_a_held_exclusive_write_conflicts_when_it_is_sent(place, thread, stored)
         thread.end()
     write(thread, "c", exclusive=True)
     assert stored() == ["b", "c"]
+
+
+@pytest.mark.parametrize("then", [lambda thread: thread.end(), lambda thread: write(thread, "c")])
+def test_the_writer_learns_that_a_late_send_was_refused(place, thread, stored, then):
+    write(thread, "a", exclusive=True)
+    write(place.connect().user("ann").thread("t", source="test"), "b")
+    with thread._replica() as held:
+        held._timer.function()
+    with pytest.raises(ConflictError):
+        then(thread)
+    write(thread, "d")
+    assert stored() == ["b", "d"]
 
 
 def test_erasure_takes_the_open_exchange_too(thread, stored):
