@@ -128,7 +128,8 @@ class Worker(ProcessAware):
             with self._renewing(batch):
                 apply = self._handlers[kind](batch)
             self._queue.finish(batch, self._name, apply)
-        except Exception as error:
+        # A model's CancelledError or SystemExit must not end the only thread that runs its kind.
+        except BaseException as error:
             # Only our own messages are known to hold none of the user's words.
             cause = type(error).__name__ + (
                 f": {error}" if isinstance(error, TurnkeepError) else ""

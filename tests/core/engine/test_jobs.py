@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 import threading
@@ -58,6 +59,20 @@ def test_a_failing_job_is_retried_is_visible_and_holds_up_no_other(place, caplog
     broken = False
     assert jobs.retry_failed() == 1
     assert "I have a dog." in facts(ann)
+
+
+def test_a_cancelled_extractor_does_not_stop_the_queue(place):
+    faults = [asyncio.CancelledError()]
+
+    def extract(text):
+        if faults:
+            raise faults.pop()
+        return [text]
+
+    ann = place.connect(extractor=extract, embedder=None).user("ann")
+    say(ann, "I am vegan.")
+    assert ann.keep.wait(20)
+    assert facts(ann) == {"I am vegan."}
 
 
 def test_workers_share_the_queue_and_keep_each_user_in_order(place):
