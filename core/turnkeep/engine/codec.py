@@ -64,6 +64,12 @@ class Codec:
                     "TURNKEEP_ENCRYPTION_KEY."
                 )
             data = self.cipher.open(stored[:1], data)
+        elif self.cipher and self._secret:
+            # Accepting it would let anyone who can write a row forge one without the key.
+            raise DataError(
+                "A value in this encrypted database is not encrypted. If a process without the "
+                "key wrote it, run `turnkeep rekey`; otherwise it was tampered with."
+            )
         try:
             return zlib.decompress(data) if flags & COMPRESSED else data
         except zlib.error:

@@ -86,6 +86,16 @@ def test_an_encrypted_database_works_shows_nothing_and_needs_its_key(place):
 
 
 @pytest.mark.backends("sqlite", "postgres")
+def test_a_value_cannot_be_forged_by_leaving_it_unencrypted(place):
+    ann = place.connect(encryption_key=KEY).user("ann")
+    ann.state.put(["n"], "k", {"admin": False}, index=False)
+    with ann.keep._backend.tables.db.write() as tx:
+        tx.query("UPDATE items SET value = ?", Codec(None).pack_json({"admin": True}))
+    with pytest.raises(DataError, match="not encrypted"):
+        ann.state.get(["n"], "k")
+
+
+@pytest.mark.backends("sqlite", "postgres")
 def test_a_database_can_be_encrypted_and_moved_to_a_new_key(place):
     with place.connect() as keep:
         fill(keep)
