@@ -52,7 +52,7 @@ class Sqlite(Database):
         self._lent = 0
         # A database in memory exists only within its one connection.
         self._capacity = self._allowed = _MAX_CONNECTIONS if self._file else 1
-        self._closed = False
+        self._closed = self._accepted = False
         self._make_locks()
         if self._file:
             self._inspect(self._file)
@@ -77,17 +77,17 @@ class Sqlite(Database):
             raise DataError(f"{file} is not a Turnkeep database")
         if 0 < size <= _CHECKED_BYTES:
             try:
-                with closing(self._connect(look_only=True)) as connection:
+                with closing(self._connect()) as connection:
                     sound = connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
             except sqlite3.Error as error:
                 raise self._translate(error) from error
             if not sound:
                 raise DataError(f"{file} is damaged. Restore it from a backup.")
 
-    def _connect(self, *, look_only: bool = False) -> sqlite3.Connection:
+    def _connect(self) -> sqlite3.Connection:
         uri = self._file.as_uri() if self._file else MEMORY
         # The last writable connection to close folds a leftover WAL into the file.
-        if look_only and self._file and Path(f"{self._file}-wal").exists():
+        if not self._accepted and self._file and Path(f"{self._file}-wal").exists():
             uri += "?mode=ro"
         connection = sqlite3.connect(
             uri,
@@ -179,6 +179,10 @@ class Sqlite(Database):
         """A write transaction already holds the whole file."""
 
     def accept(self) -> None:
+        with self._pool:
+            self._accepted = True
+            if self._file:
+                self._close_idle()
         deadline = time.monotonic() + self._timeout
         with self._connection() as connection:
             while True:

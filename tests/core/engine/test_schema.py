@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -57,6 +58,19 @@ def test_a_file_that_we_must_not_use_is_refused_and_left_untouched(tmp_path, mak
         turnkeep.connect(path)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_wal_that_another_program_left_is_untouched_too(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "live.db")) as live:
+        live.executescript("PRAGMA journal_mode = WAL; CREATE TABLE checkpoints (a)")
+        left = [
+            shutil.copy(tmp_path / f"live{end}", tmp_path / f"left{end}")
+            for end in (".db", ".db-wal")
+        ]
+    before = [file.read_bytes() for file in left]
+    with pytest.raises(DataError, match="another program's"):
+        turnkeep.connect(left[0])
+    assert [file.read_bytes() for file in left] == before
 
 
 @pytest.mark.backends("sqlite")
