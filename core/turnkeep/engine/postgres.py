@@ -73,6 +73,11 @@ class Postgres(Database):
         self._schema = _check.name(schema, "schema", _MAX_SCHEMA_BYTES)
         self._quoted = '"' + schema.replace('"', '""') + '"'
         self._timeout = timeout
+        # The driver would take the rest of such a password for the host, and errors name the host.
+        if re.search("://[^?]*[@/][^?]*@", url):
+            raise ValidationError(
+                "The PostgreSQL URL is malformed. In a password, write @ as %40 and / as %2F."
+            )
         try:
             given = conninfo_to_dict(url)
         except psycopg.Error:

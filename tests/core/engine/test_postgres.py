@@ -60,6 +60,7 @@ def test_connection_errors_hold_no_password():
     for url, error in [
         (f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db", UnavailableError),
         ("postgresql://me:hunter2%zz@127.0.0.1/db", ValidationError),
+        (f"postgresql://me:a@/hunter2@127.0.0.1:{free_port()}/db", ValidationError),
     ]:
         with pytest.raises(error) as raised:
             turnkeep.connect(url)
