@@ -1,5 +1,6 @@
 """Backfills a session from a plain chat transcript."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from turnkeep._errors import ValidationError
 from turnkeep._keep import User
 from turnkeep._messages import read_turn
 from turnkeep.transfer.reading import at_line, read_objects
+from turnkeep.transfer.scratch import Scratch
 from turnkeep.transfer.times import read_time
 
 _BATCH = 100
@@ -25,6 +27,7 @@ _TIME_FIELDS = (
     "ts",
 )
 _KNOWN_FIELDS = frozenset({"role", "content", "messages", *_TIME_FIELDS})
+_TIME_OF_DAY = re.compile(r"\d\d?(:\d\d| ?[ap]\.?m|\d{2}$|\d{4}$)", re.IGNORECASE)
 
 
 def import_transcript(
@@ -59,23 +62,30 @@ def import_transcript(
 def _turns(
     file: IO[bytes], digest: Callable[[str], str], day_first: bool | None
 ) -> Iterator[dict[str, Any]]:
-    key, last_time = "", None
-    for line, path, message in _messages(file):
-        with at_line(line):
-            times = [message.pop(name) for name in _TIME_FIELDS if name in message]
-            if len(times := [str(part) for part in times if part is not None]) > 1:
-                # Either a time of day beside its date, or several whole times.
-                times = [" ".join(times[::-1])] if len(times[0]) <= len("00:00:00 PM") else times
-            message["occurred_at"] = read_time(times[0] if times else None, day_first=day_first)
-            if isinstance(role := message.get("role"), str):
-                message["role"] = role.strip()
-            turn = read_turn(message, path, extract=False)
-        # A turn is known by its time, or without one by all that came before it. So a file that
-        # has grown adds only its new turns, while "yes" said twice stays two turns.
-        if turn.occurred_at is not None and turn.occurred_at != last_time:
-            key, last_time = turn.occurred_at.isoformat(), turn.occurred_at
-        key = digest(_json.text([key, turn.role, turn.content, turn.payload]))
-        yield message | {"idempotency_key": turn.idempotency_key or f"import:{key}"}
+    # A turn is known by its time and all that came before it at that time, or with none. So a file
+    # that has grown adds only its new turns, while "yes" said twice stays two turns.
+    key = last_time = ""
+    with Scratch() as last_keys:
+        for line, path, message in _messages(file):
+            with at_line(line):
+                message["occurred_at"] = read_time(_pop_time(message), day_first=day_first)
+                if isinstance(role := message.get("role"), str):
+                    message["role"] = role.strip()
+                turn = read_turn(message, path, extract=False)
+            if turn.occurred_at and (its_time := turn.occurred_at.isoformat()) != last_time:
+                last_keys.add([last_time], key)
+                key, last_time = last_keys.first([its_time], remove=True) or its_time, its_time
+            key = digest(_json.text([key, turn.role, turn.content, turn.payload]))
+            yield message | {"idempotency_key": turn.idempotency_key or f"import:{key}"}
+
+
+def _pop_time(message: dict[str, Any]) -> str:
+    """Take out the fields that hold times. Return the first, with its date if that is apart."""
+    given = (message.pop(name, None) for name in _TIME_FIELDS)
+    times = [text for value in given if value is not None and (text := str(value).strip())]
+    if len(times) > 1 and _TIME_OF_DAY.match(times[0]):
+        return f"{times[1]} {times[0]}"
+    return times[0] if times else ""
 
 
 def _messages(file: IO[bytes]) -> Iterator[tuple[int, str, dict[str, Any]]]:

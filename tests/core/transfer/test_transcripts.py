@@ -54,8 +54,10 @@ def test_a_backfill_is_dated_from_its_messages_and_stored_once(load, ann):
         json.dumps({"messages": CHAT}, indent=2),
         LINES.replace("2024-03-14T09:30:00Z", "14/03/2024 9:30 AM"),
         LINES.replace('"2024-03-14T09:30:00Z"', '"09:30", "date": "2024-03-14"'),
+        LINES.replace('"2024-03-14T09:30:00Z"', '"10:30:00+01:00", "date": "2024-03-14"'),
+        LINES.replace('"2024-03-14T09:30:00Z"', '1710408600, "date": "2024-03-14"'),
     ],
-    ids=["BOM and CRLF", "UTF-16 and CR", "letter case", "wrapped", "local time", "date and time"],
+    ids=["BOM, CRLF", "UTF-16, CR", "case", "wrapped", "local", "apart", "zone apart", "two times"],
 )
 def test_a_file_as_people_save_it_gives_the_same_turns(load, data):
     assert load(LINES, "--no-jobs").json["stored"] == 4
@@ -82,6 +84,14 @@ def test_a_bad_line_is_named_and_nothing_is_stored(load, ann, bad, cause):
     assert result.err.startswith("Error: Line 6: ")
     assert cause in result.err
     assert ann.history.list("s") == []
+
+
+@on_sqlite
+def test_equal_words_stay_two_turns_when_their_time_comes_round_again(load):
+    days = ["2024-03-14", "2024-03-15", "2024-03-14"]
+    chat = json.dumps([{"role": "user", "content": "yes", "date": day} for day in days])
+    assert load(chat, "--no-jobs").json == {"stored": 3, "present": 0}
+    assert load(chat, "--no-jobs").json == {"stored": 0, "present": 3}
 
 
 @on_sqlite
