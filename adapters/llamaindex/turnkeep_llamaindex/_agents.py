@@ -6,7 +6,7 @@ from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, Re
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemory
 from llama_index.core.workflow import Context
-from llama_index.core.workflow.errors import WorkflowRuntimeError
+from workflows.errors import WorkflowRuntimeError
 
 
 def current_step() -> Context[Any] | None:

@@ -181,11 +181,11 @@ def _insert(
 def _match(draft: Draft, queue: Queue, messages: Sequence[ChatMessage]) -> list[str]:
     """Return a ref for each message. Facts are drawn only from words that the thread lacks."""
     said = {turn.content for turn in queue.turns.values() if turn.role == "user"}
-    output = {turn.content for turn in queue.turns.values() if turn.role == "tool"} - said
+    results = (turn for turn in queue.turns.values() if turn.role == "tool")
+    output = {turn.content for turn in results if to_message(turn).role == "user"} - said
     runs: list[tuple[bool, list[Any]]] = [(False, [])]
     for message in messages:
-        is_output = message.content in output and _was_relabelled(queue, message)
-        turn = role, content, _ = to_turn(message, from_tool=is_output)
+        turn = role, content, _ = to_turn(message, from_tool=message.content in output)
         if role == "user" and (content not in said) != runs[-1][0]:
             runs.append((content not in said, []))
         runs[-1][1].append(turn)
@@ -198,10 +198,3 @@ def _match(draft: Draft, queue: Queue, messages: Sequence[ChatMessage]) -> list[
         start = max((places[ref] + 1 for ref in found if ref in places), default=start)
         refs += found
     return refs
-
-
-def _was_relabelled(queue: Queue, message: ChatMessage) -> bool:
-    if role_of(message) != "user":
-        return False
-    _, content, payload = to_turn(message, from_tool=True)
-    return any(t.content == content and t.payload == payload for t in queue.turns.values())

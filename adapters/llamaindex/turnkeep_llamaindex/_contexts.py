@@ -14,8 +14,8 @@ from llama_index.core.agent.workflow import AgentInput, AgentSetup
 from llama_index.core.memory import BaseMemory, ChatMemoryBuffer, Memory
 from llama_index.core.utils import get_tokenizer
 from llama_index.core.workflow import Context, JsonSerializer, Workflow
-from llama_index.core.workflow.context_serializers import BaseSerializer
 from pydantic import BaseModel
+from workflows.context.serializers import BaseSerializer
 
 from turnkeep import DataError, User, ValidationError, async_twin
 from turnkeep_llamaindex._chat import SOURCE
@@ -98,12 +98,16 @@ def _dump(user: User, ctx: Context[Any], serializer: BaseSerializer | None) -> b
         raise ValidationError(f"ctx must be a Context, not {type(ctx).__name__}")
     writer = _Serializer(user, serializer)
     try:
-        return json.dumps(ctx.to_dict(writer)).encode()
+        data = ctx.to_dict(writer)
     except ValueError as error:
         if writer.failure is None:
             raise
         # The framework puts the key of the state in front of the serializer's message.
         raise ValidationError(str(error)) from None
+    # It also leaves out, with only a warning, a memory that it cannot write.
+    if writer.failure:
+        raise writer.failure
+    return json.dumps(data).encode()
 
 
 def _store(user: User, session_id: str, data: bytes) -> None:

@@ -141,6 +141,8 @@ def create_memory(
     allowed = Memory.model_fields.keys() - {"sql_store", "session_id"}
     if unknown := options.keys() - allowed:
         raise ValidationError(f"create_memory has no option {min(unknown)!r}")
+    if not (isinstance(session_id, str) and session_id):
+        raise ValidationError("session_id must be a string that is not empty")
     store = TurnkeepDBChatStore(user)
     prompter = Prompter(
         MessageCodec(), budget=budget, scratchpad=scratchpad, role=role, recall_tokens=recall_tokens
@@ -154,8 +156,8 @@ def create_memory(
     defaults = {
         "token_limit": limit,
         "token_flush_size": DEFAULT_FLUSH_SIZE if limit >= DEFAULT_FLUSH_SIZE else int(limit * 0.7),
-        # `ReActAgent` drops a leading system message, and one that changes defeats prompt caches.
-        "insert_method": InsertMethod.USER,
+        # Facts in a system message would defeat prompt caches, and `ReActAgent` would drop them.
+        "insert_method": InsertMethod.SYSTEM if has_prompter else InsertMethod.USER,
     }
     memory = TurnkeepMemory(
         **defaults | options,

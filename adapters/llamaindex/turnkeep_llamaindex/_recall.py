@@ -29,7 +29,8 @@ class RecallBlock(BaseMemoryBlock[str]):
     accept_short_term_memory: bool = False
 
     def __init__(self, user: UserOption, **data: Any) -> None:
-        super().__init__(**data | {"user": Binding(user)})
+        data["user"] = Binding(user)
+        super().__init__(**data)
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:
         messages = messages or []

@@ -23,7 +23,8 @@ class TurnkeepChatStore(BaseChatStore):
     user: BoundUser
 
     def __init__(self, user: UserOption, **data: Any) -> None:
-        super().__init__(**data | {"user": Binding(user)})
+        data["user"] = Binding(user)
+        super().__init__(**data)
 
     @classmethod
     def class_name(cls) -> str:
@@ -75,7 +76,8 @@ class TurnkeepDBChatStore(AsyncDBChatStore):
     user: BoundUser
 
     def __init__(self, user: UserOption, **data: Any) -> None:
-        super().__init__(**data | {"user": Binding(user)})
+        data["user"] = Binding(user)
+        super().__init__(**data)
 
     @classmethod
     def class_name(cls) -> str:
