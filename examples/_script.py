@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parents[1])
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import examples  # noqa: F401  Importing it keeps the frameworks off the network.

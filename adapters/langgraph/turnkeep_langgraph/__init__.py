@@ -5,15 +5,19 @@ from turnkeep import requires_extra
 with requires_extra("langgraph"):
     from turnkeep_langgraph._cache import TurnkeepCache
     from turnkeep_langgraph._middleware import TurnkeepMiddleware, recall_tool
+    from turnkeep_langgraph._migrate import Migrated, amigrate, migrate
     from turnkeep_langgraph._prompt import MessageCodec
     from turnkeep_langgraph._saver import TurnkeepSaver
     from turnkeep_langgraph._store import TurnkeepStore
 
 __all__ = [
     "MessageCodec",
+    "Migrated",
     "TurnkeepCache",
     "TurnkeepMiddleware",
     "TurnkeepSaver",
     "TurnkeepStore",
+    "amigrate",
+    "migrate",
     "recall_tool",
 ]

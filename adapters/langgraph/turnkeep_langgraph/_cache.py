@@ -24,7 +24,7 @@ from turnkeep_langgraph._runs import CHECKPOINTER_KEY, checked_keep, user_of_run
 from turnkeep_langgraph._values import Codec, Values
 
 SOURCE = "langgraph-cache"
-_MAX_MISSES = 65_536
+_MAX_MISSES = 16_384
 
 
 class TurnkeepCache(BaseCache[Any]):
@@ -70,8 +70,8 @@ class TurnkeepCache(BaseCache[Any]):
         owner = self._owner(config) if missed else None
         for key in missed:
             self._misses[id(key)] = key, owner
-            if len(self._misses) > _MAX_MISSES:
-                self._misses.popitem(last=False)
+        while len(self._misses) > _MAX_MISSES + len(missed):
+            self._misses.popitem(last=False)
         return found
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:

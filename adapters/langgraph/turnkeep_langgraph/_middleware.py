@@ -14,13 +14,15 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 from pydantic import BaseModel
 
-from turnkeep import Keep
+from turnkeep import Keep, ValidationError
 from turnkeep.context import Budget, Prompter, Session
 from turnkeep_langgraph._owner import UserOption, thread_id_of
 from turnkeep_langgraph._prompt import MessageCodec
 from turnkeep_langgraph._runs import checked_keep, user_of_run
 
 _NO_USER = "This run names no user, so nothing is kept for it."
+# LangChain fills in the tool arguments that have these names, whatever the model sent.
+_INJECTED = frozenset({"callbacks", "config", "run_manager", "runtime"})
 
 _tool_session: ContextVar[Session] = ContextVar("turnkeep_tool_session")
 
@@ -62,6 +64,8 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             role=role,
             recall_tokens=recall_tokens,
         )
+        if scratchpad and (taken := _INJECTED.intersection(scratchpad.model_fields)):
+            raise ValidationError(f"Rename the scratchpad's {min(taken)!r}: LangChain reserves it")
         self.tools = [self._as_tool(tool) for tool in self._prompter.tools(_tool_session.get)]
 
     def wrap_model_call(
@@ -100,9 +104,8 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def _as_tool(self, function: Callable[..., str]) -> BaseTool:
         described = StructuredTool.from_function(function)
 
-        # LangGraph injects the runtime by its type. The name keeps clear of scratchpad fields.
-        def run(turnkeep_runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:
-            config, state = turnkeep_runtime.config, turnkeep_runtime.state
+        def run(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:
+            config, state = runtime.config, runtime.state
             if (session := self._session(config, state["messages"])) is None:
                 return _NO_USER
             token = _tool_session.set(session)

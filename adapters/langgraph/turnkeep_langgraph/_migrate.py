@@ -1,0 +1,164 @@
+"""Moving in from another saver or store."""
+
+import asyncio
+import copy
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore, GetOp, Item, PutOp
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from turnkeep import DataError, OwnershipError, ValidationError, async_twin
+from turnkeep_langgraph import _sources
+from turnkeep_langgraph._batches import as_json
+from turnkeep_langgraph._owner import UserId
+from turnkeep_langgraph._saver import TurnkeepSaver
+from turnkeep_langgraph._sources import Entry
+from turnkeep_langgraph._store import TurnkeepStore
+from turnkeep_langgraph._thread_copy import ThreadCopy
+
+_ITEMS_AT_ONCE = 100
+_FAULTS_SHOWN = 20
+# These concern one thread or item. Any other error, such as an outage, ends the run.
+_LOCAL_FAULTS = DataError, OwnershipError, ValidationError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Migrated:
+    """What `migrate` found in the old saver or store and checked in the new one."""
+
+    threads: int = 0
+    checkpoints: int = 0
+    items: int = 0
+
+
+def migrate(
+    old: BaseCheckpointSaver[Any] | BaseStore,
+    new: TurnkeepSaver | TurnkeepStore,
+    *,
+    user_of: Callable[[Any], UserId | None] | None = None,
+    threads: Iterable[Any] | None = None,
+    progress: bool = True,
+) -> Migrated:
+    """Copy a saver into a `TurnkeepSaver`, or a store into a `TurnkeepStore`, and check the copy.
+
+    `old` is only read. Running it again adds what is missing, and undoes nothing that was done in
+    `new` except deletions. A thread or an item that cannot be copied does not stop the others:
+    `DataError` names them at the end.
+
+    Args:
+        old: Any saver or store. For an async one, await `amigrate` in its event loop.
+        new: Where to copy to.
+        user_of: A function from a thread's id, or an item's namespace, to its owner or None. By
+            default `new` decides, for a thread from the `user_id` that its first run recorded.
+        threads: The ids of the threads to copy, if not all of them.
+        progress: Whether to draw a progress bar on standard error.
+    """
+    if user_of is not None and not callable(user_of):
+        raise ValidationError("user_of must be a function from a thread id or namespace to a user")
+    if isinstance(threads, str):
+        raise ValidationError("threads must be a list of ids, not one string")
+    if _is_bound_to_this_loop(old):
+        raise ValidationError("An async saver or store needs `await amigrate(old, new)`")
+
+    faults: list[str] = []
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    bar = Progress(
+        *columns, console=Console(stderr=True), disable=not progress, redirect_stdout=False
+    )
+    if isinstance(old, BaseCheckpointSaver) and isinstance(new, TurnkeepSaver):
+        with bar:
+            result = _copy_threads(old, new, user_of, threads, bar, faults)
+    elif isinstance(old, BaseStore) and isinstance(new, TurnkeepStore) and threads is None:
+        new = copy.copy(new)
+        new._user_of = user_of or new._user_of
+        with bar:
+            result = _copy_items(old, new, bar, faults)
+    else:
+        raise ValidationError(
+            "migrate copies a saver into a TurnkeepSaver or, without threads=, a store into a "
+            f"TurnkeepStore; it was given {type(old).__name__} and {type(new).__name__}"
+        )
+    if faults:
+        heading = f"{len(faults):,} could not be copied; the rest was copied and checked."
+        raise DataError("\n".join([heading, *faults[:_FAULTS_SHOWN]]))
+    return result
+
+
+amigrate = async_twin(migrate)
+
+
+def _is_bound_to_this_loop(old: object) -> bool:
+    try:
+        return _sources.loop_of(old) is asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+
+
+def _copy_threads(
+    old: BaseCheckpointSaver[Any],
+    new: TurnkeepSaver,
+    user_of: Callable[[Any], UserId | None] | None,
+    threads: Iterable[Any] | None,
+    bar: Progress,
+    faults: list[str],
+) -> Migrated:
+    task = bar.add_task("Threads", total=None)
+    thread_ids = _sources.thread_ids(old) if threads is None else list(dict.fromkeys(threads))
+    steps, checkpoints = bar.add_task("Checkpoints copied and checked", total=None), 0
+    for thread_id in bar.track(thread_ids, task_id=task):
+        try:
+            thread = ThreadCopy(old, new, thread_id)
+            checkpoints += thread.run(user_of, partial(bar.advance, steps, 0.5))
+        except _LOCAL_FAULTS as fault:
+            faults.append(f"Thread {thread_id!r:.100}: {fault}")
+    bar.update(steps, total=checkpoints, completed=checkpoints)
+    return Migrated(threads=len(thread_ids), checkpoints=checkpoints)
+
+
+def _copy_items(old: BaseStore, new: TurnkeepStore, bar: Progress, faults: list[str]) -> Migrated:
+    task = bar.add_task("Items", total=None)
+    entries, items = _sources.entries(old), 0
+    bar.update(task, total=len(entries))
+    for start in range(0, len(entries), _ITEMS_AT_ONCE):
+        page = entries[start : start + _ITEMS_AT_ONCE]
+        try:
+            items += _copy_page(old, new, page)
+        except _LOCAL_FAULTS:
+            for entry in page:
+                try:
+                    items += _copy_page(old, new, [entry])
+                except _LOCAL_FAULTS as fault:
+                    faults.append(f"Item {entry.key!r:.100} in {entry.namespace!r:.200}: {fault}")
+        bar.advance(task, len(page))
+    return Migrated(items=items)
+
+
+def _copy_page(old: BaseStore, new: TurnkeepStore, page: list[Entry]) -> int:
+    originals = _get(old, page)
+    puts = [
+        PutOp(entry.namespace, entry.key, as_json(original.value, "value"), ttl=entry.ttl)
+        for entry, original, held in zip(page, originals, _get(new, page), strict=True)
+        if original and (held is None or _is_behind(held, original, entry))
+    ]
+    new.batch(puts)
+    for put, held in zip(puts, _get(new, puts), strict=True):
+        if held is None or held.value != put.value:
+            raise DataError("it differs from its copy")
+    return sum(original is not None for original in originals)
+
+
+def _get(store: BaseStore, addresses: Iterable[Entry | PutOp]) -> list[Item | None]:
+    found = store.batch([GetOp(at.namespace, at.key, refresh_ttl=False) for at in addresses])
+    return [item if isinstance(item, Item) else None for item in found]
+
+
+def _is_behind(held: Item, original: Item, entry: Entry) -> bool:
+    # SqliteStore's clock counts whole seconds.
+    written = held.updated_at
+    written = written if entry.updated_at.microsecond else written.replace(microsecond=0)
+    return entry.updated_at >= written and held.value != as_json(original.value, "value")
