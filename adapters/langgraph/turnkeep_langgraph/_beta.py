@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 RUNTIME_KEY = "__pregel_runtime"
 DURABILITY_KEY = "__pregel_durability"
+READ_KEY = "__pregel_read"
+SCRATCHPAD_KEY = "__pregel_scratchpad"
+CHECKPOINT_MAP_KEY = "checkpoint_map"
 
 
 def _optional(module: str, name: str, default: Any = None) -> Any:
@@ -36,9 +39,12 @@ SAFE_TYPES: frozenset[tuple[str, ...]] = _optional("serde._msgpack", "SAFE_MSGPA
 STRICT: bool = _optional("serde._msgpack", "STRICT_MSGPACK_ENABLED", False)
 
 __all__ = [
+    "CHECKPOINT_MAP_KEY",
     "DURABILITY_KEY",
+    "READ_KEY",
     "RUNTIME_KEY",
     "SAFE_TYPES",
+    "SCRATCHPAD_KEY",
     "STRICT",
     "DeltaSnapshot",
     "Transcript",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -15,12 +15,12 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     get_checkpoint_metadata,
 )
-from langgraph.checkpoint.serde.types import RESUME
+from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import START
 
-from turnkeep import ConflictError, DataError
-from turnkeep_langgraph import _ancestry, _transcripts
-from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY
+from turnkeep import ConflictError, DataError, ValidationError
+from turnkeep_langgraph import _ancestry, _exit_mode, _transcripts
+from turnkeep_langgraph._beta import RUNTIME_KEY
 from turnkeep_langgraph._records import (
     PRUNED,
     Records,
@@ -93,12 +93,14 @@ def write(
     source = None if ns else metadata.get("source")
     voice = records.turns.voice = Voice("none", records.memo.answers, None, extract)
     voice.said_at = configurable.get(SAID_AT_KEY)
+    values = dict(checkpoint["channel_values"])
+    if _exit_mode.applies(configurable):
+        values = _exit_mode.conversation_first(values)
+        voice.answers = [*voice.answers, *_texts(_exit_mode.resumed_with(configurable))]
+        voice.users = "first" if source and not records.memo.heard else "none"
     if source in ("input", "update"):
         voice.users = "all"
-    elif source and configurable.get(DURABILITY_KEY) == "exit":
-        voice.users = "first"
 
-    values = dict(checkpoint["channel_values"])
     values |= _transcripts.write(records, ns, checkpoint_id, parent, values, new_versions)
     versions = _narrow(checkpoint["channel_versions"])
     slots = _unchanged(parent, versions, new_versions) if parent else {}
@@ -113,6 +115,18 @@ def write(
     packed = records.plain.pack(body, "checkpoint")
     about = records.plain.pack(get_checkpoint_metadata(config, metadata), "metadata")
     records.put(Stored(ns, checkpoint_id, parent_id, packed, about, versions, slots))
+
+
+def write_root_turns(records: Records, state: Mapping[str, Any], *, extract: bool) -> None:
+    """Store the root graph's new messages, ahead of a subgraph that saves before it does."""
+    _warm(records, "", None)
+    users: Literal["none", "first"] = "none" if records.memo.heard else "first"
+    voice = records.turns.voice = Voice(users, records.memo.answers, None, extract)
+    for channel, value in state.items():
+        # The root graph's own checkpoint reports it, if the value is still there by then.
+        with suppress(ValidationError):
+            records.values.pack(value, channel)
+    records.memo.heard = voice.users == "none"
 
 
 def _unchanged(
@@ -145,6 +159,8 @@ def write_task(
     answers += [text for channel, value in writes if channel == RESUME for text in _texts(value)]
     del answers[:-100]
     is_input = not ns and task_path.endswith(f", {START}")
+    if is_input and _exit_mode.applies(configurable):
+        records.memo.heard = True
     # `update_state` has no runtime, and a `Command`'s update has no task.
     from_caller = not ns and (RUNTIME_KEY not in configurable or not task_path)
     users = is_input or (from_caller and not task_path.startswith("~__pregel_"))
@@ -158,6 +174,9 @@ def write_task(
     merged = {write.idx: write for write in earlier}
     for position, (channel, value) in enumerate(writes):
         idx = WRITES_IDX_MAP.get(channel, position)
+        if channel == TASKS and task_path:
+            # A `Send` follows a task's own writes, and it is an edge that made it.
+            records.turns.voice.users = "none"
         if idx < 0 or idx not in merged:
             slot = records.save(value, channel, checkpoint_id, None)
             merged[idx] = Write(task_path, task_id, idx, channel, slot)

@@ -69,6 +69,8 @@ class Memo:
     last_put: str | None = None
     answers: list[str] = field(default_factory=list)
     """The texts that this run was resumed with."""
+    heard: bool = False
+    """Whether a run that saves only as it ends has stored its user's message already."""
 
 
 def prefix(kind: str, ns: str) -> str:

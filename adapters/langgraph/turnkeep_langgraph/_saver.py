@@ -8,6 +8,7 @@ import heapq
 import itertools
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -23,9 +24,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnkeep import ConflictError, Draft, Keep, Thread, ValidationError, View, async_twin
-from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _exchanges, _transcripts
+from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _exchanges, _exit_mode, _transcripts
 from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY, Transcript, TranscriptRef
-from turnkeep_langgraph._owner import Threads, UserOption, as_id, thread_id_of
+from turnkeep_langgraph._exit_mode import Task
+from turnkeep_langgraph._owner import Call, Threads, UserOption, as_id, thread_id_of
 from turnkeep_langgraph._queue import Job, WriteQueue
 from turnkeep_langgraph._records import PRUNED, Records, Stored
 from turnkeep_langgraph._values import Codec
@@ -75,6 +77,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         self._allowed: frozenset[tuple[str, ...]] | None = frozenset() if _beta.STRICT else None
         # For each read of a checkpoint by its id, which checkpoint was the newest then.
         self._departures: OrderedDict[tuple[Any, ...], str] = OrderedDict()
+        self._replays, self._roots = _exit_mode.Replays(), _exit_mode.Roots()
         if keep.batch:
             _exchanges.watch_runs()
 
@@ -84,6 +87,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
         call = self._threads.call(config)
         starts_run = call.in_run and not ns
+        if ns and _exit_mode.applies(configurable):
+            self._roots.note(configurable)
         batches = starts_run and self.keep.batch
         look_up = self._threads.claim if batches and not checkpoint_id else self._threads.find
         if (thread := look_up(call)) is None:
@@ -94,6 +99,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             _exchanges.begin(thread)
         with thread.read(cached=True) as view:
             records = self._records(view)
+            records.memo.heard &= not starts_run
             stored = records.get(ns, checkpoint_id) if checkpoint_id else records.latest(ns)
             if stored is None:
                 if starts_run and checkpoint_id and view.get(PRUNED) is None:
@@ -184,6 +190,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
         call, exclusive = self._threads.call(config), self._exclusive and not ns
         appends = _transcripts.appends(checkpoint["channel_values"])
+        if _exit_mode.applies(configurable):
+            self._catch_up(call, config)
 
         def thread() -> Thread:
             if not parent_id:
@@ -225,18 +233,51 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         """Store a task's writes, which may arrive before their checkpoint."""
-        call = self._threads.call(config)
+        call, task = self._threads.call(config), Task(config, list(writes), task_id, task_path)
+        durability = config["configurable"].get(DURABILITY_KEY)
+        if durability == "exit" and self._replays.hold(task, lambda: self._next_step(config)):
+            return
         job = Job(
             user_id=call.user_id,
             thread=lambda: self._threads.claim(call, cached=True),
             records=self._records,
-            change=lambda records: _checkpoints.write_task(
-                records, config, list(writes), task_id, task_path, extract=self._extract
-            ),
+            change=lambda records: _checkpoints.write_task(records, *task, extract=self._extract),
             touches=(task_id,),
-            through=config["configurable"].get(DURABILITY_KEY) == "sync",
+            patient=call.in_run and not self.keep.batch,
+            through=durability == "sync",
         )
         self._queue.run(call.thread_id, job)
+
+    def _next_step(self, config: RunnableConfig) -> int | None:
+        if (thread := self._threads.already_read(config)) is None:
+            return None
+        ids = config["configurable"]
+        with thread.read(cached=True) as view:
+            records = self._records(view)
+            stored = records.get(ids.get("checkpoint_ns", ""), ids["checkpoint_id"], cached=True)
+            return records.plain.unpack(stored.metadata).get("step", 0) + 1 if stored else None
+
+    def _catch_up(self, call: Call, config: RunnableConfig) -> None:
+        """Store what a run that saves only as it ends has said before this checkpoint."""
+        configurable, tasks = config["configurable"], self._replays.release(config)
+        root = self._roots.state(configurable) if configurable.get("checkpoint_ns") else {}
+
+        def change(records: Records) -> None:
+            if root:
+                _checkpoints.write_root_turns(records, root, extract=self._extract)
+            for task in tasks:
+                _checkpoints.write_task(records, *task, extract=self._extract)
+
+        if root or tasks:
+            thread = partial(self._threads.claim, call, cached=True)
+            job = Job(
+                user_id=call.user_id,
+                thread=thread,
+                records=self._records,
+                change=change,
+                touches=change,
+            )
+            self._queue.run(call.thread_id, job)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread's checkpoints and transcript. The id can then be used again."""

@@ -129,11 +129,9 @@ class TestHistory:
         for messages in [*inputs, HumanMessage("hello")]:
             graph.invoke({"messages": messages}, on(), durability=durability)
 
-        # Here LangGraph hands all of a run's steps to its thread pool at once, in no order.
-        arrange = sorted if (state, durability) == (DeltaState, "exit") else list
-        assert arrange(transcript(ann)) == arrange(
+        assert transcript(ann) == [
             turn for n in (1, 3, 5, 7) for turn in [("user", "hello"), ("assistant", f"reply {n}")]
-        )
+        ]
         assert texts(graph)[::2] == ["hello"] * 4
         assert not any(b"hello" in record for record in stored_records(ann).values())
 
@@ -167,6 +165,13 @@ class TestHistory:
         assert not any(b"window" in record for record in stored_records(ann).values())
         [fact] = facts(ann)
         assert "window" in fact
+
+    @on_sqlite
+    def test_a_prompt_that_the_first_edge_sends_is_not_the_users(self, saver, ann):
+        graph = StateGraph(State).add_node(reply)
+        graph.add_conditional_edges(START, lambda _: [Send("reply", say("I love opera."))])
+        graph.compile(saver).invoke(say("hi"), on())
+        assert [role for role, _ in transcript(ann)] == ["user", "prompt", "assistant"]
 
     @on_sqlite
     def test_the_functional_api(self, saver, ann):
