@@ -107,10 +107,9 @@ def worker(
             run_jobs(engine)
             return
         note(f"Running the jobs of {engine!r}. Ctrl+C stops.")
-        engine.tables.worker.enable()
+        engine.tables.worker.watch()
         with suppress(KeyboardInterrupt):
             while True:
-                engine.tables.worker.wake()
                 time.sleep(1)
 
 

@@ -25,6 +25,7 @@ class Worker(ProcessAware):
     def __init__(self, queue: Queue, *, enabled: bool) -> None:
         self._queue = queue
         self._enabled = enabled
+        self._watching = False
         self._handlers: Mapping[Kind, Handler] = {}
         self._reset()
 
@@ -51,6 +52,11 @@ class Worker(ProcessAware):
         self._enabled = True
         if any(map(self._queue.has_any, self._handlers)):
             self.wake()
+
+    def watch(self) -> None:
+        """Run jobs, and keep looking for those of other processes even when this one is idle."""
+        self._enabled = self._watching = True
+        self.wake()
 
     def wake(self) -> None:
         """Make sure that the threads are running. They look at the queue shortly."""
@@ -105,7 +111,7 @@ class Worker(ProcessAware):
                 if not self._stopped and not (self._waiters and calls != self._calls):
                     self._called.wait(_WAITING_POLL_SECONDS if self._waiters else pause)
                 idle = calls == self._calls and time.monotonic() - busy_at > _LINGER_SECONDS
-                if self._stopped or idle:
+                if self._stopped or (idle and not self._watching):
                     del self._threads[kind]
                     return
                 calls, pause = self._calls, _POLL_SECONDS

@@ -7,6 +7,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from turnkeep._connect import connect
+from turnkeep.engine.keys import engine_of
 from turnkeep.server.app import create_app
 
 _OPTIONS = "_TURNKEEP_SERVE_OPTIONS"
@@ -33,4 +34,7 @@ def run(url: str, *, schema: str | None, host: str, port: int, workers: int, job
 
 
 def open_app() -> FastAPI:
-    return create_app(connect(**json.loads(os.environ[_OPTIONS])), close=True)
+    keep = connect(**(options := json.loads(os.environ[_OPTIONS])))
+    if options["worker"]:
+        engine_of(keep).tables.worker.watch()
+    return create_app(keep, close=True)

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 
 import httpx
 import pytest
@@ -15,6 +16,7 @@ from tests.support.server import TURNKEEP, running_server
 from turnkeep import cli
 from turnkeep.engine.keys import Keys, engine_of
 from turnkeep.server import create_app
+from turnkeep.server import run as serving
 
 
 @pytest.fixture
@@ -100,6 +102,17 @@ def test_a_port_in_use_is_a_message(tmp_path):
     assert ended.returncode != 0
     assert "address already in use" in ended.stderr.lower()
     assert "Traceback" not in ended.stderr
+
+
+def test_an_idle_server_runs_the_jobs_that_others_leave(tmp_path, monkeypatch):
+    options = {"url": str(tmp_path / "t.db"), "embedder": None, "worker": True}
+    monkeypatch.setenv(serving._OPTIONS, json.dumps(options))
+    monkeypatch.setattr("turnkeep.engine.worker._LINGER_SECONDS", 0)
+    with TestClient(serving.open_app()), turnkeep.connect(**options | {"worker": False}) as keep:
+        for text in ("I am vegan.", "I have a dog."):
+            keep.user("ann").history.append("s", [{"role": "user", "content": text}])
+            assert keep.wait(20)
+            time.sleep(0.6)
 
 
 def test_jobs_can_be_left_to_another_process(tmp_path, http):
