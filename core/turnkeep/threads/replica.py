@@ -246,6 +246,7 @@ class Replica:
 def _join(held: Commit, later: Commit) -> None:
     if later.revises:
         held.id = later.id
+    held.incarnation = held.incarnation or later.incarnation
     held.conditional |= later.conditional
     held.turns += later.turns
     held.records |= later.records

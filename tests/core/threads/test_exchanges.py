@@ -118,6 +118,21 @@ def test_the_writer_learns_that_a_late_send_was_refused(place, thread, stored, t
     assert stored() == ["b", "d"]
 
 
+def test_a_held_write_that_builds_on_a_thread_deleted_since_is_refused(place, stored):
+    mine, theirs = (place.connect(batch=True).user("ann").thread("t", source="test") for _ in "12")
+    mine.begin()
+    write(mine, "before the thread exists")
+    write(theirs, "theirs")
+    mine.user.history.delete(ids=["h_0"])  # Makes it look at the store again.
+    with mine.write() as draft:
+        draft.put("points at theirs", draft.get("step/theirs"))
+    theirs.delete()
+    mine.user.history.delete(ids=["h_0"])
+    with mine.read(), pytest.raises(ConflictError):
+        mine.end()
+    assert stored() == []
+
+
 def test_erasure_takes_the_open_exchange_too(thread, stored):
     write(thread, "a")
     thread.user.erase()
