@@ -22,8 +22,12 @@ _ESCAPABLE = re.compile("(?<![\ud800-\udbff])[\udc00-\udfff]|[\ud800-\udbff](?![
 
 
 def to_line(entry: Entry) -> bytes:
-    text = _ESCAPABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", _json.text(entry))
-    return text.encode("utf-8", "surrogatepass") + b"\n"
+    text = _json.text(entry) + "\n"
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        text = _ESCAPABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        return text.encode("utf-8", "surrogatepass")
 
 
 def write_time(micros: int | None) -> str | None:

@@ -49,7 +49,7 @@ def import_transcript(
         raise ValidationError("The file holds no messages")
     counts: Counter[str] = Counter()
     turns, started = _turns(file, digest, day_first), time.monotonic()
-    size = _BATCH if rate is None else max(1, min(_BATCH, int(rate / 4)))
+    size = _BATCH if rate is None else max(1, int(min(_BATCH, rate / 4)))
     while batch := list(islice(turns, size)):
         if rate is not None:
             time.sleep(max(0, started + counts["stored"] / rate - time.monotonic()))

@@ -91,7 +91,7 @@ def test_equal_words_stay_two_turns_when_their_time_comes_round_again(load):
     days = ["2024-03-14", "2024-03-15", "2024-03-14"]
     chat = json.dumps([{"role": "user", "content": "yes", "date": day} for day in days])
     assert load(chat, "--no-jobs").json == {"stored": 3, "present": 0}
-    assert load(chat, "--no-jobs").json == {"stored": 0, "present": 3}
+    assert load(chat, "--no-jobs", "--rate", "inf").json == {"stored": 0, "present": 3}
 
 
 @on_sqlite
