@@ -7,13 +7,17 @@ write a sync of its own.
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from turnkeep import ConflictError, Thread, View
 from turnkeep_langgraph._records import Records
+
+_PATIENCE_SECONDS = 0.01
+_HASTY_JOBS = 100
 
 
 @dataclass(slots=True, kw_only=True)
@@ -27,6 +31,10 @@ class Job:
     exclusive: bool = False
     """Whether `change` must have seen every other writer's commit."""
     through: bool = False
+    patient: bool = False
+    """Whether a checkpoint is likely to follow at once, so that the two can share a commit."""
+    pending: threading.Lock = field(default_factory=threading.Lock)
+    """Held until the job is done. An `Event` costs several times as much."""
     done: bool = False
     error: BaseException | None = None
 
@@ -35,22 +43,40 @@ class _Lane:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.jobs: deque[Job] = deque()
+        self.ran_at = 0.0
 
 
 class WriteQueue:
     def __init__(self) -> None:
         self._lanes: WeakValueDictionary[tuple[int, str], _Lane] = WeakValueDictionary()
+        self._hasty = 0
 
     def run(self, thread_id: str, job: Job) -> None:
         """Return once the job's commit is made, by this caller or by another."""
         # The child of a fork must not wait for a lock that one of its parent's threads held.
         lane = self._lanes.setdefault((os.getpid(), thread_id), _Lane())
+        job.pending.acquire()
         lane.jobs.append(job)
-        with lane.lock:
-            while not job.done:
-                _run(_next_group(lane.jobs))
+        if job.patient:
+            self._linger(lane, job)
+        if not job.done:
+            with lane.lock:
+                while not job.done:
+                    _run(_next_group(lane.jobs))
+                lane.ran_at = time.monotonic()
         if job.error is not None:
             raise job.error
+
+    def _linger(self, lane: _Lane, job: Job) -> None:
+        """Leave the job to the next checkpoint's commit, unless the lane stays idle."""
+        if self._hasty > 0:
+            self._hasty -= 1
+            return
+        while not job.pending.acquire(timeout=_PATIENCE_SECONDS):
+            if not lane.lock.locked() and time.monotonic() - lane.ran_at > _PATIENCE_SECONDS / 2:
+                # With a `DeltaChannel` the checkpoint waits for the writes, so this is in vain.
+                self._hasty = _HASTY_JOBS
+                return
 
 
 def _next_group(jobs: deque[Job]) -> list[Job]:
@@ -86,4 +112,5 @@ def _run(group: list[Job]) -> None:
             return
         error = failure
     for job in group:
-        job.done, job.error = True, error
+        job.error, job.done = error, True
+        job.pending.release()

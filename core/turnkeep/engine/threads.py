@@ -117,8 +117,9 @@ class SqlThread:
                 " ON CONFLICT (session_id, key) DO UPDATE SET value = excluded.value",
                 [(row.id, key, value) for key, value in puts.items()],
             )
-            sql = "DELETE FROM records WHERE session_id = ? AND key IN (...)"
-            tx.query_in(sql, row.id, values=deletes)
+            if deletes:
+                sql = "DELETE FROM records WHERE session_id = ? AND key IN (...)"
+                tx.query_in(sql, row.id, values=deletes)
             if commit.removed_turns:
                 sql = "SELECT id FROM turns WHERE session_id = ? AND ref IN (...)"
                 found = tx.query_in(sql, row.id, values=commit.removed_turns)
@@ -139,7 +140,7 @@ class SqlThread:
             row_id = int(commit.incarnation)
             # Records alone need only the session's lock, which saves writing the user's page.
             if commit.turns or commit.removed_turns:
-                users.lock_existing(tx, owner)
+                users.advance(tx, owner)
         else:
             return None
         row = tx.one(

@@ -33,6 +33,11 @@ def lock_existing(tx: Tx, owner: Owner, *, steps: int = 1) -> UserRow | None:
     return None if row is None else UserRow(*row)
 
 
+def advance(tx: Tx, owner: Owner) -> None:
+    """Like `lock_existing` for a hot path: on SQLite, RETURNING costs more than the update."""
+    tx.query("UPDATE users SET version = version + 1 WHERE tenant = ? AND name = ?", *owner)
+
+
 def lock(tx: Tx, owner: Owner, *, steps: int = 1) -> UserRow:
     """Lock a user, who is created if need be, and raise its version by `steps`."""
     while (user := lock_existing(tx, owner, steps=steps)) is None:

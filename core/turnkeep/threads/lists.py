@@ -5,7 +5,8 @@ run of the base. Its handle is `family.id`, and its key is the handle after `KEY
 scan reads all the lists that build on each other.
 """
 
-import secrets
+import os
+from base64 import urlsafe_b64encode
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -31,7 +32,7 @@ class Records(Protocol):
 
 def mint() -> str:
     """Return an id that no other writer will choose within one thread."""
-    return secrets.token_urlsafe(9)
+    return urlsafe_b64encode(os.urandom(9)).decode()
 
 
 class ListCache:
