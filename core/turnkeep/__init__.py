@@ -47,6 +47,7 @@ from turnkeep.threads.thread import Thread
 from turnkeep.threads.views import Draft, View
 
 if TYPE_CHECKING:
+    from turnkeep._classes import imported_class, rebuild
     from turnkeep.context import Budget, Session
     from turnkeep.engine.formation.llm import LLMExtractor
     from turnkeep.engine.formation.llm_embedder import OpenAIEmbedder
@@ -59,6 +60,8 @@ _LAZY = {
     "LLMExtractor": "turnkeep.engine.formation.llm",
     "OpenAIEmbedder": "turnkeep.engine.formation.llm_embedder",
     "Policy": "turnkeep.engine.formation.policy",
+    "imported_class": "turnkeep._classes",
+    "rebuild": "turnkeep._classes",
 }
 
 __all__ = [
@@ -105,6 +108,8 @@ __all__ = [
     "aconnect",
     "async_twin",
     "connect",
+    "imported_class",
+    "rebuild",
     "requires_extra",
 ]
 

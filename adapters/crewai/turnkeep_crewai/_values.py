@@ -7,7 +7,6 @@ import base64
 import dataclasses
 import logging
 import math
-import sys
 from collections import deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -21,7 +20,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from turnkeep import DataError, ValidationError
+from turnkeep import DataError, ValidationError, imported_class, rebuild
 
 logger = logging.getLogger("turnkeep")
 
@@ -34,7 +33,7 @@ Steps = tuple[Any, ...]
 class _Kind(NamedTuple):
     includes: Callable[[type], bool]
     parts: Callable[[Any], Any]
-    build: Callable[..., Any]
+    build: Callable[..., Any] = rebuild
 
 
 def _is(base: type) -> Callable[[type], bool]:
@@ -71,26 +70,8 @@ def _dataclass_fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def _dataclass(cls: type, fields: dict[str, Any]) -> Any:
-    value: Any = object.__new__(cls)
-    for field in dataclasses.fields(cls):
-        if field.name in fields:
-            object.__setattr__(value, field.name, fields[field.name])
-        elif field.default_factory is not dataclasses.MISSING:
-            object.__setattr__(value, field.name, field.default_factory())
-        elif field.default is dataclasses.MISSING:
-            raise KeyError(field.name)
-    return value
-
-
-def _model(cls: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
-    try:
-        return cls.model_validate(
-            fields["root"] if cls.__pydantic_root_model__ else fields, by_name=True
-        )
-    except ValueError:
-        # A model can be put in a state that it would not accept as input.
-        return cls.model_construct(**fields)
+def _model(cls: type[BaseModel], fields: dict[str, Any]) -> Any:
+    return rebuild(cls, fields["root"] if cls.__pydantic_root_model__ else fields)
 
 
 def model_fields(model: BaseModel) -> dict[str, Any]:
@@ -131,14 +112,10 @@ _BUILTINS = {
     "path": _Kind(_is(Path), str, Path),
 }
 _CLASSES = {
-    "enum": _Kind(_is(Enum), lambda v: v.value, lambda cls, value: cls(value)),
+    "enum": _Kind(_is(Enum), lambda v: v.value),
     "model": _Kind(_is(BaseModel), model_fields, _model),
-    "dataclass": _Kind(dataclasses.is_dataclass, _dataclass_fields, _dataclass),
-    "namedtuple": _Kind(
-        lambda cls: issubclass(cls, tuple) and hasattr(cls, "_fields"),
-        tuple,
-        lambda cls, parts: cls(*parts),
-    ),
+    "dataclass": _Kind(dataclasses.is_dataclass, _dataclass_fields),
+    "namedtuple": _Kind(lambda cls: issubclass(cls, tuple) and hasattr(cls, "_fields"), tuple),
 }
 
 
@@ -175,7 +152,7 @@ def encode(value: Any, name: str, *, classes: bool = True) -> Any:
         for tag, kind in _CLASSES.items():
             if kind.includes(cls):
                 parts = lower(kind.parts(value), (*steps, ...))
-                if classes and _imported(cls.__module__, cls.__qualname__) is cls:
+                if classes and imported_class(cls.__module__, cls.__qualname__) is cls:
                     return {_TAG: tag, "v": parts, "class": [cls.__module__, cls.__qualname__]}
                 return parts
         for tag, kind in _BUILTINS.items():
@@ -220,8 +197,8 @@ def decode(value: Any) -> Any:
     try:
         if "class" not in value:
             return _BUILTINS[value[_TAG]].build(decode(value["v"]))
-        kind, cls = _CLASSES[value[_TAG]], _imported(*value["class"])
-        if not isinstance(cls, type) or not kind.includes(cls):
+        kind, cls = _CLASSES[value[_TAG]], imported_class(*value["class"])
+        if cls is None or not kind.includes(cls):
             raise DataError(
                 f"The stored state holds a {name!r}, which is not an imported {value[_TAG]}. "
                 "Loading imports nothing, so import it first."
@@ -233,14 +210,6 @@ def decode(value: Any) -> Any:
         # Only the type: the error's text may quote the stored values.
         cause = type(error).__name__
         raise DataError(f"A stored {name!r} could not be rebuilt ({cause}).") from None
-
-
-def _imported(module: str, qualname: str) -> Any:
-    found: Any = sys.modules.get(module)
-    for name in qualname.split("."):
-        # Not getattr, which lets a module import on demand.
-        found = getattr(found, "__dict__", {}).get(name)
-    return found
 
 
 def is_plain_dict(encoded: Any) -> bool:

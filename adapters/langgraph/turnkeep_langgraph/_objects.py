@@ -7,7 +7,6 @@ import dataclasses
 import io
 import ipaddress
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta, timezone
@@ -25,7 +24,8 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from turnkeep import DataError
+import turnkeep
+from turnkeep import DataError, imported_class
 from turnkeep_langgraph._beta import SAFE_TYPES, DeltaSnapshot, TranscriptRef
 
 _LOCAL = "<locals>."
@@ -147,14 +147,6 @@ def model_fields(model: BaseModel) -> Any:
     return model.model_dump(exclude=set(kept)) | kept if kept else model.model_dump()
 
 
-def build_model(cls: type[BaseModel], fields: Any) -> BaseModel:
-    try:
-        return cls.model_validate(fields, by_name=True)
-    except (ValueError, TypeError):
-        # A model may have been saved in a state that it would not accept as input.
-        return cls.model_construct(**({"root": fields} if cls.__pydantic_root_model__ else fields))
-
-
 def _dataclass_fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
@@ -167,7 +159,7 @@ def _dataclass(cls: Any, fields: dict[str, Any]) -> Any:
         # Its constructor takes something other than its fields.
         if fields.keys() != {field.name for field in dataclasses.fields(cls)}:
             raise
-        value, later = object.__new__(cls), set(fields)
+        return turnkeep.rebuild(cls, fields)
     for name in later:
         object.__setattr__(value, name, fields[name])
     return value
@@ -181,17 +173,17 @@ def _from_keywords(cls: Any, fields: dict[str, Any]) -> Any:
     return cls(**fields)
 
 
-def _member(cls: type[Enum], value: Any) -> Enum:
+def _member(cls: type[Enum], value: Any) -> Any:
     try:
-        return cls(value)
-    except ValueError:
-        return cls(hashable(value))
+        return turnkeep.rebuild(cls, value)
+    except DataError:
+        return turnkeep.rebuild(cls, hashable(value))
 
 
 # In the order in which LangGraph's serializer tries them.
 _FAMILIES = {
     "enum": _Family(lambda c: issubclass(c, Enum), lambda v: v.value, _member),
-    "model": _Family(lambda c: issubclass(c, BaseModel), model_fields, build_model),
+    "model": _Family(lambda c: issubclass(c, BaseModel), model_fields, turnkeep.rebuild),
     "model_dump": _Family(_has("model_dump"), lambda v: v.model_dump(), _from_keywords),
     "secret": _Family(_has("get_secret_value"), lambda v: v.get_secret_value(), lambda c, p: c(p)),
     "dict": _Family(_has("dict"), lambda v: v.dict(), _from_keywords),
@@ -237,7 +229,7 @@ def rebuild(kind: str, name: str | None, parts: Any, allowed: Collection[Any] | 
 
 
 def name_of(cls: type) -> str:
-    if _attribute(cls.__module__, cls.__qualname__) is cls:
+    if imported_class(cls.__module__, cls.__qualname__) is cls:
         return f"{cls.__module__}:{cls.__qualname__}"
     name = f"{cls.__module__}:{_LOCAL}{cls.__qualname__}"
     _local_classes[name] = cls
@@ -252,10 +244,10 @@ def class_named(name: str, allowed: Collection[Any] | None) -> type:
             _local_classes[name] = cls
         else:
             # A generic model that this process has yet to use with these arguments.
-            cls = _attribute(module, qualname.partition("[")[0]) if "[" in qualname else None
+            cls = imported_class(module, qualname.partition("[")[0]) if "[" in qualname else None
     else:
-        cls = _attribute(module, path)
-    if not isinstance(cls, type):
+        cls = imported_class(module, path)
+    if cls is None:
         raise DataError(
             f"A checkpoint holds a {name!r}, which is not an imported class. Loading imports "
             "nothing, so import it first."
@@ -264,14 +256,6 @@ def class_named(name: str, allowed: Collection[Any] | None) -> type:
     if allowed is not None and key not in allowed and key not in SAFE_TYPES:
         raise DataError(f"A checkpoint holds a {name!r}, which LangGraph's allowlist leaves out.")
     return cls
-
-
-def _attribute(module: str, path: str) -> Any:
-    found: Any = sys.modules.get(module)
-    for name in path.split("."):
-        # Not getattr, which lets a module import on demand.
-        found = getattr(found, "__dict__", {}).get(name)
-    return found
 
 
 def _search(module: str, qualname: str) -> type | None:
