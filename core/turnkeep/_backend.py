@@ -92,6 +92,8 @@ class ItemQuery:
     offset: int = 0
     max_age: float = 0
     """A copy read this many seconds ago will do, if it includes this handle's own writes."""
+    keys: frozenset[str] | None = None
+    """For `list` and `nearest`: only the items with these keys are read."""
 
 
 @dataclass(frozen=True, slots=True)

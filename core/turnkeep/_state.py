@@ -96,6 +96,7 @@ class State:
         prefix: Sequence[str] | None = None,
         *,
         source: str = "api",
+        keys: Iterable[str] | None = None,
         filter: Filter | None = None,
         limit: int | None = 100,
         offset: int = 0,
@@ -104,9 +105,9 @@ class State:
         """Return the items under a prefix, last written first.
 
         `filter` is a dict of fields and conditions, or a function of the value. It applies
-        before `limit` and `offset`.
+        before `limit` and `offset`. With `keys`, no item of another key is read.
         """
-        selection = _select(prefix, source, filter, limit, offset, max_age)
+        selection = _select(prefix, source, filter, limit, offset, max_age, keys)
         return self._store.list(self._scope.owner, selection)
 
     def search(
@@ -138,6 +139,7 @@ class State:
         *,
         source: str = "api",
         metric: Metric = "cosine",
+        keys: Iterable[str] | None = None,
         filter: Filter | None = None,
         limit: int = 10,
         offset: int = 0,
@@ -145,7 +147,8 @@ class State:
     ) -> builtins.list[Hit[Item]]:
         """Rank the items that were put with `vectors` by their closest one, exactly.
 
-        With `metric="l2"` the score is `1 / (1 + squared distance)`.
+        With `metric="l2"` the score is `1 / (1 + squared distance)`. `keys` ranks only those
+        items, which is faster than a `filter` that few items pass.
         """
         if metric not in ("cosine", "l2"):
             raise ValidationError("metric must be 'cosine' or 'l2'")
@@ -153,7 +156,7 @@ class State:
             self._scope.owner,
             _check.vectors(vector, "vector", 1),
             metric,
-            _select(prefix, source, filter, _check.count(limit, "limit"), offset, max_age),
+            _select(prefix, source, filter, _check.count(limit, "limit"), offset, max_age, keys),
         )
 
     def namespaces(
@@ -247,6 +250,7 @@ def _select(
     limit: int | None = None,
     offset: int = 0,
     max_age: float = 0,
+    keys: Iterable[str] | None = None,
 ) -> ItemQuery:
     return ItemQuery(
         source=_check.label(source, "source"),
@@ -255,4 +259,5 @@ def _select(
         limit=_check.limit(limit),
         offset=_check.count(offset, "offset"),
         max_age=_check.seconds(max_age, "max_age"),
+        keys=None if keys is None else frozenset(_check.names(keys, "keys")),
     )

@@ -39,6 +39,14 @@ def under_prefix(user_id: int, query: ItemQuery) -> tuple[str, tuple[Any, ...]]:
     return sql, (user_id, query.source, *bounds)
 
 
+def with_keys(db: Reader, user_id: int, query: ItemQuery) -> list[int]:
+    """Return the ids of the items that have the query's keys, last written first."""
+    where, params = under_prefix(user_id, query)
+    sql = f"SELECT version, id FROM items WHERE {where} AND key IN (...)"
+    rows = db.query_in(sql, *params, values=list(query.keys or ()))
+    return [row_id for _, row_id in sorted(rows, reverse=True)]
+
+
 def pack_vectors(codec: Codec, vectors: Vectors) -> bytes:
     return codec.pack(vectors.astype("<f4").tobytes(), compress=False)
 

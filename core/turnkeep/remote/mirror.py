@@ -129,6 +129,15 @@ class Mirror:
     def nearest(
         self, vector: Vectors, metric: Metric, query: ItemQuery
     ) -> Iterator[tuple[Item, float]]:
+        if query.keys is not None:
+            few: VectorIndex[Place] = VectorIndex()
+            items = {}
+            for place in (place for place in self._entries if place[1] in query.keys):
+                if (live := self._live(place, query.prefix)) and live.vectors is not None:
+                    items[place] = live
+                    few.put(place, live.vectors)
+            yield from ((items[place], score) for place, score in few.nearest(vector, metric))
+            return
         if any(index.nbytes for width, index in self._vectors.items() if width != len(vector)):
             for item in self.items(query.prefix):
                 if item.vectors is not None and item.vectors.shape[1] != len(vector):

@@ -188,6 +188,8 @@ def _is_live(row: Item) -> bool:
 
 
 def _passes(item: Item, query: ItemQuery) -> bool:
+    if query.keys is not None and item.key not in query.keys:
+        return False
     return query.where is None or bool(query.where(item.value))
 
 

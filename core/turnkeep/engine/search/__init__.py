@@ -17,7 +17,7 @@ from turnkeep._search.nearest import VectorIndex
 from turnkeep._search.turns import rank_turns, turn_query
 from turnkeep._types import Hit, Item, Turn, Vectors
 from turnkeep.engine import clock, ids, users
-from turnkeep.engine.items import UNEXPIRED, load_items
+from turnkeep.engine.items import UNEXPIRED, load_items, with_keys
 from turnkeep.engine.queue import Apply, Job
 from turnkeep.engine.search.indexing import embed_jobs, request
 from turnkeep.engine.search.mirror import Mirror, reread
@@ -74,6 +74,10 @@ class Search:
                     index.remove(row_id)
                 return index.nearest(vector, metric)
 
+        if query.keys is not None:
+            few = scope.new_index()
+            scope.load(few, with_keys(self._db, user.id, query))
+            return self._page(rank(few), query)
         with self._mirror(scope) as mirror:
             chunks = []
             for index in mirror.indexes(user):
