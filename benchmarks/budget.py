@@ -11,6 +11,7 @@ from timeit import repeat
 import turnkeep
 from examples.research_agent import research, search_papers
 from tests.core.context.chats import call, faults, result, say
+from turnkeep.context import estimate_tokens
 
 STRATEGIES = ("window", "pinned", "summary", "retrieval")
 TOKENS = 4000
@@ -32,7 +33,8 @@ def history(length):
 
 
 def cold_fit(strategy, messages):
-    turnkeep.Budget(TOKENS, strategy=strategy).fit(messages)
+    # Budgets share the default counter's memory, and not that of one that is passed.
+    turnkeep.Budget(TOKENS, strategy=strategy, counter=estimate_tokens).fit(messages)
 
 
 def main():

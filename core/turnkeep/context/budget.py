@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -26,6 +27,8 @@ _LEAST_RESULT_TOKENS = 256
 _MOST_EXCERPT_TOKENS = 500
 _MOST_SUMMARY_TOKENS = 2000
 _REMEMBERED_SUMMARIES = 256
+# Some frameworks and APIs have no flag for an error.
+_ERROR = re.compile(r"\s*(error\b|traceback \()", re.IGNORECASE)
 
 
 class Budget:
@@ -172,36 +175,39 @@ class Budget:
         share = shares.get(self.strategy, 0)
         moves = jumps(steps, held, steady - share)
         cut = moves[-1] if moves else 0
+        notes: list[Step] = []
+        if self.strategy == "summary" and moves:
+            cut, notes = self._summary(steps, moves, share, io, session)
         start = steps[cut].opener if steps else None
         kept = held | set(range(cut, len(steps))) | ({start} if start is not None else set())
-        share = min(share, steady - sum(steps[i].cost for i in kept))
         if self.strategy == "retrieval" and question:
+            share = min(share, steady - sum(steps[i].cost for i in kept))
             kept |= retrieve(steps, kept, question.text, share)
         order = sorted(kept)
         chosen = [steps[i] for i in order]
-        if self.strategy == "summary" and moves:
-            for note in self._summary(steps, moves, shares["summary"], io, session):
-                gap = cut if start is None or start in held else start
-                chosen.insert(order.index(gap), note)
-                spare.insert(0, note)
-        return squeeze(chosen, question, spare, room, io)
+        if notes:
+            gap = order.index(cut if start is None or start in held else start)
+            chosen[gap:gap] = notes
+        return squeeze(chosen, question, notes + spare, room, io)
 
     def _excerpt(self, steps: list[Step], io: Steps) -> None:
         tokens = min(self._result_tokens // 2, _MOST_EXCERPT_TOKENS)
         for step in steps:
             for piece in step.pieces:
                 part = piece.part
-                large = part.kind == "result" and piece.tokens > self._result_tokens
-                if large and not (part.error or piece.pinned or _is_page(part.call_id, step)):
+                if part.kind != "result" or piece.tokens <= self._result_tokens or piece.pinned:
+                    continue
+                if not (part.error or _ERROR.match(part.text) or _is_page(part.call_id, step)):
                     _limit(piece, tokens, io)
 
     def _summary(
         self, steps: list[Step], moves: list[int], tokens: int, io: Steps, session: Session | None
-    ) -> list[Step]:
+    ) -> tuple[int, list[Step]]:
+        """Return where to cut, and the summary of the steps before that, if there is room."""
         if (tokens := tokens - io.note(summary.HEADING).cost) <= 0:
-            return []
+            return moves[-1], []
         known = self._summaries if session is None else session._summaries()
-        digest, text = summary.fold(steps, moves, known, self._summariser, tokens, io)
+        cut, digest, text = summary.fold(steps, moves, known, self._summariser, tokens, io)
         if digest in known:
             pass
         elif session is None:
@@ -211,7 +217,7 @@ class Budget:
             )
         else:
             text = session._keep_summary(digest, text)
-        return [io.note(summary.HEADING + text)] if text else []
+        return cut, [io.note(summary.HEADING + text)] if text else []
 
     def __repr__(self) -> str:
         return f"Budget({self.tokens}, strategy={self.strategy!r})"

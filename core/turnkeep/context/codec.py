@@ -12,7 +12,7 @@ Kind = Literal["system", "user", "note", "assistant", "reasoning", "call", "resu
 _IMAGE_TOKENS = 1600
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Part:
     """One block of a message.
 
@@ -31,6 +31,8 @@ class Part:
     """What the block costs beyond its text: see `media_tokens`."""
     error: bool = False
     pinned: bool = False
+    continues: bool = False
+    """Whether it is one reply with the assistant's message before it, though sent apart."""
 
 
 class Codec(ABC, Generic[M]):

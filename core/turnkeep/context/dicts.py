@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from turnkeep._errors import ValidationError
@@ -23,7 +24,6 @@ _KINDS: dict[str, Kind] = {
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 _MEDIA = re.compile("image|audio|video|file|document")
-_ERROR = re.compile(r"\s*(error\b|traceback \()", re.IGNORECASE)
 _OTHER_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "refusal", "audio")
 _LOW_DETAIL_TOKENS = 85
 
@@ -50,6 +50,8 @@ class DictCodec(Codec[Message]):
         if len(message) == 2 and isinstance(text := message.get("content"), str):
             return [Part(kind, text)]
 
+        if kind != "assistant" and "content" not in message:
+            raise ValidationError("it has no 'content'")
         name = str(message.get("name") or "")
         parts = [_block(block, kind, name, pinned) for block in _blocks(message.get("content"))]
         if kind == "assistant":
@@ -199,7 +201,7 @@ def _result(holder: Mapping[str, Any], call_id: object, pinned: bool) -> Part:
         call_id=_id(call_id),
         name=str(holder.get("name") or ""),
         tokens=tokens,
-        error=bool(holder.get("is_error") or holder.get("status") == "error" or _ERROR.match(text)),
+        error=bool(holder.get("is_error") or holder.get("status") == "error"),
         pinned=pinned,
     )
 
@@ -216,7 +218,7 @@ def _item(item: Mapping[str, Any], pinned: bool) -> Part:
     if not isinstance(kind := item.get("type"), str):
         raise ValidationError("it has no 'role'")
     if kind in ("function_call", "custom_tool_call"):
-        return _call(item, pinned)
+        return replace(_call(item, pinned), continues=True)
     if kind in ("function_call_output", "custom_tool_call_output"):
         return _result(item, item.get("call_id"), pinned)
-    return Part("reasoning", _text(item), pinned=pinned)
+    return Part("reasoning", _text(item), pinned=pinned, continues=True)

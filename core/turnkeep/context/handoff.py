@@ -23,23 +23,24 @@ def brief(
     tokens: int,
 ) -> str:
     """Return the sections within `tokens`, giving room to each in the order that they appear."""
-    if goal is None:
-        goal = "; ".join(_take(pads, "goal"))
     if constraints is None:
         constraints = _take(pads, "constraints")
     rules = [_check.text(rule, "A constraint") for rule in _check.many(constraints, "constraints")]
-    if not _check.text(goal, "goal"):
-        first = next((turn.content for turn in turns if turn.role == "user"), "")
-        goal = within(first, tokens // 4, estimate_tokens)
-
-    lines = [f"Goal: {goal}"] if goal else []
-    if rules:
-        lines += ["Constraints:", *(f"- {rule}" for rule in rules)]
+    lines = ["Constraints:", *(f"- {rule}" for rule in rules)] if rules else []
 
     def room() -> int:
         # Less one for the line break before whatever comes next.
         return tokens - estimate_tokens("\n".join(lines)) - 1
 
+    if goal is not None and _check.text(goal, "goal"):
+        heading = f"Goal: {goal}"
+    elif noted := "; ".join(_take(pads, "goal")):
+        heading = within(f"Goal: {noted}", room(), estimate_tokens)
+    else:
+        first = next((turn.content for turn in turns if turn.role == "user"), "")
+        heading = first and within(f"Goal: {first}", min(room(), tokens // 4), estimate_tokens)
+    if heading:
+        lines.insert(0, heading)
     if room() < -1:
         raise ValidationError(
             f"The goal and constraints take {tokens - room() - 1:,} tokens, more than {tokens:,}"

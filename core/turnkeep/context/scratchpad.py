@@ -108,7 +108,13 @@ class Scratchpad(Generic[Model]):
             raise ValidationError(f"The scratchpad is not valid: {_problems(error)}") from None
 
     def _parse(self, record: Any) -> Model:
-        return self._model.model_validate_json(json.dumps(record), by_name=True, by_alias=False)
+        try:
+            return self._model.model_validate_json(json.dumps(record), by_name=True, by_alias=False)
+        except pydantic.ValidationError as error:
+            # Pydantic's parser refuses a lone surrogate, though its models hold one.
+            if error.errors()[0]["type"] != "json_invalid":
+                raise
+        return self._model.model_validate(record, strict=False, by_name=True, by_alias=False)
 
     def _dump(self, state: Model) -> dict[str, Any]:
         try:

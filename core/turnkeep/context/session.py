@@ -49,8 +49,8 @@ class Session:
         """Return a brief for the next agent: goal, constraints, scratchpads and the latest turns.
 
         It has every role's scratchpad, or that of `role`. The goal and constraints default to
-        their fields of those names, and the goal then to the first user turn. Those two are
-        never cut if given or taken from a scratchpad: if they exceed `tokens`, this raises.
+        their fields of those names, and the goal then to the first user turn. Constraints, and a
+        goal that is given, are never cut: if they exceed `tokens`, this raises.
         """
         tokens = _check.count(tokens, "tokens")
         pads = stored_pads(self._thread, role)

@@ -35,6 +35,7 @@ class Piece:
 
     source: Source
     index: int
+    part: Part
     fixed: int
     """What it costs apart from its text."""
     tokens: int
@@ -42,10 +43,6 @@ class Piece:
     cut: bool = False
     pinned: bool = False
     """Whether it is never cut. The rest of its step is kept too, but may be."""
-
-    @property
-    def part(self) -> Part:
-        return self.source.parts[self.index]
 
     def limit(self, tokens: int) -> None:
         if tokens < self.tokens:
@@ -96,7 +93,7 @@ class Steps:
             fixed = _TOOL_FRAME_TOKENS if part.kind in ("call", "result") else _FRAME_TOKENS
             if label := part.name + (part.call_id or ""):
                 fixed += self.count(label)
-            yield Piece(source, index, fixed + part.tokens, self.count(part.text))
+            yield Piece(source, index, part, fixed + part.tokens, self.count(part.text))
 
     def _made(self, message: Any) -> list[Piece]:
         return list(self.measure(Source(message, self.codec.describe(message))))
@@ -172,8 +169,10 @@ def _step_for(piece: Piece, steps: list[Step]) -> Step:
     side = _SIDES.get(piece.part.kind, "assistant")
     if steps and steps[-1].side == side:
         last = steps[-1].pieces[-1]
+        if last.source is piece.source or (piece.part.continues and last.part.kind != "result"):
+            return steps[-1]
         # Reasoning that is a message of its own is only accepted with what it led to.
-        if last.source is piece.source or all(p.kind == "reasoning" for p in last.source.parts):
+        if side == "assistant" and all(part.kind == "reasoning" for part in last.source.parts):
             return steps[-1]
     steps.append(Step(side, []))
     return steps[-1]

@@ -23,18 +23,18 @@ def fold(
     summariser: Summarise | None,
     tokens: int,
     io: Steps,
-) -> tuple[str, str]:
-    """Return the digest of the steps before the last jump, and their summary within `tokens`.
+) -> tuple[int, str, str]:
+    """Return a cut, the digest of the steps before it, and their summary within `tokens`.
 
-    It extends the latest summary that is `known` under the digest of the steps it stands for, so
-    one of a history that has since been edited or has branched is passed over.
+    Summaries are `known` under the digest of the steps they stand for, so one of a history that
+    has since been edited or has branched is passed over. The cut is the last jump, unless a known
+    summary already goes past it: the jumps shift with the room, and no step is summarised twice.
     """
-    start, text, digest, running = 0, "", "", hashlib.sha256()
-    for position, step in enumerate(steps[: jumps[-1]], 1):
-        said = step.text.encode("utf-8", "surrogatepass")
-        running.update(f"{step.side} {len(said)} ".encode() + said)
-        if (digest := running.hexdigest()[:32]) in known:
-            start, text = position, known[digest]
+    cut, digests = jumps[-1], _digests(steps)
+    found = [position for position, digest in enumerate(digests) if digest in known]
+    cut = next((position for position in found if position >= cut), cut)
+    start = max((position for position in found if position <= cut), default=0)
+    text = known.get(digests[start], "")
 
     for end in jumps:
         if end <= start:
@@ -50,7 +50,17 @@ def fold(
         else:
             continue
         start = end
-    return digest, within(text, tokens, io.count)
+    return cut, digests[cut], within(text, tokens, io.count)
+
+
+def _digests(steps: Sequence[Step]) -> list[str]:
+    """Return for each step a name for all the steps before it."""
+    digests, running = [], hashlib.sha256()
+    for step in steps:
+        digests.append(running.hexdigest()[:32])
+        said = step.text.encode("utf-8", "surrogatepass")
+        running.update(f"{step.side} {len(said)} ".encode() + said)
+    return digests
 
 
 def _turns(steps: Sequence[Step], io: Steps) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ letters that often meet in English, and split nearly everything else: other lang
 base64, digits and symbols.
 """
 
+import re
 import string
 from collections.abc import Callable
 from typing import Any
@@ -19,9 +20,12 @@ TokenCounter = Callable[[str], int]
 
 _REMEMBERED_COUNTS = 50_000
 _WHOLE = 100
-_CHUNK = 2**20
+_CHUNK = 2**16
+_PAIR = np.dtype(">u2")
 # Few long words are one token, so each letter from the eighth on costs this much more.
 _LONG_WORD_LETTER = 25
+_IS_LETTER = bytes(chr(byte) in string.ascii_letters for byte in range(256))
+_LONG_WORD = re.compile(b"\1" * 8 + b"+")
 # The letters that commonly follow each letter in English.
 _FOLLOWERS = {
     "a": "bcdgiklmnprstvy",
@@ -50,7 +54,7 @@ _FOLLOWERS = {
 }
 
 
-def _costs() -> NDArray[np.uint16]:
+def _costs() -> NDArray[np.int64]:
     """Return hundredths of a token, by the byte before and the byte itself."""
     lower, upper, digits, marks = (
         list(characters.encode())
@@ -62,7 +66,7 @@ def _costs() -> NDArray[np.uint16]:
         )
     )
     space = ord(" ")
-    costs = np.full((256, 256), _WHOLE, np.uint16)
+    costs = np.full((256, 256), _WHOLE, np.int64)
     costs[np.ix_(upper, upper)] = 75
     costs[np.ix_(lower + upper, lower)] = 85
     for first, followers in _FOLLOWERS.items():
@@ -90,15 +94,14 @@ _COSTS = _costs()
 
 def estimate_tokens(text: str) -> int:
     """Return a number of tokens that real tokenizers seldom exceed for `text`."""
-    data = np.frombuffer(b"\n" + text.encode("utf-8", "surrogatepass"), np.uint8)
+    data = b"\n" + text.encode("utf-8", "surrogatepass")
+    # Each byte with the one before it, as overlapping 16-bit numbers.
+    pairs: NDArray[np.uint16] = np.ndarray(len(data) - 1, _PAIR, data, 0, (1,))
     total = 0
-    for start in range(0, len(data), _CHUNK):
-        chunk = data[start : start + _CHUNK + 1].astype(np.uint16)
-        total += int(_COSTS.take(chunk[:-1] << 8 | chunk[1:]).sum())
-        run = (chunk | 0x20) - ord("a") < 26
-        for length in (1, 2, 4):
-            run = run[:-length] & run[length:]
-        total += _LONG_WORD_LETTER * int(np.count_nonzero(run))
+    for start in range(0, len(pairs), _CHUNK):
+        total += int(np.add.reduce(_COSTS.take(pairs[start : start + _CHUNK])))
+    words = _LONG_WORD.findall(data.translate(_IS_LETTER))
+    total += _LONG_WORD_LETTER * (sum(map(len, words)) - 7 * len(words))
     return -(-total // _WHOLE)
 
 
@@ -109,7 +112,7 @@ def token_counter(tokenizer: Any) -> TokenCounter:
     that nobody's words stay behind.
     """
     if tokenizer is None:
-        tokenizer = estimate_tokens
+        return _remembered_estimate
     # tiktoken's `encode` refuses text that spells a special token, which a user may well type.
     encode = getattr(tokenizer, "encode_ordinary", None) or getattr(tokenizer, "encode", tokenizer)
     if isinstance(tokenizer, str) or not callable(encode):
@@ -128,3 +131,7 @@ def token_counter(tokenizer: Any) -> TokenCounter:
         return size
 
     return count
+
+
+# Shared, so that a `Budget` made for each request does not start from nothing.
+_remembered_estimate: TokenCounter = token_counter(estimate_tokens)

@@ -6,7 +6,7 @@ import inspect
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, NamedTuple, TypeVar, cast, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -25,8 +25,14 @@ MAX_ENTRIES = 1000
 # Removal costs a rewrite over HTTP, so it waits until there is this much to remove.
 _REMOVAL_BATCH = 8
 # An entry is two records, so that finding the expired ones reads no results.
-_TIMES, _RESULT = "tool-times/", "tool-result/"
+_ENTRY, _RESULT = "tool-entry/", "tool-result/"
 _MISSING: Any = object()
+
+
+class _Call(NamedTuple):
+    key: str
+    arguments: list[str]
+    """A digest of each name and value."""
 
 
 class ToolCache:
@@ -42,7 +48,7 @@ class ToolCache:
 
     def get(self, name: str, arguments: Mapping[str, Any], *, default: Any = None) -> Any:
         """Return a result that JSON can hold, or `default`."""
-        result = self._load(_key(name, arguments), None)
+        result = self._load(_call(name, arguments), None)
         return default if result is _MISSING else result
 
     def put(
@@ -54,21 +60,26 @@ class ToolCache:
         ttl: _check.Duration | None = None,
     ) -> None:
         """Store a result. Raise `ValidationError` if JSON would not bring it back the same."""
-        self._store(_key(name, arguments), tool_values.encode(result, None), _lifetime(ttl))
+        self._store(_call(name, arguments), tool_values.encode(result, None), _lifetime(ttl))
 
     def invalidate(
         self, name: str | None = None, arguments: Mapping[str, Any] | None = None
     ) -> int:
-        """Remove one entry, a tool's or all, and return how many.
+        """Remove all entries, a tool's, or those of its calls that had these arguments.
 
-        The `arguments` of a `cached` function include those left at their defaults.
+        A call may have had other arguments too, such as defaults. Return how many were removed.
         """
         if name is None and arguments is not None:
             raise ValidationError("arguments need the name of their tool")
-        prefix = "" if name is None else _key(name, arguments)
+        prefix = "" if name is None else _prefix(name)
+        wanted = set(() if name is None or arguments is None else _call(name, arguments).arguments)
 
         def remove(draft: Draft) -> int:
-            keys = [key.removeprefix(_TIMES) for key, _ in draft.records(_TIMES + prefix)]
+            keys = [
+                key.removeprefix(_ENTRY)
+                for key, entry in draft.records(_ENTRY + prefix)
+                if wanted.issubset(entry["arguments"])
+            ]
             _remove(draft, keys)
             return len(keys)
 
@@ -115,12 +126,12 @@ class ToolCache:
 
         return decorate
 
-    def _load(self, key: str, adapter: TypeAdapter[Any] | None) -> Any:
+    def _load(self, call: _Call, adapter: TypeAdapter[Any] | None) -> Any:
         with self._thread.read() as view:
-            found = view.get_many([_TIMES + key, _RESULT + key])
-            if len(found) == 2 and _is_live(found[_TIMES + key], time.time()):
+            found = view.get_many([_ENTRY + call.key, _RESULT + call.key])
+            if len(found) == 2 and _is_live(found[_ENTRY + call.key], time.time()):
                 try:
-                    result = tool_values.decode(found[_RESULT + key], adapter)
+                    result = tool_values.decode(found[_RESULT + call.key], adapter)
                 except ValueError:
                     pass  # The tool's return type has changed since.
                 else:
@@ -129,19 +140,20 @@ class ToolCache:
             self.misses += 1
         return _MISSING
 
-    def _store(self, key: str, record: bytes, lifetime: float | None) -> None:
+    def _store(self, call: _Call, record: bytes, lifetime: float | None) -> None:
         with self._thread.write() as draft:
             now = time.time()
-            others = {k.removeprefix(_TIMES): times for k, times in draft.records(_TIMES)}
-            others.pop(key, None)
+            others = {k.removeprefix(_ENTRY): entry for k, entry in draft.records(_ENTRY)}
+            others.pop(call.key, None)
             live = sorted((t["stored"], k) for k, t in others.items() if _is_live(t, now))
             if len(live) >= MAX_ENTRIES:
                 del live[: len(live) - MAX_ENTRIES + _REMOVAL_BATCH]
             if len(stale := others.keys() - {k for _, k in live}) >= _REMOVAL_BATCH:
                 _remove(draft, stale)
             expires = None if lifetime is None else now + lifetime
-            draft.put(_TIMES + key, {"stored": now, "expires": expires})
-            draft.put(_RESULT + key, record)
+            entry = {"stored": now, "expires": expires, "arguments": call.arguments}
+            draft.put(_ENTRY + call.key, entry)
+            draft.put(_RESULT + call.key, record)
 
 
 class _Tool:
@@ -162,6 +174,8 @@ class _Tool:
         self._signature = inspect.signature(function)
         if unknown := ignored - self._signature.parameters.keys():
             raise ValidationError(f"{self._name} has no parameter {min(unknown)!r} to ignore")
+        parameters = self._signature.parameters.values()
+        self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
         self._cache = cache
         self._function = function
         self._ignored = ignored
@@ -175,41 +189,48 @@ class _Tool:
         except (KeyError, NameError, TypeError, PydanticUserError):
             return None
 
-    def look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str | None, Any]:
+    def look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call | None, Any]:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = {k: v for k, v in bound.arguments.items() if k not in self._ignored}
+        # What `**kwargs` gathered goes by its own names, as in `get` and `invalidate`.
+        if self._rest in arguments and arguments[self._rest].keys().isdisjoint(arguments):
+            arguments.update(arguments.pop(self._rest))
         try:
-            key = _key(self._name, arguments)
-            return key, self._cache._load(key, self._adapter)
+            call = _call(self._name, arguments)
+            return call, self._cache._load(call, self._adapter)
         except TurnkeepError as error:
             logger.warning("The tool %s runs without its cache: %s", self._name, error)
             return None, _MISSING
 
-    def keep(self, key: str | None, result: Any) -> None:
-        if key is None or isinstance(result, BaseException):
+    def keep(self, call: _Call | None, result: Any) -> None:
+        if call is None or isinstance(result, BaseException):
             return
         try:
-            self._cache._store(key, tool_values.encode(result, self._adapter), self._lifetime)
+            self._cache._store(call, tool_values.encode(result, self._adapter), self._lifetime)
         except TurnkeepError as error:
             logger.warning("A result of the tool %s was not cached: %s", self._name, error)
 
 
-def _key(name: str, arguments: Mapping[str, Any] | None) -> str:
-    """Return an entry's key or, with no arguments, what a tool's keys start with."""
-    if arguments is not None and not isinstance(arguments, Mapping):
+def _prefix(name: str) -> str:
+    return f"{tool_values.digest(_check.name(name, 'name'))}/"
+
+
+def _call(name: str, arguments: Mapping[str, Any]) -> _Call:
+    if not isinstance(arguments, Mapping):
         raise ValidationError(f"arguments must be a dict, not {type(arguments).__name__}")
-    tool = tool_values.digest(_check.name(name, "name"))
-    return f"{tool}/{'' if arguments is None else tool_values.digest(dict(arguments))}"
+    digests = sorted(map(tool_values.digest, arguments.items()))
+    # Short digests will do for `invalidate`: a clash only removes an entry early.
+    return _Call(_prefix(name) + tool_values.digest(digests), [digest[:8] for digest in digests])
 
 
 def _lifetime(ttl: _check.Duration | None) -> float | None:
     return None if ttl is None else _check.seconds(ttl, "ttl")
 
 
-def _is_live(times: Mapping[str, Any], now: float) -> bool:
-    return times["expires"] is None or bool(now < times["expires"])
+def _is_live(entry: Mapping[str, Any], now: float) -> bool:
+    return entry["expires"] is None or bool(now < entry["expires"])
 
 
 def _remove(draft: Draft, keys: Iterable[str]) -> None:
-    draft.delete([prefix + key for key in keys for prefix in (_TIMES, _RESULT)])
+    draft.delete([prefix + key for key in keys for prefix in (_ENTRY, _RESULT)])

@@ -17,6 +17,7 @@ from tests.core.context.chats import (
     user_texts,
 )
 from turnkeep import Budget, ValidationError
+from turnkeep.context import estimate_tokens
 
 STRATEGIES = ["window", "pinned", "summary", "retrieval"]
 SYSTEM = say("system", "Be brief.")
@@ -146,7 +147,8 @@ def test_the_cut_moves_rarely_and_a_restart_finds_it_again(strategy):
 def test_the_work_grows_with_the_history_and_no_faster(strategy):
     def calls(turns):
         profile = cProfile.Profile()
-        profile.runcall(Budget(1000, strategy=strategy).fit, chat(turns))
+        budget = Budget(1000, strategy=strategy, counter=estimate_tokens)  # No count is known.
+        profile.runcall(budget.fit, chat(turns))
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(1000) < 13 * calls(100)
@@ -287,6 +289,7 @@ def test_what_cannot_fit_is_a_clear_error_without_its_text():
         lambda: Budget(99).fit("hello"),
         lambda: Budget(99).fit(["hello"]),
         lambda: Budget(99).fit([{"content": "hello"}]),
+        lambda: Budget(99).fit([{"role": "user", "parts": ["hello"]}]),
         lambda: Budget(99).fit([say("narrator", "hello")]),
         lambda: Budget(99).fit([say("user", 5)]),
         lambda: Budget(99).fit([say("assistant", None, tool_calls=["f"])]),
@@ -296,3 +299,20 @@ def test_what_cannot_fit_is_a_clear_error_without_its_text():
 def test_bad_input_is_refused(attempt):
     with pytest.raises(ValidationError):
         attempt()
+
+
+def test_parallel_responses_calls_stay_with_their_reasoning_and_in_order():
+    items = [say("user", "Go")]
+    for n in range(20):
+        ids = f"a{n}", f"b{n}"
+        items += [
+            {"type": "reasoning", "id": f"r{n}", "summary": []},
+            say("assistant", "Looking."),
+            *({"type": "function_call", "call_id": id, "name": "f", "arguments": ""} for id in ids),
+            *({"type": "function_call_output", "call_id": id, "output": "Done"} for id in ids),
+        ]
+    assert Budget(10_000).fit(items) == items
+    for tokens in range(200, 400, 7):
+        prompt = Budget(tokens).fit(items)
+        assert prompt[1]["type"] == "reasoning"
+        assert prompt[1:] == items[1 - len(prompt) :]

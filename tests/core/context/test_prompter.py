@@ -17,6 +17,12 @@ class Notes(BaseModel):
     text: str = ""
 
 
+@pytest.fixture
+def keep(place):
+    """Embedding each turn would be most of the cost, and these questions share their words."""
+    return place.connect(embedder=None)
+
+
 def prepare(prompter, messages, user, **options):
     return prompter.prepare(messages, user=user, session_id="s", **options)
 
@@ -124,3 +130,21 @@ def test_the_research_agent_meets_its_targets(ann, strategy):
     assert run.prefix_share >= 0.8
     assert run.tool_hits > 100
     assert any(m["content"].startswith("Conclusion:") for m in run.prompts[-1] if m["content"])
+
+
+@pytest.mark.backends("sqlite")
+def test_a_system_prompt_that_changes_size_has_no_turn_summarised_twice(ann):
+    seen, rng = [], random.Random(0)
+
+    def summariser(summary, turns):
+        seen.extend(turn["content"] for turn in turns)
+        return "So far, the weather."
+
+    budget = Budget(800, strategy="summary", summariser=summariser)
+    prompter, messages = Prompter(DictCodec(), budget=budget, recall_tokens=0), chat(120)
+    for end in range(1, len(messages), 2):
+        system = "Mind the date. " * rng.randrange(1, 20)
+        prompt = prepare(prompter, messages[:end], ann, system=system)
+        assert budget.count([say("system", system), *prompt]) <= 800
+        assert all(m in prompt or m["content"] in seen for m in messages[:end])
+    assert seen == [message["content"] for message in messages[: len(seen)]]

@@ -238,3 +238,27 @@ def test_a_handoff_holds_its_sections_within_any_budget(ann, session):
         assert estimate_tokens(session.handoff(tokens=tokens)) <= tokens
     with pytest.raises(ValidationError, match="goal and constraints"):
         session.handoff(constraints=["Never overspend. " * 50], tokens=50)
+
+
+def test_a_long_goal_in_a_scratchpad_is_cut_to_fit_a_handoff(session):
+    session.scratchpad(Task).update(goal="Go far. " * 1000, constraints=["No flights"])
+    brief = session.handoff(tokens=100)
+    assert brief.startswith("Goal: Go far.")
+    assert brief.endswith("Constraints:\n- No flights")
+    assert estimate_tokens(brief) <= 100
+
+
+def test_a_scratchpad_keeps_any_characters(session):
+    session.scratchpad(Task).update(goal="a\0\ud800b")
+    assert session.scratchpad(Task).get().goal == "a\0\ud800b"
+
+
+def test_invalidation_needs_only_the_arguments_that_the_caller_gave(session):
+    @session.tools.cached()
+    def search(query, limit=5, **filters):
+        return query
+
+    search("a"), search("a", 9), search("b", year=1), search("b", year=2)
+    assert session.tools.invalidate("search", {"query": "a"}) == 2
+    assert session.tools.invalidate("search", {"query": "b", "year": 1}) == 1
+    assert session.tools.get("search", {"year": 2, "limit": 5, "query": "b"}) == "b"
