@@ -5,7 +5,8 @@
 Both run WAL with `synchronous=FULL` and commit twice for each exchange. The peer is given WAL,
 which is faster than its default journal. Nothing is archived and nothing is recalled. Turnkeep has
 its default extractor and embedder, whose background CPU time is shown apart. Exits with 1 below
-the target, which is for the two stores under the same stock `Memory`.
+the target, for the store alone or for `create_memory`. A stock `Memory` is shown too: it tokenizes
+the whole session on every put and get, whatever its store, and that takes most of its time.
 """
 
 import argparse
@@ -100,7 +101,7 @@ class Chat:
 
 
 def measure(messages: int, rounds: int) -> float:
-    """Print one table, and return how many times faster a stock `Memory` is on Turnkeep."""
+    """Print one table, and return the lower of the two ratios that the target is for."""
     factories = (PEER, STORE, WIRED)
     with (
         tempfile.TemporaryDirectory() as directory,
@@ -134,7 +135,8 @@ def measure(messages: int, rounds: int) -> float:
             rows.append([label, name, peer.ms, ours.ms, *ratios, ours.background_cpu_ms])
     disk = f"peer {size(sizes[PEER])}, Turnkeep {size(sizes[STORE])} with its search vectors"
     print_table(f"{messages:,} messages ({disk})", columns, rows)
-    return timings["through_memory"][PEER].ms / timings["through_memory"][STORE].ms
+    alone, wired = timings["store_alone"], timings["through_memory"]
+    return min(alone[PEER].ms / alone[STORE].ms, wired[PEER].ms / wired[WIRED].ms)
 
 
 def main() -> None:

@@ -17,7 +17,18 @@ M = TypeVar("M", bound=BaseModel)
 
 _ROLES = {role.value: role for role in MessageRole}
 _ALIASES = {"developer": "system", "function": "tool", "chatbot": "assistant", "model": "assistant"}
-_set = object.__setattr__
+
+# These hold every field, so an assignment never changes them and messages can share them.
+_FIELDS_SET: dict[type, set[str]] = {cls: set(cls.model_fields) for cls in (ChatMessage, TextBlock)}
+_set_dict, _set_fields_set, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 def role_of(message: ChatMessage) -> str:
@@ -106,9 +117,9 @@ def _text(text: str) -> TextBlock:
 
 def _new(cls: type[M], fields: dict[str, Any]) -> M:
     """`model_construct` for when every field is given, which is most of the time of a read."""
-    model = cls.__new__(cls)
-    _set(model, "__dict__", fields)
-    _set(model, "__pydantic_fields_set__", set(fields))
-    _set(model, "__pydantic_extra__", None)
-    _set(model, "__pydantic_private__", None)
+    model = object.__new__(cls)
+    _set_dict(model, fields)
+    _set_fields_set(model, _FIELDS_SET[cls])
+    _set_extra(model, None)
+    _set_private(model, None)
     return model
