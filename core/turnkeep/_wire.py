@@ -4,24 +4,27 @@ On the routes under `PREFIX`, a value type is a JSON object of its fields, with 
 A reader ignores fields that it does not know, so either side can be the newer one.
 """
 
+import base64
 import dataclasses
+import hashlib
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from turnkeep._types import Fact, Hit, Relation, Removed, Turn
+from turnkeep._backend import RESERVED_PREFIX
+from turnkeep._types import Fact, Hit, Relation, Removed, SessionInfo, Turn
 
-V = TypeVar("V", Fact, Turn, Removed)
+V = TypeVar("V", Fact, Turn, Removed, SessionInfo)
 
 PREFIX = "/turnkeep/v1"
 VERSION_HEADER = "x-turnkeep-version"
 """On every response of a server that has the routes under `PREFIX`."""
 QUOTA_HEADER = "x-turnkeep-quota"
 """`exhausted` where a reply is empty or skipped because the key is at its limit, and else `ok`."""
-RECALL_HEADER = "x-turnkeep-recall"
-"""JSON on the API's three memory reads, which then give each fact whole, as `fact`.
+OPTIONS_HEADER = "x-turnkeep-options"
+"""JSON that asks one of the API's reads for more: see `server.options`.
 
-All take `wait`, `except_session` and `as_of`; recall takes `tokens`, and query `limit` or `best`.
+A reply carries it too if it arrived, which it may not through a gateway.
 """
 ENVELOPE = "$turnkeep"
 """The key under which a payload, a value or metadata carries what the API has no field for."""
@@ -29,8 +32,29 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_WAIT = 20.0
 """The seconds that one request waits for jobs at most, whatever it asks for."""
 
-_TIMES = frozenset({"occurred_at", "created_at"})
-_TUPLES = frozenset({"source_ids", "tags", "not_removed"})
+BOOKS = RESERVED_PREFIX + "client"
+"""The source of all the state that the client keeps for itself."""
+SESSIONS = "sessions"
+"""With a user, (this, session, source, PACKS) holds a thread's records. Names are `digest`s."""
+PACKS = "packs"
+ENTRIES = "entries"
+"""With the shared user, (this, user, session) holds a key for each source."""
+PIN = RESERVED_PREFIX + "pin"
+"""An entry with this source pins its session."""
+CLAIMS = "claims"
+"""With the shared user, (this, session, source) holds a key for each user who claims the id."""
+
+_TIMES = frozenset({"occurred_at", "created_at", "updated_at"})
+_TUPLES = frozenset({"source_ids", "sources", "tags", "not_removed"})
+
+
+def digest(*names: str | bytes) -> str:
+    """Return a short name, safe in any field, for a sequence of names."""
+    hashed = hashlib.sha256()
+    for name in names:
+        data = name.encode("utf-8", "surrogatepass") if isinstance(name, str) else name
+        hashed.update(b"%d:%b" % (len(data), data))
+    return base64.urlsafe_b64encode(hashed.digest()[:18]).decode()
 
 
 def to_json(value: Any) -> Any:
@@ -41,7 +65,7 @@ def to_json(value: Any) -> Any:
 
 
 def read(kind: type[V], data: Mapping[str, Any]) -> V:
-    """Rebuild a `Fact`, a `Turn` or a `Removed`."""
+    """Rebuild a value type."""
     names = data.keys() & {field.name for field in dataclasses.fields(kind)}
     return kind(**{name: _read_field(name, data[name]) for name in names})
 

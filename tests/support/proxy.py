@@ -78,6 +78,8 @@ class Proxy:
         """Whether to refuse what the vendor does not document."""
         self.disguise = disguise
         """Whether to remove the headers by which a client knows Turnkeep's server."""
+        self.dropped_headers = set()
+        """Those of a request, in lower case, that are not passed on."""
         self.latency = latency
         self.requests = []
         self.rejected = []
@@ -206,7 +208,8 @@ class _Handler(BaseHTTPRequestHandler):
         return objection(self.command, target.path, body | parse_qs(target.query))
 
     def forward(self, data):
-        headers = {k: v for k, v in self.headers.items() if k.lower() not in _HOP_HEADERS}
+        dropped = _HOP_HEADERS | self.server.proxy.dropped_headers
+        headers = {k: v for k, v in self.headers.items() if k.lower() not in dropped}
         # The server closes a connection that has been idle for some seconds.
         if time.monotonic() - getattr(self, "used_at", 0) > 1:
             self.upstream.close()

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from turnkeep._backend import SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Deleted, Removed
+from turnkeep._wire import BOOKS
 from turnkeep.engine import clock, ids, users
+from turnkeep.engine.client_books import ClientBooks
 from turnkeep.engine.database import Tx
 from turnkeep.engine.memory import Facts
 from turnkeep.engine.search import Search
@@ -95,15 +97,18 @@ class Removal:
         if (user := users.lock_existing(tx, owner)) is None:
             return Removed()
 
-        def count(table: str, column: str = "user_id") -> int:
-            return int(tx.value(f"SELECT count(*) FROM {table} WHERE {column} = ?", user.id))
+        def count(table: str, where: str = "user_id = ?") -> int:
+            return int(tx.value(f"SELECT count(*) FROM {table} WHERE {where}", user.id))
 
         sessions = "SELECT count(DISTINCT name) FROM sessions WHERE user_id = ?"
         removed = Removed(
             sessions=tx.value(sessions, user.id),
             turns=count("turns"),
             records=tx.value(f"{_COUNT_RECORDS} WHERE s.user_id = ?", user.id),
-            items=count("items") + count("items", "owner_id"),
+            items=sum(
+                count("items", f"{column} = ? AND source <> '{BOOKS}'")
+                for column in ("user_id", "owner_id")
+            ),
             facts=self._facts.count(tx, user.id),
             jobs=count("jobs"),
         )
@@ -143,6 +148,10 @@ class Removal:
 
     def _sweep_session(self, user_id: int, name: str, cutoff: int) -> Removed:
         with self._db.write() as tx:
+            if (owner := tx.one("SELECT tenant, name FROM users WHERE id = ?", user_id)) is None:
+                return Removed()
+            if (books := ClientBooks(tx, Owner(*owner), name)).keep(cutoff):
+                return Removed()
             users.lock_id(tx, user_id)
             # It may have been written or pinned since it was found. The update locks its rows.
             rows = tx.query(
@@ -157,4 +166,5 @@ class Removal:
                 f"{_COUNT_RECORDS} WHERE s.user_id = ? AND s.name = ?", user_id, name
             )
             deleted = self.session(tx, user_id, name, None, delete_derived_facts=False)
+            books.delete()
         return Removed(sessions=1, turns=len(deleted.ids), records=records)

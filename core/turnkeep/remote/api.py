@@ -3,24 +3,24 @@
 Turns and items are returned as they are on the wire.
 """
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from turnkeep import _wire
-from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Namespace, Owner
+from turnkeep._backend import SHARED_USER, Namespace, Owner, Wait
 from turnkeep._errors import AuthError, QuotaError
 from turnkeep._meter import Meter
 from turnkeep._types import Deleted, Hit, Item, Turn
+from turnkeep._wire import BOOKS
 from turnkeep.remote.replies import fact_id, parsing, read_item, read_turn
 from turnkeep.remote.transport import Reply, Transport
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-BOOKS = RESERVED_PREFIX + "client"
-"""The source of all the state that the client keeps for itself."""
 MAX_APPEND = 100
 MAX_PAGE = 5000
 MAX_HITS = 100
@@ -67,6 +67,29 @@ class Api:
         if self.transport.is_turnkeep is None:
             self.home_tenant()
         return bool(self.transport.is_turnkeep)
+
+    def asking(self, wait: Wait | None = None, **asked: Any) -> dict[str, Any]:
+        """Return the options of a read that asks Turnkeep's server for more; none for another.
+
+        They go in a header, so that routes and fields stay those that the vendor documents.
+        """
+        if not (self.is_turnkeep() and self.transport.passes_options):
+            return {}
+        seconds = min(wait.seconds, _wire.MAX_WAIT) if wait else 0
+        if wait:
+            asked |= {"wait": seconds, "except_session": wait.except_session}
+        header = json.dumps(asked, default=_wire.to_json)
+        return {"headers": {_wire.OPTIONS_HEADER: header}, "waits": seconds}
+
+    def ask(
+        self, route: str, owner: Owner, fields: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Any:
+        """Make a read for the sake of its `asking`. Return None if that is not answered."""
+        if not options:
+            return None
+        reply = self.post(route, owner, fields, **options)
+        body = self.retrieved(reply)
+        return body if _wire.OPTIONS_HEADER in reply.headers else None
 
     def post(self, path: str, owner: Owner, fields: Mapping[str, Any], **options: Any) -> Reply:
         given = {name: value for name, value in fields.items() if value is not None}

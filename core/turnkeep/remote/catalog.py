@@ -6,18 +6,17 @@ It is all kept with the tenant's shared user, and written before the data that i
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
-from turnkeep._backend import GUEST_PREFIX, RESERVED_PREFIX, Namespace, Owner, ThreadKey
+from turnkeep._backend import GUEST_PREFIX, Namespace, Owner, ThreadKey
 from turnkeep._errors import QuotaError
 from turnkeep._types import Item
-from turnkeep.remote.api import BOOKS, Api, shared
+from turnkeep._wire import BOOKS, CLAIMS, ENTRIES, digest
+from turnkeep.remote.api import Api, shared
 from turnkeep.remote.replies import parsing
-from turnkeep.remote.sealing import digest
+from turnkeep.remote.sealing import owned_by
 
-PIN = RESERVED_PREFIX + "pin"
-"""An entry with this source pins its session."""
-
-_ENTRIES, _CLAIMS, _SOURCES, _EXPIRING = "entries", "claims", "sources", "expiring"
+_SOURCES, _EXPIRING = "sources", "expiring"
 # Another process may erase a listing, so one that is still in use is repeated, free, this often.
 _LEASE_SECONDS = 60.0
 _REMEMBERED = 10_000
@@ -47,7 +46,7 @@ class Catalog:
     def entries(
         self, tenant: str, user: str | None = None, session_id: str | None = None
     ) -> dict[ThreadKey, Item]:
-        prefix = (_ENTRIES, *(digest(name) for name in (user, session_id) if name is not None))
+        prefix = (ENTRIES, *(digest(name) for name in (user, session_id) if name is not None))
         found = self._api.items(shared(tenant), BOOKS, prefix, confirm=False)
         return {_key(tenant, item): item for item in found}
 
@@ -56,7 +55,7 @@ class Catalog:
         self.tenants.add(owner.tenant)
         for kind in (_SOURCES, _EXPIRING)[: 1 + expiring]:
             if self._leases.get((kind, owner, source), 0) <= time.monotonic():
-                value = {"user": owner.user, "source": source}
+                value = {"user": owner.user, "source": source} | owned_by(owner.user)
                 place = (kind, digest(source))
                 self._api.note(shared(owner.tenant), place, digest(owner.user), value)
                 if len(self._leases) >= _REMEMBERED:
@@ -125,7 +124,7 @@ class Claims:
 
     def all(self, tenant: str, session_id: str | None = None) -> dict[ThreadKey, Item]:
         """Return the claims, newest first, unconfirmed."""
-        prefix = (_CLAIMS,) if session_id is None else (_CLAIMS, digest(session_id))
+        prefix = (CLAIMS,) if session_id is None else (CLAIMS, digest(session_id))
         found = self._api.items(shared(tenant), BOOKS, prefix, confirm=False)
         return {_key(tenant, item): item for item in found}
 
@@ -139,15 +138,16 @@ class Claims:
 
 
 def _place(key: ThreadKey) -> Namespace:
-    return _ENTRIES, digest(key.owner.user), digest(key.session_id)
+    return ENTRIES, digest(key.owner.user), digest(key.session_id)
 
 
 def _claim(key: ThreadKey) -> Namespace:
-    return _CLAIMS, digest(key.session_id), digest(key.source)
+    return CLAIMS, digest(key.session_id), digest(key.source)
 
 
-def _value(key: ThreadKey) -> dict[str, str]:
-    return {"user": key.owner.user, "source": key.source, "session": key.session_id}
+def _value(key: ThreadKey) -> dict[str, Any]:
+    names = {"user": key.owner.user, "source": key.source, "session": key.session_id}
+    return names | owned_by(key.owner.user)
 
 
 def _key(tenant: str, item: Item) -> ThreadKey:

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from turnkeep import _wire
 from turnkeep._backend import Namespace, Owner, ThreadKey, Wait
 from turnkeep._errors import DataError, QuotaError, UnsupportedError
-from turnkeep._types import Item, Removed
-from turnkeep.remote.api import BOOKS, Api, shared
+from turnkeep._types import Item, Removed, SessionInfo
+from turnkeep._wire import BOOKS
+from turnkeep.remote.api import Api, shared
 from turnkeep.remote.catalog import Catalog, Claims
 from turnkeep.remote.memory import RemoteMemory
 from turnkeep.remote.records import Records
@@ -99,23 +101,33 @@ class Erasure:
         self, removed: Removed, route: str, names: Mapping[str, str], users: Iterable[Owner]
     ) -> Removed:
         """Have Turnkeep's server remove what the API does not reach, or else say what that is."""
-        if self.api.is_turnkeep():
-            try:
-                reply = self.api.transport.request("POST", f"{_wire.PREFIX}/{route}", names)
-            except GatedError:
-                removed = sum(map(self._facts, users), removed)
-            else:
-                with parsing("The result of an erasure"):
-                    return removed + _wire.read(Removed, reply.body)
+        try:
+            if self.api.is_turnkeep():
+                return removed + self._at_the_server(route, names)
+        except GatedError:
+            removed = sum(map(self._facts, users), removed)
         notes = dict.fromkeys((*removed.not_removed, *_OUT_OF_REACH))
         return replace(removed, not_removed=tuple(notes))
+
+    def _at_the_server(self, route: str, fields: Mapping[str, Any]) -> Removed:
+        reply = self.api.transport.request("POST", f"{_wire.PREFIX}/{route}", fields)
+        with parsing("The count of what was removed"):
+            return _wire.read(Removed, reply.body)
+
+    def _sessions(self, owner: Owner, claimed: Iterable[str]) -> dict[str, Session]:
+        """Return those that this client wrote to. Turnkeep's server sees to the others."""
+        sessions = {session_id: Session() for session_id in claimed}
+        for session_id, session in self.sessions.of(owner).items():
+            if session_id in sessions or not session.is_foreign:
+                sessions[session_id] = session
+        self.api.confirm(owner.tenant)
+        return sessions
 
     def _stores(
         self, owner: Owner, sources: set[str], claims: Collection[ThreadKey]
     ) -> Iterator[Removed]:
         """Remove what is stored as this user's."""
-        sessions = {key.session_id: Session() for key in claims} | self.sessions.of(owner)
-        self.api.confirm(owner.tenant)
+        sessions = self._sessions(owner, [key.session_id for key in claims])
         # Turnkeep's server removes the facts at the end, with their versions and jobs.
         facts = not self.api.is_turnkeep()
         for session_id, session in sessions.items():
@@ -175,6 +187,9 @@ class Erasure:
                 claims.setdefault(key.owner, {}).setdefault(key.session_id, claim)
             for owner, theirs in claims.items():
                 yield from self._idle_sessions(owner, theirs, idle)
+            if self.api.is_turnkeep():
+                with suppress(GatedError):
+                    yield self._at_the_server("tenants/sweep", {"tenant_id": tenant, "idle": idle})
         self.api.confirm(tenant)
 
     def _idle_sessions(
@@ -183,10 +198,9 @@ class Erasure:
         def is_idle(times: Iterable[datetime]) -> bool:
             return all((datetime.now(UTC) - time).total_seconds() >= idle for time in times)
 
-        sessions = {session_id: Session() for session_id in claims} | self.sessions.of(owner)
-        self.api.confirm(owner.tenant)
-        for session_id, session in sessions.items():
-            noted = (*session.entries.values(), *session.packs.values(), claims.get(session_id))
+        for session_id, session in self._sessions(owner, claims).items():
+            books = (*session.entries.values(), *session.packs.values(), claims.get(session_id))
+            noted: tuple[Item | SessionInfo | None, ...] = (*books, session.held)
             if session.pinned or not is_idle(item.updated_at for item in noted if item):
                 continue
             # The last turn by `seq` need not be the last one written, so it can only rule out.

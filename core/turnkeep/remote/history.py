@@ -1,4 +1,4 @@
-"""History over the documented routes. Session lists, search and summaries are made here."""
+"""History over the documented routes. What the service does not do itself is done here."""
 
 import builtins
 import functools
@@ -12,16 +12,18 @@ from typing import Any
 from turnkeep._backend import WORKING_SOURCE, NewTurn, Owner, ThreadKey, Wait
 from turnkeep._errors import TurnkeepError
 from turnkeep._search.cache import IndexCache
-from turnkeep._search.embedder import Embedding
+from turnkeep._search.embedder import Embedding, MiniLM
 from turnkeep._search.index import Index
 from turnkeep._search.summary import summarise
 from turnkeep._search.turns import embedded_text, put_turn, rank_turns, turn_query
 from turnkeep._types import Deleted, Hit, SessionInfo, Turn
+from turnkeep._wire import MAX_WAIT, PIN, read_hit
 from turnkeep.remote import turns as wire
 from turnkeep.remote.api import Api, in_parallel
-from turnkeep.remote.catalog import PIN, Catalog
+from turnkeep.remote.catalog import Catalog
 from turnkeep.remote.ranking import embed_all
-from turnkeep.remote.sealing import envelope, pack_metadata
+from turnkeep.remote.replies import parsing
+from turnkeep.remote.sealing import envelope, pack_metadata, preview
 from turnkeep.remote.sessions import Sessions
 from turnkeep.remote.threads import RemoteThread
 
@@ -96,6 +98,21 @@ class RemoteHistory:
     ) -> builtins.list[Hit[Turn]]:
         if not limit or not query.strip():
             return []
+        # The server cannot stand in for an embedder that the caller chose.
+        is_default = isinstance(self._embedding.embedder, MiniLM)
+        asked = {"turns": True, "session_id": session_id, "limit": limit}
+        options = self._api.asking(wait, **asked) if is_default else {}
+        body = self._api.ask("/v1/memory/query", owner, {"prompt": preview(query)}, options)
+        if body is None:
+            return self._search_here(owner, query, session_id, limit)
+        with parsing("A list of turns"):
+            hits = {hit.item.id: hit for hit in (read_hit(Turn, row) for row in body["turns"])}
+        shown = _shown(hit.item for hit in hits.values())
+        return [Hit(self._restore(owner, turn), hits[turn.id].score) for turn in shown]
+
+    def _search_here(
+        self, owner: Owner, query: str, session_id: str | None, limit: int
+    ) -> builtins.list[Hit[Turn]]:
         turns = {turn.id: turn for turn in _shown(self._scan(owner, session_id))}
         with self.indexes.use((owner, session_id), Index) as index:
             for gone in [name for name in index if name not in turns]:
@@ -118,6 +135,12 @@ class RemoteHistory:
         return [Hit(self._restore(owner, turns[name]), score) for name, score in best]
 
     def summary(self, owner: Owner, session_id: str) -> str:
+        # The server may have to wait for its LLM.
+        options = self._api.asking(Wait(MAX_WAIT), summary=True)
+        fields = {"session_id": session_id, "limit": 1}
+        if (body := self._api.ask("/v1/history/list", owner, fields, options)) is not None:
+            with parsing("A summary"):
+                return str(body["summary"])
         return summarise((t.role, t.content) for t in self.list(owner, session_id, None, None))
 
     def sessions(

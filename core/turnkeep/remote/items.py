@@ -23,12 +23,12 @@ from turnkeep._backend import Namespace, NewItem, Owner
 from turnkeep._errors import QuotaError, ValidationError
 from turnkeep._search.words import json_words
 from turnkeep._types import Item, Vectors
-from turnkeep._wire import ENVELOPE
+from turnkeep._wire import BOOKS, ENVELOPE, digest
 from turnkeep.remote import sealing
-from turnkeep.remote.api import BOOKS, Api
+from turnkeep.remote.api import Api
 from turnkeep.remote.catalog import Catalog
 from turnkeep.remote.replies import parsing
-from turnkeep.remote.sealing import ROOM, digest, envelope, is_plain, size
+from turnkeep.remote.sealing import ROOM, envelope, is_plain, size
 
 _SHELF = ("parts",)
 _FLAGS, _NOTES, _SHADOWS, _TOUCHES = "flags", "notes", "shadows", "touches"
@@ -81,7 +81,7 @@ class Items:
                 return old
         try:
             if sealed:
-                sealed.store(self._api, owner, _SHELF)
+                sealed.store(self._api, owner, _SHELF, item.belongs_to)
             stored = self._api.put(
                 owner,
                 item.source,
@@ -111,6 +111,7 @@ class Items:
     def _note(self, owner: Owner, stored: Item, kind: str, name: str) -> None:
         folder = digest(stored.source, *stored.namespace)
         value = {"key": stored.key, "kind": kind, "name": name}
+        value |= sealing.owned_by(envelope(stored.value).get("owner"))
         self._api.note(owner, (_NOTES, folder, address(stored)), digest(kind, name), value)
         self._api.note(owner, (_FLAGS, folder), address(stored), {"v": 1})
 

@@ -1,7 +1,6 @@
 """Facts: through Turnkeep's own routes where the service has them, else through the vendor's."""
 
 import builtins
-import json
 import re
 import secrets
 from collections.abc import Mapping
@@ -26,6 +25,10 @@ _MAX_HITS, _MAX_FORGET = 50, 100
 _TOKENS_PER_FACT = 15
 _FACT_ID = re.compile(r"m_([0-9]{1,18})")
 _HEADER_SAFE = re.compile(r"[!-~]([ -~]*[!-~])?")
+_NO_AS_OF = (
+    f"as_of needs a database, or `turnkeep serve` with the header {_wire.OPTIONS_HEADER} "
+    "passed on to it."
+)
 
 
 class RemoteMemory:
@@ -48,18 +51,17 @@ class RemoteMemory:
             return _own_fact(body["fact"]) if body["fact"] else None
 
     def _options(self, as_of: datetime | None, wait: Wait, **more: Any) -> dict[str, Any]:
-        """Return how to ask Turnkeep's server, on a documented route, for what only it can do."""
-        if not self._api.is_turnkeep():
-            if as_of is not None:
-                raise UnsupportedError("as_of needs a database or `turnkeep serve`.")
-            return {}
-        seconds = min(wait.seconds, _wire.MAX_WAIT)
-        asked = {"as_of": as_of, "wait": seconds, "except_session": wait.except_session, **more}
-        header = json.dumps(asked, default=_wire.to_json)
-        return {"headers": {_wire.RECALL_HEADER: header}, "waits": seconds}
+        if not (options := self._api.asking(wait, as_of=as_of, **more)) and as_of is not None:
+            raise UnsupportedError(_NO_AS_OF)
+        return options
 
-    def _hits(self, owner: Owner, reply: Reply) -> builtins.list[Hit[Fact]]:
+    def _body(self, reply: Reply, as_of: datetime | None) -> Any:
         body = self._api.retrieved(reply)
+        if as_of is not None and _wire.OPTIONS_HEADER not in reply.headers:
+            raise UnsupportedError(_NO_AS_OF)
+        return body
+
+    def _hits(self, owner: Owner, body: Any) -> builtins.list[Hit[Fact]]:
         with parsing("A list of facts"):
             hits = [Hit(_fact(row), float(row.get("score") or 0)) for row in body["memories"] or ()]
         if not hits:
@@ -76,7 +78,7 @@ class RemoteMemory:
         tenant, user = (quote(name, safe="").replace(".", "%2E") for name in owner)
         path = f"/v1/memory/{tenant}/{user}/list?limit={limit or 0}&offset={offset}"
         reply = self._api.transport.request("GET", path, **options)
-        return [hit.item for hit in self._hits(owner, reply)]
+        return [hit.item for hit in self._hits(owner, self._body(reply, as_of))]
 
     def get(self, owner: Owner, fact_id: str) -> Fact | None:
         if self._api.is_turnkeep():
@@ -87,19 +89,28 @@ class RemoteMemory:
     def search(
         self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
     ) -> builtins.list[Hit[Fact]]:
-        return self._query(owner, query, limit, self._options(as_of, wait, limit=limit))
+        return self._query(owner, query, limit, as_of, wait)
 
     def recall(self, owner: Owner, query: str, as_of: datetime | None, wait: Wait) -> Fact | None:
-        hits = self._query(owner, query, 1, self._options(as_of, wait, best=True))
+        hits = self._query(owner, query, 1, as_of, wait, best=True)
         return hits[0].item if hits else None
 
     def _query(
-        self, owner: Owner, query: str, limit: int, options: Mapping[str, Any]
+        self,
+        owner: Owner,
+        query: str,
+        limit: int,
+        as_of: datetime | None,
+        wait: Wait,
+        *,
+        best: bool = False,
     ) -> builtins.list[Hit[Fact]]:
+        options = self._options(as_of, wait, limit=limit, best=best)
         if not limit or not (options or query.strip()):
             return []
         fields = {"prompt": preview(query), "k": min(limit, _MAX_HITS)}
-        return self._hits(owner, self._api.post("/v1/memory/query", owner, fields, **options))
+        reply = self._api.post("/v1/memory/query", owner, fields, **options)
+        return self._hits(owner, self._body(reply, as_of))
 
     def context(
         self, owner: Owner, query: str, tokens: int, as_of: datetime | None, wait: Wait
@@ -108,7 +119,7 @@ class RemoteMemory:
         if not tokens or not (options or query.strip()):
             return ""
         fields = {"prompt": preview(query), "k": min(1 + tokens // _TOKENS_PER_FACT, _MAX_HITS)}
-        body = self._api.retrieved(self._api.post("/v1/memory/recall", owner, fields, **options))
+        body = self._body(self._api.post("/v1/memory/recall", owner, fields, **options), as_of)
         with parsing("A recall"):
             text: str = body.get("context") or ""
             if not text.strip() and not options:

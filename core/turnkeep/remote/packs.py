@@ -19,8 +19,6 @@ from turnkeep._backend import Head, KeyRange
 from turnkeep._types import Item
 from turnkeep.remote.sealing import envelope
 
-PACKS = "packs"
-
 _ENTRY_BYTES = 150
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from turnkeep._backend import Head, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import Item
+from turnkeep._wire import BOOKS, PACKS
 from turnkeep.remote import sealing, turns
-from turnkeep.remote.api import BOOKS, MAX_PAGE, Api
-from turnkeep.remote.packs import PACKS, Ledger, Pack, is_snapshot, superseded
+from turnkeep.remote.api import MAX_PAGE, Api
+from turnkeep.remote.packs import Ledger, Pack, is_snapshot, superseded
 from turnkeep.remote.replies import parsing
 from turnkeep.threads.lists import mint
 

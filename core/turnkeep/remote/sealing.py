@@ -5,7 +5,6 @@ travels in an envelope inside the turn or item, and the others as items of their
 """
 
 import base64
-import hashlib
 import json
 import re
 import zlib
@@ -15,8 +14,8 @@ from typing import Any, NamedTuple
 from turnkeep import _json
 from turnkeep._backend import Namespace, Owner
 from turnkeep._errors import DataError
-from turnkeep._wire import ENVELOPE
-from turnkeep.remote.api import BOOKS, Api
+from turnkeep._wire import BOOKS, ENVELOPE
+from turnkeep.remote.api import Api
 from turnkeep.remote.replies import parsing
 
 VERSION = 1
@@ -38,20 +37,11 @@ class Sealed(NamedTuple):
     """What goes in the envelope."""
     parts: list[str]
 
-    def store(self, api: Api, owner: Owner, shelf: Namespace) -> None:
+    def store(self, api: Api, owner: Owner, shelf: Namespace, of: str | None = None) -> None:
         """Put the parts. Do it before sending the envelope, which makes them visible."""
         for number, part in enumerate(self.parts):
             place = (*shelf, self.fields["token"])
-            api.note(owner, place, str(number), {"data": part}, is_new=True)
-
-
-def digest(*names: str | bytes) -> str:
-    """Return a short name, safe in any field, for a sequence of names."""
-    hashed = hashlib.sha256()
-    for name in names:
-        data = name.encode("utf-8", "surrogatepass") if isinstance(name, str) else name
-        hashed.update(b"%d:%b" % (len(data), data))
-    return base64.urlsafe_b64encode(hashed.digest()[:18]).decode()
+            api.note(owner, place, str(number), {"data": part} | owned_by(of), is_new=True)
 
 
 def size(value: Any) -> int:
@@ -89,6 +79,11 @@ def envelope(value: Any) -> dict[str, Any]:
 
 def wrap(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {ENVELOPE: {"v": VERSION, **fields}}
+
+
+def owned_by(user: str | None) -> dict[str, Any]:
+    """Mark a value of the shared user's, so that Turnkeep's server erases it with `user`."""
+    return {} if user is None else wrap({"owner": user})
 
 
 def seal(data: bytes, token: str, room: int = ROOM) -> Sealed:

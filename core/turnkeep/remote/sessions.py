@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from turnkeep._backend import WORKING_SOURCE, Owner, ThreadKey
-from turnkeep._types import Deleted, Item, SessionInfo
-from turnkeep.remote.api import BOOKS, Api, in_parallel
-from turnkeep.remote.catalog import PIN, Catalog, Claims
-from turnkeep.remote.packs import PACKS
-from turnkeep.remote.replies import moment, parsing
-from turnkeep.remote.sealing import digest, envelope
-from turnkeep.remote.turns import SESSIONS
+from turnkeep._types import Deleted, Item, SessionInfo, Turn
+from turnkeep._wire import BOOKS, PACKS, PIN, SESSIONS, digest, read
+from turnkeep.remote.api import Api, Page, in_parallel
+from turnkeep.remote.catalog import Catalog, Claims
+from turnkeep.remote.replies import moment, parsing, read_item
+from turnkeep.remote.sealing import envelope
 
 
 @dataclass(slots=True)
@@ -25,10 +24,20 @@ class Session:
     packs: dict[str, Item] = field(default_factory=dict)
     """The newest of each thread, by source."""
     pinned: bool = False
+    is_surveyed: bool = False
+    """Whether Turnkeep's server said what it holds, so that no turn has to be read."""
+    held: SessionInfo | None = None
+    """What it said, whoever wrote the session."""
 
     @property
     def sources(self) -> list[str]:
-        return sorted((self.entries.keys() | self.packs.keys()) - {WORKING_SOURCE})
+        held = self.held.sources if self.held else ()
+        return sorted({*self.entries, *self.packs, *held} - {WORKING_SOURCE})
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether only other clients have written to it."""
+        return self.held is not None and not self.entries and not self.packs
 
 
 class Sessions:
@@ -45,41 +54,57 @@ class Sessions:
 
     def of(self, owner: Owner, *, with_packs: bool = True) -> dict[str, Session]:
         """Return the user's sessions, unconfirmed. Without packs, `packs` may lack a source."""
-        found: defaultdict[str, Session] = defaultdict(Session)
-        entered = set()
-        for key, entry in self._catalog.entries(*owner).items():
-            entered.add((digest(key.session_id), digest(key.source)))
+        entries, survey = self._catalog.entries(*owner), self._survey(owner)
+        held, packs = survey or ([], self._newest_packs(owner, () if with_packs else entries))
+        found = defaultdict[str, Session](lambda: Session(is_surveyed=survey is not None))
+        for info in held:
+            found[info.id].held, found[info.id].pinned = info, info.pinned
+        for key, entry in entries.items():
             if key.source == PIN:
                 found[key.session_id].pinned = True
             else:
                 found[key.session_id].entries[key.source] = entry
-        threads = [
-            namespace
-            for namespace in self._api.namespaces(owner, BOOKS, (SESSIONS,), confirm=False)
-            if namespace[3:] == (PACKS,) and (with_packs or namespace[1:3] not in entered)
-        ]
-        newest = functools.partial(self._api.page, owner, BOOKS, limit=1, confirm=False)
-        for pack in (pack for page in in_parallel(newest, threads) for pack in page.rows):
+        for pack in packs:
             with parsing("A thread's pack"):
                 about = envelope(pack.value)
                 found[about["session"]].packs[about["source"]] = pack
         return dict(found)
+
+    def _survey(self, owner: Owner) -> tuple[list[SessionInfo], list[Item]] | None:
+        """Have Turnkeep's server list the sessions, and the newest pack of each thread."""
+        fields = {"source": BOOKS, "prefix": [SESSIONS], "limit": 1}
+        options = self._api.asking(sessions=True)
+        if (body := self._api.ask("/v1/state/namespaces", owner, fields, options)) is None:
+            return None
+        with parsing("A list of sessions"):
+            held = [read(SessionInfo, info) for info in body["sessions"]]
+            return held, [read_item(pack) for pack in body["packs"]]
+
+    def _newest_packs(self, owner: Owner, but: Iterable[ThreadKey]) -> list[Item]:
+        skipped = {(digest(key.session_id), digest(key.source)) for key in but}
+        threads = [
+            namespace
+            for namespace in self._api.namespaces(owner, BOOKS, (SESSIONS,), confirm=False)
+            if namespace[3:] == (PACKS,) and namespace[1:3] not in skipped
+        ]
+        newest = functools.partial(self._api.page, owner, BOOKS, limit=1, confirm=False)
+        return [pack for page in in_parallel(newest, threads) for pack in page.rows]
 
     def has_extras(self, owner: Owner) -> bool:
         """Whether any of the user's sessions has a thread or a turn in parts."""
         return bool(self._api.namespaces(owner, BOOKS, (SESSIONS,)))
 
     def describe(self, owner: Owner, session_id: str, session: Session) -> SessionInfo | None:
-        """Read a session's last turns, unconfirmed. Return None if it holds nothing."""
-        sources, counts = [], []
-        times: list[datetime] = []
+        """Return None if a session holds nothing. Its last turns may be read, unconfirmed."""
+        held, sources = session.held, []
+        counts: list[int | None] = [held.turns] if held else []
+        times: list[datetime] = [held.created_at, held.updated_at] if held else []
         for source in session.sources:
-            last, total = self._api.turns(owner, session_id, source, 1, confirm=False)
-            if total is None:
-                # A total of one may count only the page. Asking for two tells.
-                last, total = self._api.turns(owner, session_id, source, 2, confirm=False)
+            last, total = (
+                Page([], 0) if session.is_surveyed else self._last(owner, session_id, source)
+            )
             pack, entry = session.packs.get(source), session.entries.get(source)
-            if not last and not pack:
+            if not (last or pack or (held and source in held.sources)):
                 continue
             sources.append(source)
             counts.append(total)
@@ -96,6 +121,13 @@ class Sessions:
             updated_at=max(times),
             pinned=session.pinned,
         )
+
+    def _last(self, owner: Owner, session_id: str, source: str) -> Page[Turn]:
+        page = self._api.turns(owner, session_id, source, 1, confirm=False)
+        if page.total is None:
+            # A total of one may count only the page. Asking for two tells.
+            page = self._api.turns(owner, session_id, source, 2, confirm=False)
+        return page
 
     def delete(self, owner: Owner, session_id: str, source: str | None, facts: bool) -> Deleted:
         """Delete as `HistoryStore.delete_session` does, and keep the user findable."""

@@ -81,6 +81,8 @@ class Transport(ProcessAware):
         self._timeout = timeout
         self.is_turnkeep: bool | None = None
         """Whether the service is `turnkeep serve`; None until it has answered."""
+        self.passes_options = True
+        """False once a gateway has dropped or refused `_wire.OPTIONS_HEADER`."""
         self._client = self._new_client()
         self.watch_process()
 
@@ -151,6 +153,8 @@ class Transport(ProcessAware):
         if response.is_success:
             if body is None and status != 204:
                 raise _PassingError("its reply is not JSON", arrived=True)
+            if _wire.OPTIONS_HEADER in request.headers:
+                self.passes_options = _wire.OPTIONS_HEADER in response.headers
             return Reply(body, response.headers, repeated)
 
         cause = f"HTTP {status}"
@@ -162,6 +166,10 @@ class Transport(ProcessAware):
         if not is_turnkeep and status in _GATED and _wire.PREFIX in request.url.path:
             self.is_turnkeep = False
             raise GatedError(f"{self.url} does not let Turnkeep's own routes through ({cause}).")
+        if not is_turnkeep and status in _GATED and _wire.OPTIONS_HEADER in request.headers:
+            del request.headers[_wire.OPTIONS_HEADER]
+            self.passes_options = False
+            raise _PassingError(cause, arrived=False)
         if status in _REFUSALS:
             raise _REFUSALS[status](f"{self.url} refused the request ({cause}).")
         if is_turnkeep and status == 500:

@@ -9,13 +9,12 @@ from turnkeep import _json
 from turnkeep._backend import RESERVED_PREFIX, Namespace, NewTurn, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import ThreadTurn, Turn
-from turnkeep._wire import ENVELOPE
+from turnkeep._wire import BOOKS, ENVELOPE, SESSIONS, digest
 from turnkeep.remote import sealing
-from turnkeep.remote.api import BOOKS, MAX_APPEND, Api
+from turnkeep.remote.api import MAX_APPEND, Api
 from turnkeep.remote.replies import parsing
-from turnkeep.remote.sealing import ROOM, Sealed, digest, envelope, is_plain, size, wrap
+from turnkeep.remote.sealing import ROOM, Sealed, envelope, is_plain, size, wrap
 
-SESSIONS = "sessions"
 PARTS = "parts"
 
 _APPEND_BYTES = 512 * 1024

@@ -57,6 +57,8 @@ class Gate:
                 if caller := scope["state"].get("caller"):
                     quota = b"exhausted" if caller.exhausted else b"ok"
                     ours.append((_wire.QUOTA_HEADER.encode(), quota))
+                if _wire.OPTIONS_HEADER in Headers(scope=scope):
+                    ours.append((_wire.OPTIONS_HEADER.encode(), b"received"))
                 message["headers"] = [*message["headers"], *ours]
             await send(message)
 

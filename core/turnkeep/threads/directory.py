@@ -82,8 +82,9 @@ class Directory:
         _check.name(session_id, "session_id")
         if user_id is not None and _check.name(user_id, "user_id").startswith(RESERVED_PREFIX):
             raise ValidationError(f"User ids that start with {RESERVED_PREFIX!r} are reserved")
-        holder = self._scope.threads.last_user(self._tenant, self._source, session_id) or user_id
-        if holder is None or not _admits(holder, user_id):
+        last = self._scope.threads.last_user(self._tenant, self._source, session_id)
+        holder = last or user_id or _guest(session_id)
+        if not _admits(holder, user_id):
             return None
         thread = self._thread(session_id, holder)
         with thread.read(cached=cached) as view:

@@ -9,8 +9,8 @@ import pytest
 
 import turnkeep
 from tests.support.proxy import running_proxy
+from turnkeep._wire import BOOKS
 from turnkeep.remote import transport
-from turnkeep.remote.api import BOOKS
 
 
 class Service:

@@ -57,6 +57,13 @@ def test_a_warm_exchange_is_two_adds_and_one_read_that_does_not_grow(service):
     assert keep.usage == service.server.usage(service.key)
 
 
+def test_a_new_process_finds_a_thread_with_no_user_at_no_extra_cost(service):
+    checkpointed(service.connect(), user_id=None)
+    with service.bill() as cost:
+        assert checkpointed(service.connect(), user_id=None) == 4
+    assert (cost.adds, cost.retrievals) == (2, 2)
+
+
 def test_cold_processes_and_ones_that_take_turns_stay_in_budget(service):
     workers, costs = [service.connect() for _ in range(3)], []
     checkpointed(workers[0])

@@ -50,6 +50,7 @@ def operation(rng, step):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_histories_and_threads_agree(service, tmp_path, seed):
+    service.proxy.disguise = seed == 0
     rng = random.Random(seed)
     options = {"url": str(tmp_path / "a.db"), "embedder": None, "extractor": None}
     with turnkeep.connect(**options) as one, turnkeep.connect(**options) as two:

@@ -50,7 +50,7 @@ def test_facts(ann, call):
 
 def test_recall_takes_our_options_in_a_header(ann, api, call):
     def recall(header):
-        return api.post("/v1/memory/recall", {_wire.RECALL_HEADER: header}, prompt="Where I work")
+        return api.post("/v1/memory/recall", {_wire.OPTIONS_HEADER: header}, prompt="Where I work")
 
     options = {"tokens": 100, "as_of": MARCH, "wait": 0}
     context = recall(json.dumps(options)).json()["context"]
@@ -65,7 +65,7 @@ def test_recall_takes_our_options_in_a_header(ann, api, call):
 
 def test_query_and_list_take_the_header_too_and_then_give_whole_facts(ann, api):
     def header(**options):
-        return {_wire.RECALL_HEADER: json.dumps({"as_of": MARCH, **options})}
+        return {_wire.OPTIONS_HEADER: json.dumps({"as_of": MARCH, **options})}
 
     def facts(response):
         return [_wire.read(Fact, entry["fact"]) for entry in response.json()["memories"]]

@@ -4,8 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
+from fastapi.testclient import TestClient
 
+import turnkeep
 from turnkeep import Usage
+from turnkeep.engine.keys import Keys, engine_of
+from turnkeep.server import create_app
 
 pytestmark = pytest.mark.backends("sqlite", "postgres")
 
@@ -107,3 +111,17 @@ def test_usage_is_kept_by_day(served, api):
     assert all(used == Usage() for day, used in days.items() if day < before)
     assert sum(used.adds for used in days.values()) == 1
     assert sum(used.retrievals for used in days.values()) == 2
+
+
+@pytest.mark.parametrize("path", ["/v1/memory/add_turn", "/memory/add", "/turnkeep/v1/memory/add"])
+def test_a_write_of_memory_that_fails_is_not_charged(path, tmp_path, monkeypatch):
+    def unreachable(*_):
+        raise turnkeep.UnavailableError("The database went away.")
+
+    with turnkeep.connect(tmp_path / "a.db", embedder=None, worker=False) as keep:
+        keys = Keys(engine_of(keep).tables.db)
+        key = keys.create()
+        monkeypatch.setattr("turnkeep.engine.users.lock", unreachable)
+        body = {"tenant_id": "t", "user_id": "ann", "text": "I am vegan."}
+        reply = TestClient(create_app(keep)).post(path, json=body, headers={"x-api-key": key})
+        assert (reply.status_code, keys.find(key).adds) == (503, 0)

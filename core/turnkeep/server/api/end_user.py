@@ -186,20 +186,20 @@ def add_memory(caller: Calling, owner: EndUser, body: AddMemory) -> MemoryRecord
     if known and (fact := memory.get(owner, known.value["id"])):
         return {"status": "skipped", "reason": "already_ingested", "memory_ids": [_number(fact.id)]}
     try:
-        caller.charge_add()
+        fact = memory.add(
+            owner,
+            body.text,
+            None,
+            None,
+            body.metadata,
+            source=body.source or "api",
+            session_id=body.session_id,
+            tags=tuple(body.tags or ()),
+            importance=body.importance,
+            pay=caller.charge_add,
+        )
     except QuotaError:
         return {"status": "ok"}
-    fact = memory.add(
-        owner,
-        body.text,
-        None,
-        None,
-        body.metadata,
-        source=body.source or "api",
-        session_id=body.session_id,
-        tags=tuple(body.tags or ()),
-        importance=body.importance,
-    )
     if fact is None:
         return {"status": "skipped", "reason": "excluded_by_policy", "memory_ids": []}
     if ref:

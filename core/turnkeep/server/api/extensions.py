@@ -1,9 +1,11 @@
 """Turnkeep's own routes, for what the MemorySync API lacks. Over a limit they answer 402."""
 
+from typing import Annotated
+
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from turnkeep import _wire
+from turnkeep import _check, _wire
 from turnkeep._backend import Owner
 from turnkeep._types import Category, Fact, Hit, Relation, Removed, Turn
 from turnkeep.server.caller import Caller, Calling
@@ -18,6 +20,7 @@ from turnkeep.server.fields import (
     Query,
     Time,
     Waiting,
+    checked,
 )
 from turnkeep.server.replies import Routes, problems
 
@@ -81,6 +84,10 @@ class EraseUser(ForUser):
 
 class EraseTenant(ForTenant):
     model_config = NO_UNKNOWN_FIELDS
+
+
+class SweepTenant(EraseTenant):
+    idle: Annotated[float, Field(ge=0), checked(_check.seconds)] | None = None
 
 
 class OneFact(TypedDict):
@@ -163,8 +170,8 @@ def build_context(caller: Calling, body: BuildContext) -> Context:
 def add_fact(caller: Calling, body: AddFact) -> OneFact:
     """Store text as one fact; null if the policy excludes it. One add."""
     owner, memory = caller.owner(body), caller.engine.memory
-    caller.charge_add()
-    return {"fact": memory.add(owner, body.text, body.category, body.occurred_at, body.metadata)}
+    about = body.category, body.occurred_at, body.metadata
+    return {"fact": memory.add(owner, body.text, *about, pay=caller.charge_add)}
 
 
 @routes.post("/memory/forget")
@@ -222,3 +229,9 @@ def erase_user(caller: Calling, body: EraseUser) -> Removed:
 def erase_tenant(caller: Calling, body: EraseTenant) -> Removed:
     """Remove everything of a tenant but its keys and their usage. Free."""
     return caller.engine.erase_tenant(caller.tenant(body.tenant_id))
+
+
+@routes.post("/tenants/sweep")
+def sweep_tenant(caller: Calling, body: SweepTenant) -> Removed:
+    """Remove expired items, and unpinned sessions not written for `idle` seconds. Free."""
+    return caller.engine.sweep(caller.tenant(body.tenant_id), body.idle)

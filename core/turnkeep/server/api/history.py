@@ -22,6 +22,7 @@ from turnkeep.server.fields import (
     Time,
     lengths,
 )
+from turnkeep.server.options import Options
 from turnkeep.server.replies import Routes
 
 routes = Routes(prefix="/v1/history", tags=["history"])
@@ -95,6 +96,7 @@ class Appended(TypedDict):
 class HistoryPage(TypedDict):
     items: list[HistoryTurn]
     total: int
+    summary: NotRequired[str]
 
 
 class Deletion(TypedDict):
@@ -147,7 +149,7 @@ def append_history(caller: Calling, body: AppendHistory) -> Appended:
 
 
 @routes.post("/list")
-def list_history(caller: Calling, body: ListHistory) -> HistoryPage:
+def list_history(caller: Calling, body: ListHistory, options: Options) -> HistoryPage:
     """Read a session, oldest first. `total` counts all of its turns. One retrieval."""
     owner, history = caller.owner(body), caller.engine.history
     if not caller.may_retrieve():
@@ -156,7 +158,10 @@ def list_history(caller: Calling, body: ListHistory) -> HistoryPage:
         turns = history.list(owner, body.session_id, body.source, body.limit or None)
         is_whole = not body.limit or len(turns) < body.limit
         total = len(turns) if is_whole else history.count(owner, body.session_id, body.source)
-    return {"items": [_turn(turn) for turn in turns], "total": total}
+    page: HistoryPage = {"items": [_turn(turn) for turn in turns], "total": total}
+    if options.summary:
+        page["summary"] = history.summary(owner, body.session_id)
+    return page
 
 
 @routes.post("/delete")

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, get_args
 
-from fastapi import Depends, Request
+from fastapi import Request
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from turnkeep import _check, _json, _wire
+from turnkeep import _check, _json
 from turnkeep._backend import Owner
-from turnkeep._errors import QuotaError, ValidationError
-from turnkeep._types import Category, Fact, Hit
+from turnkeep._errors import QuotaError
+from turnkeep._types import Category, Fact, Hit, Turn
 from turnkeep.server.caller import Calling
 from turnkeep.server.fields import (
     IN_PATH,
@@ -24,10 +24,10 @@ from turnkeep.server.fields import (
     Name,
     Query,
     Time,
-    Waiting,
     checked,
     lengths,
 )
+from turnkeep.server.options import NO_OPTIONS, Options, ReadOptions
 from turnkeep.server.replies import Routes, problems
 
 routes = Routes(prefix="/v1/memory", tags=["memory"])
@@ -59,30 +59,6 @@ class Recall(QueryMemories):
     )
 
 
-class ReadOptions(Waiting):
-    """What our own client adds in a header, so that its bodies stay those of the API."""
-
-    as_of: Time | None = None
-    tokens: Count | None = None
-    limit: Count | None = None
-    best: bool = False
-
-
-_NO_OPTIONS = ReadOptions()
-
-
-async def _options(request: Request) -> ReadOptions:
-    if (header := request.headers.get(_wire.RECALL_HEADER)) is None:
-        return _NO_OPTIONS
-    try:
-        return ReadOptions.model_validate_json(header)
-    except ValueError:
-        raise ValidationError(f"The {_wire.RECALL_HEADER} header is malformed") from None
-
-
-Options = Annotated[ReadOptions, Depends(_options)]
-
-
 class MemoryEntry(TypedDict):
     memory_id: str
     raw_text: str
@@ -110,6 +86,10 @@ class Memories(TypedDict):
     memories: list[MemoryEntry]
 
 
+class Queried(Memories):
+    turns: NotRequired[list[Hit[Turn]]]
+
+
 class Recalled(Memories):
     context: str
 
@@ -130,7 +110,7 @@ def _entry(fact: Fact, options: ReadOptions) -> MemoryEntry:
         "occurred_at": fact.occurred_at,
         "created_at": fact.created_at,
     }
-    return entry if options is _NO_OPTIONS else {**entry, "fact": fact}
+    return entry if options is NO_OPTIONS else {**entry, "fact": fact}
 
 
 def _scored(hits: Sequence[Hit[Fact]], options: ReadOptions) -> list[MemoryEntry]:
@@ -161,24 +141,29 @@ def add_turn(request: Request, caller: Calling, body: AddTurn) -> TurnAdded:
         already_exists=False,
         memory_id=None,
     )
+    identity = [body.speaker, body.occurred_at and body.occurred_at.isoformat(), body.text]
     try:
-        caller.charge_add()
+        with caller.atomically():
+            is_new = (
+                role == "user"
+                and bool(text.strip())
+                and caller.engine.memory.ingest(
+                    owner,
+                    text,
+                    source=body.source,
+                    session_id=session_id,
+                    occurred_at=body.occurred_at,
+                    metadata=body.metadata,
+                    replay_key=hashlib.sha256(_json.encode(identity)).hexdigest(),
+                )
+            )
+            caller.charge_add()
     except QuotaError:
         return added
     if role != "user":
         return {**added, "processing_status": "skipped_non_user_turn"}
     if not text.strip():
         return {**added, "processing_status": "skipped_low_value"}
-    identity = [body.speaker, body.occurred_at and body.occurred_at.isoformat(), body.text]
-    is_new = caller.engine.memory.ingest(
-        owner,
-        text,
-        source=body.source,
-        session_id=session_id,
-        occurred_at=body.occurred_at,
-        metadata=body.metadata,
-        replay_key=hashlib.sha256(_json.encode(identity)).hexdigest(),
-    )
     if not is_new:
         return {**added, "processing_status": "skipped_replay", "already_exists": True}
     added["request_id"] = request.state.request_id
@@ -206,15 +191,19 @@ def recall_memories(caller: Calling, body: Recall, options: Options) -> Recalled
 
 
 @routes.post("/query")
-def query_memories(caller: Calling, body: QueryMemories, options: Options) -> Memories:
+def query_memories(caller: Calling, body: QueryMemories, options: Options) -> Queried:
     """Rank the current facts, best first. One retrieval."""
     owner, memory = caller.owner(body), caller.engine.memory
     if not caller.may_retrieve():
         return {"memories": []}
+    limit = body.k if options.limit is None else options.limit
+    if options.turns:
+        search = caller.engine.history.search
+        turns = search(owner, body.prompt, options.session_id, limit, options.patience)
+        return {"memories": [], "turns": turns}
     if options.best:
         fact = memory.recall(owner, body.prompt, options.as_of, options.patience)
         return {"memories": [_entry(fact, options)] if fact else []}
-    limit = body.k if options.limit is None else options.limit
     hits = memory.search(owner, body.prompt, limit, options.as_of, options.patience)
     return {"memories": _scored(hits, options)}
 

@@ -1,15 +1,16 @@
 """`/v1/state/*` of the MemorySync API."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from turnkeep import _json
-from turnkeep._backend import ItemQuery, NewItem, Wait
-from turnkeep._errors import QuotaError
-from turnkeep._types import Item
+from turnkeep import _check, _json, _wire
+from turnkeep._backend import SHARED_USER, ItemQuery, NewItem, Wait
+from turnkeep._errors import QuotaError, ValidationError
+from turnkeep._types import Item, SessionInfo
 from turnkeep.server.api.history import Deletion, deletion
 from turnkeep.server.caller import Calling
 from turnkeep.server.fields import (
@@ -24,6 +25,7 @@ from turnkeep.server.fields import (
     Prefix,
     Query,
 )
+from turnkeep.server.options import Options
 from turnkeep.server.replies import Routes
 
 routes = Routes(prefix="/v1/state", tags=["state"])
@@ -111,6 +113,8 @@ class StatePage(TypedDict):
 
 class Namespaces(TypedDict):
     namespaces: list[tuple[str, ...]]
+    sessions: NotRequired[list[SessionInfo]]
+    packs: NotRequired[list[StateItem]]
 
 
 def _item(item: Item) -> StateItem:
@@ -124,6 +128,15 @@ def _item(item: Item) -> StateItem:
         "created_at": item.created_at,
         "updated_at": item.updated_at,
     }
+
+
+def _belongs_to(body: PutState) -> str | None:
+    """Return the user with whom our client wants one of the tenant's items to be erased."""
+    with suppress(LookupError, TypeError, ValidationError):
+        user = _check.name(body.value[_wire.ENVELOPE]["owner"], "owner")
+        if body.user_id == SHARED_USER != user:
+            return user
+    return None
 
 
 @routes.post("/put")
@@ -140,6 +153,7 @@ def put_state(caller: Calling, body: PutState) -> Put:
         extract=body.extract,
         replace_derived_facts=body.replace_derived_facts,
         metadata=body.metadata,
+        belongs_to=_belongs_to(body),
     )
     try:
         with caller.atomically():
@@ -215,13 +229,22 @@ def delete_state(caller: Calling, body: DeleteState) -> Deletion:
 
 
 @routes.post("/namespaces")
-def list_state_namespaces(caller: Calling, body: ListNamespaces) -> Namespaces:
+def list_state_namespaces(caller: Calling, body: ListNamespaces, options: Options) -> Namespaces:
     """List the namespaces that hold a value, sorted. One retrieval."""
-    owner = caller.owner(body)
+    owner, state = caller.owner(body), caller.engine.state
     if not caller.may_retrieve():
         return {"namespaces": []}
     query = ItemQuery(source=body.source, prefix=tuple(body.prefix))
-    cut = {
-        namespace[: body.max_depth] for namespace in caller.engine.state.namespaces(owner, query)
-    }
-    return {"namespaces": sorted(cut)[body.offset :][: body.limit]}
+    with caller.engine.tables.db.snapshot():
+        found = state.namespaces(owner, query)
+        cut = sorted({namespace[: body.max_depth] for namespace in found})
+        reply: Namespaces = {"namespaces": cut[body.offset :][: body.limit]}
+        if options.sessions:
+            reply["sessions"] = caller.engine.history.sessions(owner, None, None, 0)
+            reply["packs"] = [
+                _item(pack)
+                for place in found
+                if place[-1] == _wire.PACKS
+                for pack in state.list(owner, ItemQuery(source=body.source, prefix=place, limit=1))
+            ]
+    return reply
