@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 RUNTIME_KEY = "__pregel_runtime"
 DURABILITY_KEY = "__pregel_durability"
+CHECKPOINTER_KEY = "__pregel_checkpointer"
 READ_KEY = "__pregel_read"
 SCRATCHPAD_KEY = "__pregel_scratchpad"
 CHECKPOINT_MAP_KEY = "checkpoint_map"
@@ -39,6 +40,7 @@ SAFE_TYPES: frozenset[tuple[str, ...]] = _optional("serde._msgpack", "SAFE_MSGPA
 STRICT: bool = _optional("serde._msgpack", "STRICT_MSGPACK_ENABLED", False)
 
 __all__ = [
+    "CHECKPOINTER_KEY",
     "CHECKPOINT_MAP_KEY",
     "DURABILITY_KEY",
     "READ_KEY",

@@ -19,8 +19,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnkeep import DataError, Keep, async_twin
 from turnkeep_langgraph import _beta
-from turnkeep_langgraph._owner import UserOption
-from turnkeep_langgraph._runs import CHECKPOINTER_KEY, checked_keep, user_of_run
+from turnkeep_langgraph._beta import CHECKPOINTER_KEY
+from turnkeep_langgraph._owner import UserOption, checked_keep
+from turnkeep_langgraph._runs import user_of_run
 from turnkeep_langgraph._values import Codec, Values
 
 SOURCE = "langgraph-cache"

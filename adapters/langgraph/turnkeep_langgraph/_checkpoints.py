@@ -163,7 +163,7 @@ def write_task(
         records.memo.heard = True
     # `update_state` has no runtime, and a `Command`'s update has no task.
     from_caller = not ns and (RUNTIME_KEY not in configurable or not task_path)
-    users = is_input or (from_caller and not task_path.startswith("~__pregel_"))
+    users = is_input or (from_caller and "~__pregel_" not in task_path)
     records.turns.voice = Voice(
         "all" if users else "none", answers, checkpoint_id if is_input else None, extract
     )

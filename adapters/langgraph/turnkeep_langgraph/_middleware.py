@@ -16,9 +16,9 @@ from pydantic import BaseModel
 
 from turnkeep import Keep, ValidationError
 from turnkeep.context import Budget, Prompter, Session
-from turnkeep_langgraph._owner import UserOption, thread_id_of
+from turnkeep_langgraph._owner import UserOption, checked_keep, thread_id_of
 from turnkeep_langgraph._prompt import MessageCodec
-from turnkeep_langgraph._runs import checked_keep, user_of_run
+from turnkeep_langgraph._runs import user_of_run
 
 _NO_USER = "This run names no user, so nothing is kept for it."
 # LangChain fills in the tool arguments that have these names, whatever the model sent.

@@ -19,6 +19,14 @@ UserId: TypeAlias = User | str | int | UUID
 UserOption: TypeAlias = UserId | Callable[[RunnableConfig], UserId | None] | None
 
 
+def checked_keep(keep: object) -> Keep:
+    if not isinstance(keep, Keep):
+        raise ValidationError(
+            f"keep must come from turnkeep.connect(), not be a {type(keep).__name__}"
+        )
+    return keep
+
+
 def as_id(value: object, what: str) -> str:
     """Return a thread's or a user's id as text."""
     if isinstance(value, bool) or not isinstance(value, str | int | UUID):

@@ -2,19 +2,10 @@
 
 from langchain_core.runnables import RunnableConfig
 
-from turnkeep import Keep, User, ValidationError
+from turnkeep import Keep, User
+from turnkeep_langgraph._beta import CHECKPOINTER_KEY
 from turnkeep_langgraph._owner import SOURCE, UserOption, user_id_of
 from turnkeep_langgraph._saver import TurnkeepSaver
-
-CHECKPOINTER_KEY = "__pregel_checkpointer"
-
-
-def checked_keep(keep: object) -> Keep:
-    if not isinstance(keep, Keep):
-        raise ValidationError(
-            f"keep must come from turnkeep.connect(), not be a {type(keep).__name__}"
-        )
-    return keep
 
 
 def user_of_run(keep: Keep, config: RunnableConfig, user: UserOption) -> User | None:

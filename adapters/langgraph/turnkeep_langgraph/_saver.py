@@ -27,7 +27,7 @@ from turnkeep import ConflictError, Draft, Keep, Thread, ValidationError, View, 
 from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _exchanges, _exit_mode, _transcripts
 from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY, Transcript, TranscriptRef
 from turnkeep_langgraph._exit_mode import Task
-from turnkeep_langgraph._owner import Call, Threads, UserOption, as_id, thread_id_of
+from turnkeep_langgraph._owner import Call, Threads, UserOption, as_id, checked_keep, thread_id_of
 from turnkeep_langgraph._queue import Job, WriteQueue
 from turnkeep_langgraph._records import PRUNED, Records, Stored
 from turnkeep_langgraph._values import Codec
@@ -63,12 +63,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         delete_derived_facts: bool = False,
         serde: SerializerProtocol | None = None,
     ) -> None:
-        if not isinstance(keep, Keep):
-            raise ValidationError(
-                f"keep must come from turnkeep.connect(), not be a {type(keep).__name__}"
-            )
         super().__init__(serde=serde)
-        self.keep = keep
+        self.keep = checked_keep(keep)
         self._queue = WriteQueue()
         self._threads = Threads(keep, user)
         self._exclusive = exclusive

@@ -25,8 +25,7 @@ from langgraph.store.base import (
 
 from turnkeep import Item, Keep, ValidationError
 from turnkeep_langgraph._batches import Batch, Vector, as_json
-from turnkeep_langgraph._owner import UserId, user_id_of
-from turnkeep_langgraph._runs import checked_keep
+from turnkeep_langgraph._owner import UserId, checked_keep, user_id_of
 
 SOURCE = "langgraph-store"
 # State has no empty key, so that one is stored behind this mark, and so is any that starts with it.

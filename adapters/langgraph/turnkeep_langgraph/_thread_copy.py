@@ -1,8 +1,8 @@
 """Copies one thread from another saver, a checkpoint at a time, and checks the copy."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,8 +17,8 @@ from turnkeep_langgraph._owner import Threads, UserId
 from turnkeep_langgraph._saver import TurnkeepSaver
 from turnkeep_langgraph._values import Codec, Values
 
-_CALLER = "00000000-0000-0000-0000-000000000000"
-"""The task id of what a `Command` writes."""
+_CALLER = "-0000-0000-0000-00000000000"
+"""In the task id of what a `Command` writes."""
 
 
 class ThreadCopy:
@@ -40,8 +40,8 @@ class ThreadCopy:
         thread = threads.claim(threads.call(self._config(*self._ids[0])))
         thread.begin(cached=True)
         try:
-            for ids in self._ids:
-                self._copy(self._original(*ids))
+            for original in self._originals():
+                self._copy(original)
                 tick()
         finally:
             thread.end()
@@ -63,6 +63,20 @@ class ThreadCopy:
         if (found := self._old.get_tuple(self._config(checkpoint_id, ns))) is None:
             raise DataError(f"checkpoint {checkpoint_id} left the old saver during the copy")
         return found
+
+    def _originals(self) -> Iterator[CheckpointTuple]:
+        """Yield oldest first, but a root graph that saved only as it ended before its subgraphs."""
+        roots = {checkpoint_id for checkpoint_id, ns in self._ids if not ns}
+        waiting: deque[tuple[str, str]] = deque()
+        for checkpoint_id, ns in self._ids:
+            original = self._original(checkpoint_id, ns)
+            if ns and (waiting or original.metadata.get("parents", {}).get("") not in roots):
+                waiting.append((checkpoint_id, ns))
+                continue
+            yield original
+            while waiting:
+                yield self._original(*waiting.popleft())
+        yield from (self._original(*ids) for ids in waiting)
 
     def _recorded_owner(self) -> str | None:
         """Ask the new saver whose the thread is, given the config that its first run recorded."""
@@ -115,7 +129,7 @@ class ThreadCopy:
             done = {channel for channel, _ in held.get(task_id, ())}
             if missing := [write for write in writes if write[0] not in done]:
                 # A stand-in keeps the tasks in order, and says that a node wrote this.
-                stand_in = "" if task_id == _CALLER else f"~__pregel_copied, {position:010}"
+                stand_in = "" if _CALLER in task_id else f"~__pregel_copied, {position:010}"
                 self._new.put_writes(config, missing, task_id, paths.get(task_id, stand_in))
 
     def _verify(self, tick: Callable[[], None]) -> None:

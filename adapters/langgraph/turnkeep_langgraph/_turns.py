@@ -77,8 +77,8 @@ class Known:
     frozen: dict[str, tuple[type | None, bytes]] = field(default_factory=dict)
     """By pointer, the class and print that rebuild a plain message without decoding its turn."""
     loaded: set[str] = field(default_factory=set)
-    by_id: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """The ref and text of each message id's latest turn."""
+    by_id: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By message id, the ref of each text that it has had. An edit may overtake a checkpoint."""
     unnamed: dict[tuple[str, str], str] = field(default_factory=dict)
     """By speaker and text, the new turns that a reducer may yet give an id."""
     last_input: tuple[str, bytes] | None = None
@@ -166,11 +166,11 @@ class Turns:
     def _add(self, message: Any) -> str:
         known, codec = self._known, self._codec
         name, speaker, text = id_of(message), speaker_of(message), text_of(message)
-        ref, earlier_text = known.by_id.get(name or "", (None, None))
-        is_edit = ref is not None
-        if name and not is_edit and (ref := known.unnamed.pop((speaker, text), None)):
-            earlier_text = text
-        if ref and text and text == earlier_text:
+        earlier = known.by_id.get(name or "", {})
+        ref, is_edit = earlier.get(text), bool(earlier)
+        if name and not is_edit:
+            ref = known.unnamed.pop((speaker, text), None)
+        if ref and text:
             return f"{ref}:{self._as_text(_payloads.encode(message, codec)[1])}"
 
         if speaker == "user" and not self.voice.claims(text):
@@ -198,7 +198,7 @@ class Turns:
             known.pointers[key] = pointer
         elif name := id_of(item):
             known.pointers[key] = pointer
-            known.by_id[name] = pointer.partition(":")[0], text_of(item)
+            known.by_id.setdefault(name, {})[text_of(item)] = pointer.partition(":")[0]
         elif pointer not in (equals := known.nameless.setdefault(key, [])):
             equals.append(pointer)
 

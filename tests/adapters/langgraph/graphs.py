@@ -7,12 +7,18 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, StateGraph, add_messages
+from langgraph.graph.message import _messages_delta_reducer
 
 
 class State(TypedDict, total=False):
     messages: Annotated[list, add_messages]
     value: Any
+
+
+class DeltaState(TypedDict):
+    messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
 
 
 def reply(state):

@@ -24,7 +24,16 @@ from langgraph.types import Command, interrupt
 
 import turnkeep
 from tests.adapters.langgraph import test_saver_histories as histories
-from tests.adapters.langgraph.graphs import chat, on, reply, say, texts, transcript
+from tests.adapters.langgraph.graphs import (
+    DeltaState,
+    State,
+    chat,
+    on,
+    reply,
+    say,
+    texts,
+    transcript,
+)
 from turnkeep_langgraph import TurnkeepSaver, TurnkeepStore, amigrate, migrate
 
 SAVERS = {"memory": InMemorySaver, "sqlite": SqliteSaver, "postgres": PostgresSaver}
@@ -128,6 +137,17 @@ def test_a_random_history_reads_the_same_after_the_move(place, new, opened, sour
     cold = TurnkeepSaver(place.connect(embedder=None))
     ours = histories.build(cold, histories.CHANNELS[channel])
     assert histories.describe(ours, config) == histories.describe(theirs, config)
+
+
+@on_sqlite
+@pytest.mark.parametrize("state", [State, DeltaState])
+def test_runs_that_saved_only_as_they_ended_keep_their_roles(ann, new, opened, state):
+    old = opened(SqliteSaver)
+    nodes = chat(True), lambda _: {"messages": [HumanMessage("I am a pilot.")]}
+    graph = chat(old, *nodes, reply, state=state, interrupt_before=["n2"])
+    graph.invoke(say("hi"), on(), durability="exit")
+    migrate(old, new, progress=False)
+    assert [role for role, _ in transcript(ann)] == ["user", "assistant", "prompt"]
 
 
 @pytest.mark.parametrize("method", ["put", "put_writes"])

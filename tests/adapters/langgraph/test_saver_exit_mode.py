@@ -1,25 +1,28 @@
 """Under `durability="exit"`, history has the same turns, roles and order as under the others."""
 
 import time
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels import UntrackedValue
-from langgraph.channels.delta import DeltaChannel
 from langgraph.func import entrypoint
 from langgraph.graph import add_messages
-from langgraph.graph.message import _messages_delta_reducer
 from langgraph.types import Command, interrupt
 
-from tests.adapters.langgraph.graphs import State, chat, on, reply, say, texts, transcript
+from tests.adapters.langgraph.graphs import (
+    DeltaState,
+    State,
+    chat,
+    on,
+    reply,
+    say,
+    texts,
+    transcript,
+)
 from turnkeep_langgraph import TurnkeepSaver
 
 on_sqlite = pytest.mark.backends("sqlite")
-
-
-class DeltaState(TypedDict):
-    messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
 
 
 @pytest.fixture

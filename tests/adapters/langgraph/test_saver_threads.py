@@ -206,6 +206,15 @@ class TestHistory:
         assert [role for role, _ in transcript(ann)] == ["user", "user", "prompt"]
 
     @on_sqlite
+    def test_a_checkpoint_that_an_edit_overtook_stores_no_third_turn(self, saver, ann):
+        root = on(checkpoint_ns="", checkpoint_id="1")
+        forms = [{"role": "user", "content": "mine", "id": "m"}, HumanMessage("edited", id="m")]
+        for i, message in enumerate([*forms, HumanMessage("mine", id="m")]):
+            saver.put_writes(root, [("messages", [message])], str(i))
+
+        assert transcript(ann) == [("user", "mine"), ("user", "edited")]
+
+    @on_sqlite
     def test_edits_summaries_and_copies_are_kept_but_not_extracted(self, place):
         heard = []
         keep = place.connect(embedder=None, extractor=lambda text: heard.append(text) or [])
