@@ -6,10 +6,11 @@ from itertools import chain, islice
 from typing import IO
 
 from turnkeep._backend import NewItem, Owner
-from turnkeep.engine import ids, users
+from turnkeep.engine import clock, ids, users
 from turnkeep.engine.backend import Engine
 from turnkeep.engine.database import Tx
 from turnkeep.engine.items import pack_namespace
+from turnkeep.engine.queue import Words
 from turnkeep.engine.turns import SessionRow, insert_turn, open_session
 from turnkeep.transfer.checking import check_export, read_export
 from turnkeep.transfer.entries import END, HEADER, MEMORY_TYPES, Entry
@@ -63,6 +64,7 @@ class _Importer:
         if kind == "user":
             self._owner = Owner(entry["tenant"], entry["user"])
             self.lock(tx)
+            self._note_extractions(tx)
         elif kind not in (HEADER, END):
             stored = getattr(self, f"_store_{kind}")(tx, entry)
             self.counts["stored" if stored else "present"] += 1
@@ -203,17 +205,27 @@ class _Importer:
             self.counts.update(stored=stored, present=sayings - stored)
             self._memory = []
 
+    def _note_extractions(self, tx: Tx) -> None:
+        after = 0
+        while rows := tx.query(
+            "SELECT id, payload FROM jobs WHERE user_id = ? AND kind = 'extract' AND id > ?"
+            f" ORDER BY id LIMIT {_PAGE}",
+            self._user_id,
+            after,
+        ):
+            for _, payload in rows:
+                words = Words.unpack(self._codec, payload)
+                said_at = clock.to_micros(words.occurred_at)
+                self._notes.add(["extraction", self._user_id, said_at, words.text], "")
+            after = rows[-1][0]
+
     def _store_extraction(self, tx: Tx, entry: Entry) -> bool:
         subject = self._new_id(entry["source_id"])
-        if any(
-            tx.one(
-                f"SELECT 1 FROM {table} WHERE user_id = ? AND {column} = ?", self._user_id, subject
-            )
-            for table, column in (
-                ("sayings", "source_id"),
-                ("jobs", "kind = 'extract' AND subject"),
-            )
-        ):
+        # An item's id stays when its value changes, so the time tells which value is meant.
+        formed = "SELECT 1 FROM sayings WHERE user_id = ? AND source_id = ? AND said_at = ? LIMIT 1"
+        name = ["extraction", self._user_id, entry["occurred_at"], entry["text"]]
+        queued = self._notes.first(name, remove=True) is not None
+        if queued or tx.one(formed, self._user_id, subject, entry["occurred_at"]):
             return False
         self._tables.jobs.extract(
             tx,

@@ -85,6 +85,19 @@ def test_an_older_export_does_not_undo_later_writes(place, export):
     assert thread.update(lambda draft: draft.get("head")) == "later"
 
 
+def test_every_queued_extraction_moves_once(place, tmp_path):
+    old, file = tmp_path / "old.db", tmp_path / "old.jsonl"
+    said = ["I play chess.", "I have a dog.", "I am vegan."]
+    for text in said:
+        with turnkeep.connect(old, embedder=None, worker=text == said[0]) as keep:
+            keep.user("ann").state.put(["n"], "k", {"said": text}, extract=True)
+            keep.wait(None if text == said[0] else 0)
+    run(None, "export", "--url", old, "--output", file)
+    run(place, "import", file, "--no-jobs")
+    assert run(place, "import", file, "--no-jobs", "--json").json["stored"] == 0
+    assert {fact.text for fact in place.connect(embedder=None).user("ann").memory.list()} == {*said}
+
+
 def test_one_users_export_holds_nothing_of_others(place, origin):
     exported = run(None, "export", "--url", origin[0], "--user", "bob").out
     assert not re.search(r"\bann\b|api_key", exported)
