@@ -23,6 +23,7 @@ from turnkeep.engine.items import (
     read_item,
     under_prefix,
     unpack_namespace,
+    with_keys,
 )
 from turnkeep.engine.removal import Removal
 from turnkeep.engine.search import Search
@@ -160,19 +161,23 @@ class SqlState:
         # "+ 0" keeps the planner from walking all of the user's items to find a prefix's few.
         order = "ORDER BY version + 0 DESC" if query.prefix else "ORDER BY version DESC"
         with self._db.snapshot() as tx:
-            if (where := query.where) is None:
+            if query.keys is not None:
+                user = users.find(tx, owner)
+                row_ids = [] if user is None else with_keys(tx, user.id, query)
+            elif query.where is None:
                 page = self._select(
                     "id", owner, query, f"{order} LIMIT {limit:d} OFFSET {query.offset:d}"
                 )
                 return load_items(tx, self._codec, [row_id for (row_id,) in page])
-            row_ids = [row_id for (row_id,) in self._select("id", owner, query, order)]
+            else:
+                row_ids = [row_id for (row_id,) in self._select("id", owner, query, order)]
         matches = (
             item
             for start in range(0, len(row_ids), _FILTERED_AT_ONCE)
             for item in load_items(
                 self._db, self._codec, row_ids[start : start + _FILTERED_AT_ONCE]
             )
-            if where(item.value)
+            if query.where is None or query.where(item.value)
         )
         return builtins.list(islice(islice(matches, query.offset, None), limit))
 
@@ -222,7 +227,7 @@ class SqlState:
         with self._db.write() as tx:
             if (user := users.lock_existing(tx, owner)) is None:
                 return Deleted()
-            sql = f"DELETE FROM items WHERE {_IN_NAMESPACE}{{}} RETURNING id, owner_id, expires_at"
+            sql = f"DELETE FROM items WHERE {_IN_NAMESPACE}{{}} RETURNING id, owner_id"
             params = user.id, source, pack_namespace(namespace)
             if keys is None:
                 rows = tx.query(sql.format(""), *params)
@@ -230,10 +235,10 @@ class SqlState:
                 rows = tx.query_in(sql.format(" AND key IN (...)"), *params, values=keys)
             if rows:
                 users.note_removal(tx, user.id)
-            now, by_user = clock.now(), defaultdict(builtins.list)
-            for row_id, owner_id, _ in rows if delete_derived_facts else ():
+            by_user = defaultdict(builtins.list)
+            for row_id, owner_id in rows if delete_derived_facts else ():
                 by_user[owner_id or user.id].append(ids.item_id(row_id))
             return Deleted(
-                [ids.item_id(row) for row, _, end in sorted(rows) if end is None or end > now],
+                [ids.item_id(row) for row, _ in sorted(rows)],
                 [fact for args in by_user.items() for fact in self._removal.facts_of(tx, *args)],
             )
