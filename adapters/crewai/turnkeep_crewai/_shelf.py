@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
@@ -109,8 +109,28 @@ class Shelf:
         self.look()
         with self._lock:
             self._summaries.refresh()
-            everything = self._summaries.values.items()
-            return {key: one for key, one in everything if one.scope[: len(prefix)] == prefix}
+            return self._within(prefix)
+
+    def keys_if_few(self, prefix: tuple[str, ...], limit: int) -> list[str] | None:
+        """Return a scope's keys, if that is fewer records than a search would read to fill a page.
+
+        They may include records that another process has deleted.
+        """
+        with self._lock:
+            # A scope that was large is not worth a read to learn whether it still is.
+            if not prefix or not self._is_few(self._within(prefix), limit):
+                return None
+            self._summaries.catch_up()
+            keys = list(self._within(prefix))
+            return keys if self._is_few(keys, limit) else None
+
+    def _is_few(self, keys: Sized, limit: int) -> bool:
+        # Down a ranking of them all, one record in `total / len(keys)` is among these.
+        return len(keys) ** 2 <= limit * len(self._summaries.values)
+
+    def _within(self, prefix: tuple[str, ...]) -> dict[str, Summary]:
+        everything, depth = self._summaries.values.items(), len(prefix)
+        return {key: one for key, one in everything if one.scope[:depth] == prefix}
 
     def records(self, items: list[Item]) -> list[MemoryRecord]:
         if not items:

@@ -71,6 +71,7 @@ class TurnkeepStorage:
                 RECORDS,
                 source=SOURCE,
                 metric="l2",
+                keys=shelf.keys_if_few(segments(scope_prefix), limit),
                 filter=matching(scope_prefix, categories, metadata_filter),
                 limit=limit,
                 max_age=MAX_AGE,
@@ -99,11 +100,7 @@ class TurnkeepStorage:
         newest = sorted(found, key=lambda key: (found[key].created_at, key), reverse=True)
         places = {key: i for i, key in enumerate(newest[offset : offset + limit])}
         items = shelf.user.state.list(
-            RECORDS,
-            source=SOURCE,
-            filter=lambda value: key_of(value["id"]) in places,
-            limit=len(places),
-            max_age=MAX_AGE,
+            RECORDS, source=SOURCE, keys=list(places), limit=None, max_age=MAX_AGE
         )
         return shelf.records(sorted(items, key=lambda item: places[item.key]))
 

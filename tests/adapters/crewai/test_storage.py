@@ -160,6 +160,22 @@ def test_a_filter_finds_a_far_record(storage):
     assert (found.id, score) == ("far", pytest.approx(1 / 101))
 
 
+def test_a_small_scope_is_searched_without_reading_the_rest(place, storage, monkeypatch):
+    other = TurnkeepStorage(place.connect().user("ann"))
+    storage.save([record(str(i), "/many", [1, i / 100]) for i in range(20)])
+    storage.save([record(id, "/few", [-9, 0]) for id in ("moved", "deleted")])
+    assert len(storage.search([1, 0], "/few")) == 2
+    other.save([record("moved", "/many"), record("new", "/few/more", [-9, 0])])
+    other.delete(record_ids=["deleted"])
+    read = set()
+    monkeypatch.setattr(
+        "turnkeep_crewai._storage.matching", lambda *args: lambda v: not read.add(v["id"])
+    )
+
+    assert [found.id for found, _ in storage.search([1, 0], "/few")] == ["new"]
+    assert read == {"new"}
+
+
 def test_another_dimension_is_refused_and_logged(storage, caplog):
     storage.save([record("a"), record("blank", embedding=None)])
     wide = record("b", embedding=[1, 2, 3])
