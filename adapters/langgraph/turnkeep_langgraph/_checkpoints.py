@@ -98,6 +98,7 @@ def write(
         values = _exit_mode.conversation_first(values)
         voice.answers = [*voice.answers, *_texts(_exit_mode.resumed_with(configurable))]
         voice.users = "first" if source and not records.memo.heard else "none"
+        records.memo.heard &= not source
     if source in ("input", "update"):
         voice.users = "all"
 
