@@ -33,10 +33,6 @@ _UNLISTED_USERS = (
     "The service cannot list users, so those whom Turnkeep never wrote for may be left, and so "
     "may the facts of deleted threads that had no user."
 )
-_NO_RETRIEVALS = (
-    "The plan has no retrievals left, so the tenant's items that this user owns, and the ids of "
-    "their sessions, could not be found. Erase again when it has."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +50,9 @@ class Erasure:
             for step in self._user(owner):
                 removed += step
         except QuotaError:
+            # Turnkeep's server needs no reads to erase it all, only to count the records.
             if not self.api.is_turnkeep():
                 raise
-            removed += Removed(not_removed=(_NO_RETRIEVALS,))
         names = {"tenant_id": owner.tenant, "user_id": owner.user}
         return self._finish(removed, "users/erase", names, [owner])
 

@@ -81,10 +81,10 @@ def test_an_erasure_that_is_cut_short_can_be_run_again(service, proxy):
 
 
 def test_our_server_erases_a_user_with_no_retrievals_left(service):
-    service.user().history.append("s", [{"role": "tool", "content": "x"}])
+    live_a_little(service.connect(), "ann")
     removed = service.direct(api_key=service.new_key(max_retrievals=0)).user("ann").erase()
-    assert removed.turns == 1
-    assert "no retrievals" in removed.not_removed[0]
+    assert (removed.turns, removed.items, removed.not_removed) == (2, 2, ())
+    assert left_of(service, "ann") == []
 
 
 def test_a_fresh_process_sweeps_what_others_wrote(service):

@@ -316,3 +316,8 @@ def test_a_bad_address_gets_a_page_that_explains(api, bad):
 )
 def test_tool_calls_are_found_in_each_frameworks_shape(payload):
     assert [*tool_calls(payload)] == [("search_flights", {"to": "Oslo"})]
+
+
+def test_a_tool_call_is_found_when_its_arguments_are_in_the_turns_text():
+    block = {"block_type": "tool_call", "tool_name": "search_flights", "json": [15, 40]}
+    assert [*tool_calls({"blocks": [block]})] == [("search_flights", None)]

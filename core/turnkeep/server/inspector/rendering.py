@@ -37,6 +37,9 @@ def tool_calls(payload: Any) -> Iterator[ToolCall]:
     if isinstance(payload, dict):
         name = next((payload[key] for key in _NAME_FIELDS if key in payload), None)
         given = [payload[key] for key in _ARGUMENT_FIELDS if key in payload]
+        if payload.get("block_type") == "tool_call":
+            # Our LlamaIndex adapter keeps the arguments in the turn's text.
+            given.append(None)
         if isinstance(name, str) and given:
             yield ToolCall(name, _parsed(given[0], given[0]))
             return
