@@ -47,5 +47,7 @@ def _copy(value: Any) -> Any:
     if kind not in _PLAIN:
         raise TypeError(kind)
     result = object.__new__(kind)
-    result.__dict__ = _copy(value.__dict__)
+    # An object that is given a whole `__dict__` is slower to read, and a run reads each many times.
+    for name, item in value.__dict__.items():
+        setattr(result, name, item if type(item) in _IMMUTABLE else _copy(item))
     return result

@@ -7,10 +7,13 @@ from typing import Any
 
 from pydantic_ai import messages as m
 
+from turnkeep import ValidationError
 from turnkeep.context import Codec, Part, media_tokens
 
 # What these record stays in force, so a prompt must not lose them.
 _STANDING = (m.InstructionBaselinePart, m.ToolAvailabilityDeltaPart, m.CapabilityLoadDeltaPart)
+# Some providers get an error as `{"error": ...}`.
+_ERROR_WRAPPER_TOKENS = 5
 
 
 class MessageCodec(Codec[m.ModelMessage]):
@@ -22,8 +25,10 @@ class MessageCodec(Codec[m.ModelMessage]):
     def describe(self, message: m.ModelMessage) -> Sequence[Part]:
         if isinstance(message, m.ModelResponse):
             parts = [_response_part(part) for part in message.parts]
-        else:
+        elif isinstance(message, m.ModelRequest):
             parts = [self._request_part(part, message) for part in message.parts]
+        else:
+            raise ValidationError(f"it is a {type(message).__name__}, not a ModelMessage")
         if message.metadata and message.metadata.get("pinned") is True:
             return [replace(part, pinned=True) for part in parts]
         return parts
@@ -54,13 +59,15 @@ class MessageCodec(Codec[m.ModelMessage]):
                     "user" if self._is_users(part, request) else "note", text, tokens=tokens
                 )
             case m.ToolReturnPart():
+                is_error = part.outcome != "success"
                 return Part(
                     "result",
-                    part.model_response_str(),
+                    # Text that is cut goes back into the part, which would wrap it a second time.
+                    part.model_response_str(wrap_if_error=False),
                     call_id=part.tool_call_id,
                     name=part.tool_name,
-                    tokens=_content(part.files)[1],
-                    error=part.outcome != "success",
+                    tokens=_content(part.files)[1] + is_error * _ERROR_WRAPPER_TOKENS,
+                    error=is_error,
                 )
             case m.SystemPromptPart():
                 return Part("system", part.content)
@@ -68,8 +75,10 @@ class MessageCodec(Codec[m.ModelMessage]):
                 return Part("system", part.render(), pinned=self._is_in_force(part))
             case m.SpeechPart():
                 return Part("user", part.transcript or "", tokens=_content([part.audio])[1])
-            case m.RetryFeedbackPart():
+            case m.RetryFeedbackPart() | m.RetryPromptPart(tool_name=None):
                 return Part("note", part.model_response())
+            case m.RetryPromptPart(tool_name=str(name)):
+                return self._request_part(_retried(part, name, part.model_response()), request)
             case m.CapabilityPart():
                 text, tokens = _content(part.model_content())
                 return Part("note", text, tokens=tokens)
@@ -124,6 +133,10 @@ def _response_part(part: m.ModelResponsePart) -> Part:
     return Part("reasoning", tokens=_content([part.content])[1])
 
 
+def _retried(retry: m.RetryPromptPart, tool_name: str, text: str) -> m.ToolReturnPart:
+    return m.ToolReturnPart(tool_name, text, retry.tool_call_id, outcome="retried")
+
+
 def _arguments(call: m.BaseToolCallPart[Any]) -> str:
     return call.args if isinstance(call.args, str) else str(call.args or {})
 
@@ -155,6 +168,8 @@ def _with_text(part: Any, text: str) -> Any:
         return m.ToolReturnPart(
             part.tool_name, content, part.tool_call_id, outcome=part.outcome, retry=part.retry
         )
+    if isinstance(part, m.RetryPromptPart) and part.tool_name is not None:
+        return _retried(part, part.tool_name, text)
     if isinstance(part, m.SpeechPart):
         return replace(part, transcript=text)
     whole = part.model_content() if isinstance(part, m.CapabilityPart) else part.content

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
 import turnkeep
+from examples import travel
+from examples.travel_pydantic_ai import chat
 from tests.adapters.pydantic_ai.agents import (
     answer,
     ask,
@@ -409,6 +412,11 @@ async def test_an_exchange_costs_two_adds_and_three_retrievals(place, server, an
 
 def test_the_example_resumes_and_recalls_in_a_second_process(place, ann):
     command = [sys.executable, "-m", "examples.travel_pydantic_ai", "--user", ann.id]
+    if place.kind != "sqlite":
+        # Each process is costly, so the whole example runs once, and elsewhere this is its first.
+        with ThreadPoolExecutor() as pool:  # `run_sync` leaves an event loop on its thread.
+            pool.submit(travel._start, chat, place.connect().user(ann.id), None).result()
+        command.append("--resume")
     output = subprocess.run(
         command, env=place.env, cwd=ROOT, capture_output=True, text=True, check=True
     ).stdout

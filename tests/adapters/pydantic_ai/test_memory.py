@@ -17,18 +17,15 @@ from tests.adapters.pydantic_ai.agents import (
     outline,
     run_by_hand,
     save_new,
+    tool_round,
     transcript,
 )
 from tests.adapters.pydantic_ai.samples import IMAGE, every_kind_of_part
+from turnkeep import ValidationError
 from turnkeep.context import Budget
 from turnkeep_pydantic_ai import MessageCodec, TurnkeepCapability, TurnkeepConversationStore
 
 CODEC = MessageCodec()
-
-
-@pytest.fixture
-def keep(place):
-    return place.connect()
 
 
 @pytest.fixture
@@ -253,3 +250,44 @@ def test_a_pinned_message_stays_and_an_open_call_gets_a_result():
     assert pinned in fitted
     assert len(fitted) < 30
     assert_calls_are_answered(fitted)
+
+
+@pytest.mark.filterwarnings("ignore:`RetryPromptPart` is deprecated")
+@pytest.mark.parametrize("length", [5, 5000])
+def test_a_retry_in_the_older_form_counts_and_answers_its_call(length):
+    retry = m.RetryPromptPart("wrong " * length, tool_name="lookup", tool_call_id="1")
+    history = [ask("Look"), tool_round("")[0], m.ModelRequest([retry])]
+    budget = Budget(300)
+
+    *_, last = fitted = budget.fit(history, codec=CODEC)
+    assert len(fitted) == 3
+    assert (last.parts[0].tool_call_id, last.parts[0].content[:6]) == ("1", "wrong ")
+    assert budget.count(fitted, codec=CODEC) <= 300
+    for part in retry, replace(retry, tool_name=None):
+        assert budget.count([m.ModelRequest([part])], codec=CODEC) > length
+
+
+def test_a_result_that_reads_as_an_error_stays_whole():
+    error = tool_round("Error: " + report()[:3000], "2")
+    history = [ask("Look"), *tool_round(report()), *error]
+    assert Budget(3000).fit(history, codec=CODEC)[-2:] == error
+
+
+def test_another_frameworks_message_is_refused():
+    with pytest.raises(ValidationError, match="not a ModelMessage"):
+        Budget(100).fit([{"role": "user", "content": "Hi"}], codec=CODEC)
+
+
+@pytest.mark.parametrize("outcome", ["success", "failed", "retried", "denied"])
+@pytest.mark.parametrize(
+    "content",
+    [report(), {"rows": report().split(".")}, [report(), IMAGE]],
+    ids=["text", "json", "file"],
+)
+def test_a_cut_result_of_any_outcome_is_within_the_budget(outcome, content):
+    result = m.ModelRequest([m.ToolReturnPart("lookup", content, "1", outcome=outcome)])
+    budget = Budget(2000, result_tokens=10**6)
+
+    fitted = budget.fit([ask("Look"), tool_round("")[0], result], codec=CODEC)
+    assert 1900 < budget.count(fitted, codec=CODEC) <= 2000
+    assert fitted[-1].parts[0].outcome == outcome
