@@ -117,3 +117,8 @@ def test_state_is_a_memory_only_when_extracted(keep, ann):
     assert [fact.text for fact in ann.memory.list()] == ["I am vegan."]
     keep.state.put(["n"], "k", {}, text="Nothing.", replace_derived_facts=True, owner="ann")
     assert ann.memory.list() == []
+
+
+def test_a_delete_reports_an_expired_item_that_it_removes(ann):
+    item = ann.state.put(["n"], "k", {}, ttl=0, index=False)
+    assert ann.state.delete(["n"]).ids == [item.id]
