@@ -17,14 +17,13 @@ from llama_index.core.workflow import Context, JsonSerializer, Workflow
 from pydantic import BaseModel
 from workflows.context.serializers import BaseSerializer
 
-from turnkeep import DataError, User, ValidationError, async_twin
+from turnkeep import DataError, User, ValidationError, async_twin, imported_class
 from turnkeep_llamaindex._chat import SOURCE
 from turnkeep_llamaindex._memory import TurnkeepMemory, create_memory
 from turnkeep_llamaindex._notes import without_notes
 from turnkeep_llamaindex._recall import RecallBlock
 from turnkeep_llamaindex._stores import TurnkeepChatStore, TurnkeepDBChatStore
 from turnkeep_llamaindex._users import Binding, UserOption
-from turnkeep_llamaindex._values import loaded_class
 
 _RECORD = "context"
 _POINTER = '{"__turnkeep_memory": '
@@ -164,7 +163,7 @@ class _Serializer(JsonSerializer):
 
     def resolve_class(self, qualified_name: str) -> type[Any]:
         module, _, name = qualified_name.rpartition(".")
-        cls = loaded_class(module, name)
+        cls = imported_class(module, name)
         if cls is None or not issubclass(cls, BaseModel | Exception):
             self.failure = DataError(
                 f"The saved context holds a {qualified_name!r}, which is not a model that this "

@@ -9,7 +9,6 @@ import base64
 import dataclasses
 import json
 import math
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time
@@ -24,7 +23,7 @@ from llama_index.core.base.llms.types import ContentBlock
 from pydantic import AnyUrl, BaseModel
 from pydantic_core import to_jsonable_python
 
-from turnkeep import ValidationError
+from turnkeep import DataError, ValidationError, imported_class, rebuild
 
 TAG = "$"
 
@@ -140,13 +139,13 @@ def unpack(data: Any) -> Any:
         case ["bytes", text]:
             return base64.b64decode(text)
         case ["dict", pairs]:
-            return dict(unpack(pairs))
+            return _collect(dict, unpack(pairs))
         case ["block", fields]:
             return unpack_block(fields)
-        case ["enum" | "object", name, state]:
-            return _rebuild(loaded_class(*name.split(":")), data[TAG][0], state)
+        case ["enum" | "object" as kind, name, state]:
+            return _rebuild(kind, name, state)
         case [kind, members] if kind in _COLLECTIONS:
-            return _COLLECTIONS[kind](unpack(members))
+            return _collect(_COLLECTIONS[kind], unpack(members))
     kind, text = data[TAG]
     return _TEXTS[kind][1](text)
 
@@ -159,28 +158,25 @@ def _unpack_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: unpack(value) for name, value in fields.items()}
 
 
-def _rebuild(cls: type | None, kind: str, state: Any) -> Any:
+def _rebuild(kind: str, name: str, state: Any) -> Any:
+    module, _, qualname = name.partition(":")
+    cls = imported_class(module, qualname)
     if kind == "enum":
-        value = unpack(state)
-        with suppress(ValueError):
-            return cls(value) if cls and issubclass(cls, Enum) else value
-        return value
-    fields = _unpack_fields(state)
-    if cls and issubclass(cls, BaseModel):
-        return cls.model_construct(**fields)
-    if cls and dataclasses.is_dataclass(cls):
-        instance = object.__new__(cls)
-        for field in dataclasses.fields(cls):
-            if field.name not in fields:
-                return fields
-            object.__setattr__(instance, field.name, fields[field.name])
-        return instance
-    return fields
+        parts, fits = unpack(state), cls and issubclass(cls, Enum)
+    else:
+        parts, fits = _unpack_fields(state), dataclasses.is_dataclass(cls)
+        if cls and issubclass(cls, BaseModel):
+            # These are its attributes, not its dump.
+            return cls.model_construct(**parts)
+    if cls and fits:
+        with suppress(DataError):
+            return rebuild(cls, parts)
+    return parts
 
 
-def loaded_class(module: str, name: str) -> type | None:
-    """Return a class that is already imported. `getattr` is avoided: it can import lazily."""
-    found: Any = sys.modules.get(module)
-    for step in name.split("."):
-        found = getattr(found, "__dict__", {}).get(step)
-    return found if isinstance(found, type) else None
+def _collect(collection: type, members: list[Any]) -> Any:
+    try:
+        return collection(members)
+    except TypeError:
+        # A member or key came back as a dict, which has no hash.
+        return members

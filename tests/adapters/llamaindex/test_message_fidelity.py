@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from typing import Literal
 from uuid import UUID
 
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from llama_index.core.base.llms import types
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock, ToolCallBlock
 from llama_index.core.tools import ToolSelection
+from pydantic import RootModel
 
 import turnkeep
 from tests.adapters.llamaindex.agents import transcript
@@ -150,6 +152,25 @@ def test_other_values_come_back_as_through_the_frameworks_own_json(ann, monkeypa
     assert loaded.blocks == [types.ImageBlock(image=PNG)]
     assert loaded.additional_kwargs == {"wait": "PT1S", "seat": {"row": 1, "colour": "red"}}
     assert __name__ not in sys.modules
+
+
+@pytest.mark.backends("sqlite")
+def test_a_class_that_cannot_be_found_leaves_the_chat_readable(ann):
+    @dataclass(frozen=True)
+    class Stop:
+        city: str
+
+    extras = {
+        "set": {Stop("Oslo")},
+        "keys": {Stop("Rome"): 1},
+        "at": RootModel[Literal["9:15"]]("9:15"),
+    }
+    store = TurnkeepChatStore(ann)
+    store.add_message("s", ChatMessage("Go.", additional_kwargs=extras))
+
+    loaded = store.get_messages("s")[0].additional_kwargs
+    assert (loaded["set"], loaded["keys"]) == ([{"city": "Oslo"}], [[{"city": "Rome"}, 1]])
+    assert "9:15" in str(loaded["at"])
 
 
 @pytest.mark.backends("sqlite")
