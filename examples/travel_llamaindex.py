@@ -3,6 +3,9 @@
 For a real model, install `llama-index-llms-openai` and add `--model gpt-5`.
 """
 
+if not __package__:
+    import _script  # noqa: F401
+
 import asyncio
 import uuid
 from collections.abc import Sequence

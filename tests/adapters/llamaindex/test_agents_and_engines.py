@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from llama_index.core import chat_engine
@@ -239,10 +240,11 @@ async def test_recall_costs_one_retrieval_and_chat_history_nothing(place, server
     assert await bill(place, server, lambda: engine.achat("And now?")) == (1, 3)
 
 
-def test_the_example_resumes_in_a_second_process_and_recalls(place):
-    command = [sys.executable, "-m", "examples.travel_llamaindex"]
+@pytest.mark.backends("sqlite")
+def test_the_example_resumes_in_a_second_process_and_recalls(place, tmp_path):
+    command = [sys.executable, Path(__file__).parents[3] / "examples" / "travel_llamaindex.py"]
     output = subprocess.run(
-        command, env=place.env, capture_output=True, text=True, check=True
+        command, env=place.env, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     for answer in ("I found TK", "It was TK", "Your usual window seat."):
         assert answer in output
