@@ -66,6 +66,9 @@ class Classifier(Protocol):
 
 @runtime_checkable
 class Summariser(Protocol):
-    """An extractor that also has this method writes the summaries of sessions."""
+    """An extractor that also has this method writes the summaries of sessions.
+
+    It is given each turn without its payload, and without the sentences that the policy excludes.
+    """
 
     def summarise(self, turns: Sequence[Turn]) -> str: ...

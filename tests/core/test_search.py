@@ -237,6 +237,36 @@ def test_nearest_is_exact_and_counts_an_items_best_vector(ann):
         ann.state.nearest([1, 0, 0])
 
 
+def test_keys_narrow_a_ranking_and_a_list(keep, ann):
+    for i, key in enumerate("abcd"):
+        ann.state.put(["n"], key, {"key": key}, vectors=[[1, i]])
+    ann.state.put(["n"], "plain", {"key": "plain"}, index=False)
+    ann.state.put(["other"], "a", {}, vectors=[[1, 0]])
+    keep.user("bob").state.put(["n"], "none", {}, vectors=[[1, 0]])
+    keys, read = ["d", "a", "c", "plain", "none"], set()
+
+    def not_c(value):
+        read.add(value["key"])
+        return value["key"] != "c"
+
+    def ranked(**options):
+        return [hit.item.key for hit in ann.state.nearest([1, 0], ["n"], **options)]
+
+    def listed(**options):
+        return [item.key for item in ann.state.list(["n"], **options)]
+
+    assert ranked(keys=keys) == ["a", "c", "d"]
+    assert listed(keys=keys) == ["plain", "d", "c", "a"]
+    assert ranked(keys=keys, filter=not_c, offset=1) == ["d"]
+    assert listed(keys=keys, filter=not_c, offset=1, limit=1) == ["d"]
+    assert "b" not in read
+    assert ranked(keys=[]) == listed(keys=[]) == keep.user("cy").state.list(keys=keys) == []
+    with pytest.raises(turnkeep.ValidationError, match="dimensions"):
+        ann.state.nearest([1, 0, 0], keys=keys)
+    with pytest.raises(turnkeep.ValidationError, match="keys"):
+        ranked(keys="a")
+
+
 def test_a_summary_follows_its_session(ann):
     assert ann.history.summary("trip") == ""
     first, _ = say(ann, "trip", "I need a flight to Lisbon.", "Which day suits you?")
@@ -271,6 +301,17 @@ def test_a_summarisers_work_is_kept_until_the_session_changes(place, ann):
         with place.connect(extractor=writer) as keep:
             assert keep.user("ann").history.summary("s") == "a + b"
     assert writer.calls == 1
+
+
+@sql_only
+def test_a_summariser_is_not_shown_what_the_policy_excludes(place, ann):
+    said = "Book Lisbon. My card is 4111 1111 1111 1111. It is for Falcon."
+    ann.history.append("s", [{"role": "user", "content": said, "payload": {"text": said}}])
+    writer = Counting()
+    writer.summarise = lambda turns: repr([(turn.content.strip(), turn.payload) for turn in turns])
+    with place.connect(extractor=writer, policy=turnkeep.Policy(keywords=["Falcon"])) as keep:
+        assert keep.user("ann").history.summary("s") == "[('Book Lisbon.', None)]"
+    assert ann.history.list("s")[0].content == said
 
 
 @sql_only

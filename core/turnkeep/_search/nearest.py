@@ -115,7 +115,9 @@ class _Space(Generic[K]):
         norms = self._columns.rows["norm"]
         norm = float(np.linalg.norm(vector.astype(np.float64)))
         with np.errstate(all="ignore"):
-            products = self._vectors.rows @ (vector.astype(np.float64) / (norm or 1)).astype("f4")
+            unit = (vector.astype(np.float64) / (norm or 1)).astype("f4")
+            # Not `@`: BLAS spreads this over threads that spin, which is slow on a busy machine.
+            products = np.einsum("ij,j->i", self._vectors.rows, unit)
             error = (len(vector) + 2) * float(np.finfo(np.float32).eps)
             cosines = products / norms + error
         # Where float32 overflowed or underflowed, the product says nothing.

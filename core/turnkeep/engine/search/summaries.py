@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from turnkeep._backend import Owner
 from turnkeep._errors import ValidationError
 from turnkeep._models import Summariser
 from turnkeep._search.summary import summarise
+from turnkeep._types import Turn
 from turnkeep.engine import users
 from turnkeep.engine.tables import Tables
 from turnkeep.engine.turns import SELECT_TURNS, read_turn
@@ -34,7 +37,7 @@ def session_summary(tables: Tables, owner: Owner, session_id: str) -> str:
 
     if isinstance(writer, Summariser):
         rows = db.query(f"{SELECT_TURNS} WHERE s.user_id = ? AND s.name = ? {_IN_ORDER}", *state)
-        text = writer.summarise([read_turn(codec, row) for row in rows])
+        text = writer.summarise([_redacted(tables, read_turn(codec, row)) for row in rows])
         if not isinstance(text, str):
             raise ValidationError(f"{method}.summarise must return a str")
     else:
@@ -56,3 +59,9 @@ def session_summary(tables: Tables, owner: Owner, session_id: str) -> str:
                 codec.pack_text(text),
             )
     return text
+
+
+def _redacted(tables: Tables, turn: Turn) -> Turn:
+    """Return what an extractor may see of a turn. Its payload would repeat the excluded words."""
+    content = tables.policy.redact(turn.content, tables.embedding.embedder)
+    return replace(turn, content=content, payload=None)
