@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,9 +13,22 @@ from turnkeep._models import Embedder
 from turnkeep._search.minilm import MiniLM
 from turnkeep._types import Vectors
 
-__all__ = ["Embedding", "MiniLM", "normalise", "pack", "unpack", "unpack_all"]
+__all__ = ["EVERYDAY", "Embedding", "MiniLM", "normalise", "pack", "unpack", "unpack_all"]
 
 logger = logging.getLogger("turnkeep")
+
+# Each model has its own range of cosines. How it scores these shows what it gives to chance.
+EVERYDAY = (
+    *("I take the bus to town.", "My favourite colour is green.", "I have two brothers."),
+    *("I play the piano.", "I live near a park.", "I work in an office."),
+    *("I like reading novels.", "My car is old.", "I love pasta.", "I get up early."),
+    *("We went to the beach.", "I speak a little Dutch.", "My cat sleeps all day."),
+    *("I prefer short answers.", "I am thirty years old.", "I watch football.", "My name is Jo."),
+    *("I studied history.", "I use a laptop.", "I grow tomatoes.", "I hate the rain."),
+    *("I am a carpenter.", "My wife paints.", "I listen to jazz.", "I moved last year."),
+    *("I wear a hat.", "Send it by email.", "I collect stamps.", "We travel in summer."),
+    *("I enjoy board games.", "My flat is small.", "I am tall."),
+)
 
 
 class Embedding:
@@ -23,14 +37,16 @@ class Embedding:
     def __init__(self, embedder: Embedder | None) -> None:
         self.embedder = embedder
         self.name = "" if embedder is None else embedder.name
+        self.is_default = isinstance(embedder, MiniLM)
         self._warned = False
+        self._everyday: Vectors | None = None
 
     def ready(self) -> bool:
         """Whether there is a model. This loads the default one, and may wait for its download."""
         if self.embedder is None:
             self._warn("There is no embedder.")
             return False
-        if isinstance(self.embedder, MiniLM):
+        if self.is_default:
             try:
                 self.embedder.embed([])
             except UnavailableError as error:
@@ -74,6 +90,19 @@ class Embedding:
             )
             return None
         return None if vectors is None else vectors[0]
+
+    def chance(self, query: Vectors) -> float:
+        """Return the cosine that another model than the default gives `query` with any text."""
+        if self.is_default:
+            return 0.0
+        if self._everyday is None:
+            # If it fails now, the search goes on without this, and the next one tries again.
+            with suppress(Exception):
+                self._everyday = self.embed(EVERYDAY)
+        known = self._everyday
+        if known is None or known.shape[1:] != query.shape:
+            return 0.0
+        return float(np.median(known @ query))
 
     def _warn(self, cause: str) -> None:
         if not self._warned:

@@ -1,5 +1,32 @@
 """The English word classes that the extraction rules are written in."""
 
+import re
+
+_CONTRACTIONS = [
+    (re.compile(pattern), full)
+    for pattern, full in {
+        r"\bi'?m\b": "i am",
+        r"\b(i|we)'?ve\b": r"\1 have",
+        r"\b(i|we)'d\b|\b(i)d(?= like| love| rather| prefer)": r"\1\2 would",
+        r"\b(i|we)'ll\b": r"\1 will",
+        r"\b(we|you|they)'re\b": r"\1 are",
+        r"\b(?:can'?t|cannot)\b": "can not",
+        r"\bwon'?t\b": "will not",
+        r"\b(do|does|did|is|are|was|were|has|have|had|[cw]ould|should)n'?t\b": r"\1 not",
+        r"\b(what|where|when|who|how|that|there|here|it|he|she)'s\b": r"\1 is",
+        r"\b(what|where|how)s\b": r"\1 is",
+        r"\b(name|my birthday|my job)'s\b": r"\1 is",
+        r"\bhave got\b(?! to)": "have",
+    }.items()
+]
+
+
+def spell_out(text: str) -> str:
+    """Return lower-case `text` without its contractions."""
+    for pattern, full in _CONTRACTIONS:
+        text = pattern.sub(full, text)
+    return text
+
 
 def any_of(words: str) -> str:
     """Return a pattern for any of the whole `words`, in which `_` stands for a space."""
@@ -41,6 +68,7 @@ TRAIT = any_of("""
     allergic intolerant vegan vegetarian pescatarian diabetic co?eliac asthmatic pregnant married
     single divorced engaged widowed retired unemployed self-employed [a-z]+-handed colou?r-?blind
     deaf blind dyslexic autistic disabled sober [a-z]+-free muslim jewish christian catholic hindu
+    called_\\w+$ named_\\w+$ seeing_someone (?:\\w+_){1,2}time_?zone
     buddhist atheist gay lesbian fluent based_in originally_from years_old
 """)
 CONDITION = any_of("""
@@ -64,6 +92,7 @@ LIFE_EVENT = any_of("""
     started_(?:a|an|my|at|as|work|school|college|(?!getting|seeing|having)\\w+ing) studied majored
     stopped_(?!getting|receiving)\\w+ing lived worked served inherited got_(?:an?_(?:\\w+_)?job)
     lost_my_(?:job|father|mother|dad|mom|mum|wife|husband) dropped_out sold_(?:the|my|our) traded_in
+    transferred_to_the_\\w+_(?:office|team|branch|campus) paid_off_(?:my|our|the)
     got_rid_of changed_(?:my_name|jobs|careers) replaced_\\w+_with ditched
     gone_(?!to|through|ahead|back|out|over|in)\\w+
     left_(?:my|the)_(?:\\w+_)?(?:job|club|team|company|band)
@@ -126,7 +155,8 @@ TROUBLE = any_of("""
     missing stolen stole lost(?!_\\w+_(?:pounds|kilos)) misplaced damaged wrong incorrect\\w*
     expired? expir(?:es|ing) overdue (?:over)?(?:charged|billed) charges? timeouts? typos? \\w+error
     debited deducted refund\\w* reverted delayed hacked fraud\\w* (?:is|was|been|got)_cancell?ed
-    cancell?ed_(?:the|an?|it) compromised unauthori[sz]ed twice(?!_(?:a|per|every|weekly|daily))
+    cancell?ed_(?:the|an?|it) compromised unauthori[sz]ed
+    (?:paid|sent|taken|out|through)_(?:\\w+_)?twice
     accident(?:ally)? yet
     (?:is|are|was|seems?|looks?)_(?:broken|down|dead|slow|off|empty|flat|low|gone|late|acting)
     not_(?:\\w+_)?(?:work|show|load|arriv|receiv|appear|open|start|respond|connect|updat|accept)\\w*

@@ -7,8 +7,8 @@ from turnkeep.engine.formation import lexicon as w
 POLITE = r"(?:(?:please|pls|kindly|just|also|and|but|now|then|actually|if you can),? )*"
 _ADDRESS = r"(?:(?:can|could|would|will) you|(?:i|we) (?:want|need|would like) you to|you should) "
 _ONE_OFF = re.compile(
-    r"\b(?:this|that(?! works)|these|it|now|today|tonight|tomorrow|back|asap|at \d+|in \w+ "
-    r"(?:minutes?|hours?)|cab|taxi|uber|mind)\b"
+    r"\b(?:this|that(?! works| is (?:best|better|easie))|these|it|now|today|tonight|tomorrow"
+    r"|back|asap|at \d+|in \w+ (?:minutes?|hours?)|cab|taxi|uber|mind)\b"
 )
 _MANNER = "(?:short|brief|concise|simple|formal|casual|informal|professional|friendly)"
 _STANDING_ORDERS = [
@@ -33,13 +33,17 @@ _GENERAL_ORDERS = [
         r"(?! (?:an?|the|my|some|when|once|what|how|directions)\b)",
         r"(?:send|forward|deliver|route) (?:me |us )?(?:all (?:my |our )?)?(?!(?:an?|the|my|\d+) )"
         r"(?:[a-z]+ )?(?!dollars|pounds|euros|funds|flowers|directions)[a-z]+[^s\W]s "
-        r"(?:by|via|over|through|as|to (?:my|our)|only)\b",
+        r"(?:by|via|over|through|as|to (?:my|our|\S+@\w+)|only)\b",
         rf"(?:keep|make|format) (?:all )?(?:your |the |my )?(?:{w.REPLY}|things) \w",
         r"(?:answer|reply|respond|talk|speak|write)(?: to me| me)? (?:only )?in \w+(?: \w+)?$",
         rf"(?:use|avoid|stick to|be|no more|no(?= \w+s\b.*please)) "
         rf"(?!an? |the |my )(?:[\w-]+ ){{0,2}}{w.REPLY}",
         rf"(?:do not|stop) (?:us|includ|add|giv|put|send|show|writ)\w* (?:[\w-]+ ){{0,2}}{w.REPLY}",
         r"(?:do not|stop) (?:suggest|recommend|mention|offer)\w* \S",
+        r"(?:do not|stop) (?:ask|book)\w* (?:me )?(?!an? |the |my )(?:[\w-]+ ){0,2}\w+[^s\W]s$",
+        r"(?:do not|stop) (?:apologi[sz]|sugar-?coat|lectur)|cite (?:your )?sources$",
+        r"no (?:meetings|calls|e-?mails|messages) (?:before|after|on \w+s$)",
+        r"(?:b?cc|copy) .+ on (?:all|every)\b|(?:bill|invoice|charge) (?:me|us) \w+ly$",
         r"stop (?:call|e-?mail|text|messag|contact)ing me\b",
         rf"(?:use|switch to) (?:our |my )?{w.CHANNEL}(?: \w+)?,? (?:instead|rather|not|for)",
         r"(?:give|send) me (?:(?!an? |the |some )\w+,? ){1,2}(?:answers|replies|explanations)$",
@@ -47,7 +51,7 @@ _GENERAL_ORDERS = [
         rf"include (?:{w.RECURRING}|sources|code examples)$",
         r"do not send me (?!an? |the )(?:\w+ ){0,2}\w+s$",
         r"use (?!an? |the |my )[\w.+#-]+ for (?:(?!an? |the |my )(?:\w+ )?\w+s|the \w+ ?end)$",
-        r"use an? \w+ tone with \w+s$",
+        r"(?:use|keep) an? \w+ tone(?: with \w+s)?$",
         r"(?:give me a call|send me (?:a text|an e-?mail))(?:, that works best)?$",
         r"(?:skip|drop|no) (?:the )?(?:pleasantries|small talk|preambles?|disclaimers|apologies)\b",
         r"switch to (?:celsius|fahrenheit|metric|imperial)\b",

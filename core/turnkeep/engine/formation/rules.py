@@ -28,22 +28,6 @@ class Strength(IntEnum):
     SURE = 5
 
 
-_SPELLINGS = [
-    (re.compile(pattern), full)
-    for pattern, full in {
-        r"\bi'?m\b": "i am",
-        r"\b(i|we)'?ve\b": r"\1 have",
-        r"\b(i|we)'d\b|\b(i)d(?= like| love| rather| prefer)": r"\1\2 would",
-        r"\b(i|we)'ll\b": r"\1 will",
-        r"\b(we|you|they)'re\b": r"\1 are",
-        r"\b(?:can'?t|cannot)\b": "can not",
-        r"\bwon'?t\b": "will not",
-        r"\b(do|does|did|is|are|was|were|has|have|had|[cw]ould|should)n'?t\b": r"\1 not",
-        r"\b(what|where|when|who|how|that|there|here|it)'s\b|\b(what|where|how)s\b": r"\1\2 is",
-        r"\b(my (?:name|birthday|job))'s\b": r"\1 is",
-        r"\bhave got\b(?! to)": "have",
-    }.items()
-]
 _ADVERB = any_of("""
     also just really actually currently still now already even only very so quite pretty kind_of
     absolutely definitely totally honestly truly recently finally simply both all much a_bit rather
@@ -94,8 +78,11 @@ _CHATTER = re.compile(
 _TASTE = re.compile(
     r"\bmy (?:\w+ )?(?:favou?rites?|fave?|passion|preferred|preference|go-to)\b"
     rf"|\bi (?:do not )?(?:want|would like|need) (?:to be (?:contacted|called|addressed|notified)"
-    rf"|(?:\w+ )?(?:answers|replies|responses) \w|\w+ (?:answers|replies|responses)|.*{w.STANDING})"
+    r"|(?:\w+ )?(?:answers|replies|responses) \w"
+    r"|(?:(?!the |to |some )\w+,? ){1,3}(?:answers|replies|responses)"
+    rf"|.*{w.STANDING})"
     r"|\bway to get (?:hold of )?me(?: is |$)"
+    rf"|^{w.CHANNEL} (?:is|are|works?) (?:better|easier|easiest)\b|^(?:\w+ ){{1,2}}is not for me$"
     r"|\bnot my (?:thing|cup of tea)|^(?:[\w-]+ ){1,2}(?:is|are|works?) (?:best|preferred)\b"
     r"|\b(?:best|better|easiest|easier|ideal)(?: than \w+)? for (?:me|us)\b"
     r"|\b(?:suits?|works? for) me best"
@@ -114,6 +101,7 @@ _LIVES = re.compile(
     rf"{_HELPERS}{w.LIVING} \S|(?:am|are) (?:not |no longer |an? |\w+ )?(?:{w.TRAIT}|\d+$)"
     rf"|(?:do not )?have (?:\S+ ){{0,3}}(?:{w.KIN}|{w.CONDITION})(?!')"
     rf"|(?:am|are) (?!{w.MOOD})(?:from|an? (?!little|bit|few)\w+|on the \w+ (?:plan|team|tier))\b"
+    r"|have an? new (?:\w+ )?(?:number|address|e-?mail)\b"
     r"|(?:do not )?know how to|have an? (?:\w+ )?account (?:at|with) \w+$"
 )
 _CHANGED = re.compile(_HELPERS + w.LIFE_EVENT)
@@ -129,7 +117,7 @@ _RECOUNTS = re.compile(
 )
 # "Spiders terrify me": a subject that needs no context, said of the user.
 _GENERAL = re.compile(
-    r"(?!(?:it|that|this|the|there|here|any|some\w*|no\w*|yes|ok\w*|oh|all|thanks?|they)\b)[\w-]+"
+    r"(?!(?:it|that|this|the|there|here|any|some\w*|no\w*|yes|ok\w*|oh|all|thanks?|they)\b)[\w.-]+"
     r"(?: [\w-]+){0,3} (?:(?:is|are) (?:my|how i|what|where i|the .+ i)\b"
     r"|(?:makes?|helps?|keeps?|calls?|gives?|scares?|terrif\w+|upsets?) (?:me|my)\b)"
     r"|(?:one|both|all|most|none) of my "
@@ -148,10 +136,7 @@ _ANNOUNCED = re.compile(r"\bon (?:the \d|\w+day\b|\w+ \d)|\bin (?:19|20)\d\d\b|\
 
 def plain(clause: str) -> str:
     """Return a clause as the rules read it: in lower case, with contractions spelt out."""
-    text = " ".join(clause.lower().replace("’", "'").split()).rstrip(".!…,;:) ")
-    for pattern, full in _SPELLINGS:
-        text = pattern.sub(full, text)
-    return text
+    return w.spell_out(" ".join(clause.lower().replace("’", "'").split()).rstrip(".!…,;:) "))
 
 
 def judge(text: str) -> tuple[Strength, Category]:
@@ -190,13 +175,18 @@ def seeks_help(text: str) -> bool:
 
 
 def _weigh_taste(text: str) -> Strength:
-    if _POINTING.search(text) or re.search(r"^if |(?:love|like|hate) (?:your?|talking)\b", text):
+    if _POINTING.search(text) or re.search(
+        r"^if |(?:love|like|hate) (?:your?|talking (?:to|with) you)\b", text
+    ):
         return Strength.NOTHING
     if re.search(r"\bi like to (?:know|book|order|check|cancel|change)\b", text):
         return Strength.REQUEST
     if re.search(r"\b(?:need|want|like) to (?:hear|listen|play|see|add|find)\b.* my fav", text):
         return Strength.REQUEST
-    if re.search(r"\bwould (?:rather|prefer) (?:an?|the|some\w*|one|to|it|leave|go)\b", text):
+    if re.search(
+        r"\bwould (?:rather|prefer) (?:an?|the|some\w*|one|it|leave|go|to(?! hear| be| receive))\b",
+        text,
+    ):
         # The choice of a moment, as in a booking.
         return Strength.DOUBTFUL
     return Strength.SURE
@@ -277,7 +267,9 @@ def _weigh_predicate(rest: str, text: str, *, dated: bool) -> Strength:
         return (
             Strength.LIKELY if _LONG_AGO.search(text) or _KIN.search(text) else Strength.PLAUSIBLE
         )
-    if re.match(r"can not (?:eat|drink|swim|drive|cook|have|speak|ride|dance|sing)\b", rest):
+    if re.match(
+        r"can not (?:eat|drink|digest|tolerate|swim|drive|cook|have|speak|ride|dance|sing)\b", rest
+    ):
         return Strength.LIKELY
     if rest.startswith("can not"):
         return Strength.DOUBTFUL

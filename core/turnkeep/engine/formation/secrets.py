@@ -32,6 +32,8 @@ _NAMED = re.compile(
             rf"[\s,]{{1,3}}(?:[\"'“`]\S|(?!1password|2fa){_ODD_WORD})",
             rf"\b(?:is|as|for) (?:my|our|the) (?:[\w-]{{1,20}} ){{0,2}}(?:{_PASSWORD}|{_CODE}"
             r"|api key|token)(?![\w-]| (?:manager|reset|policy|hint|board))",
+            rf"\b(?:with|us(?:e|ing)) the {_PASSWORD} "
+            r"(?!(?:manager|reset|field|again|below|above)\b)\S+$",
             rf"\b{_CODE}\b[^\n\d]{{0,40}}?\d(?:[ -]?\d){{2}}",
             rf"(?<![a-z]){_KEY}(?:\s(?:for|to|on|of)\s[^\n]{{1,40}}?)?(?:{_IS}|\s)"
             rf"(?=[^\s@]{{8}})(?![\w.+-]{{1,64}}@){_ODD_WORD}",
@@ -40,7 +42,7 @@ _NAMED = re.compile(
             r"\bbearer [\w.~+/-]{16}",
         )
     ),
-    re.IGNORECASE,
+    re.IGNORECASE | re.MULTILINE,
 )
 _SHAPED = re.compile(
     r"(?<![\w-])(?:(?:[spr]k|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|whsec|gsk|xai)[-_]"

@@ -6,21 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from turnkeep._models import Embedder
-from turnkeep._search.embedder import normalise
+from turnkeep._search.embedder import EVERYDAY, normalise
 from turnkeep._types import Vectors
 
-# Each model has its own range of cosines, so a topic's bar is set by how it scores these.
-_EVERYDAY = (
-    *("I take the bus to town.", "My favourite colour is green.", "I have two brothers."),
-    *("I play the piano.", "I live near a park.", "I work in an office."),
-    *("I like reading novels.", "My car is old.", "I love pasta.", "I get up early."),
-    *("We went to the beach.", "I speak a little Dutch.", "My cat sleeps all day."),
-    *("I prefer short answers.", "I am thirty years old.", "I watch football.", "My name is Jo."),
-    *("I studied history.", "I use a laptop.", "I grow tomatoes.", "I hate the rain."),
-    *("I am a carpenter.", "My wife paints.", "I listen to jazz.", "I moved last year."),
-    *("I wear a hat.", "Send it by email.", "I collect stamps.", "We travel in summer."),
-    *("I enjoy board games.", "My flat is small.", "I am tall."),
-)
+# A topic's bar is set by how the model scores everyday sentences.
 _DEVIATIONS = 2.7
 _LEAST_MARGIN = 0.02
 # A broad word is far from its instances ("health", "I take sertraline"), so these stand in too.
@@ -55,7 +44,7 @@ class Topics:
         if threshold is not None:
             self._bars = np.full(len(self._vectors), threshold)
             return
-        everyday = _embed(_EVERYDAY, embedder)
+        everyday = _embed(EVERYDAY, embedder)
         # Medians, because a topic may be what one of the everyday sentences is about.
         unrelated = (everyday @ everyday.T)[np.triu_indices(len(everyday), 1)]
         typical = (np.median(everyday @ self._vectors.T, axis=0) + np.median(unrelated)) / 2

@@ -114,10 +114,13 @@ class Facts:
         session_id: str | None = None,
         tags: Sequence[str] = (),
         importance: float | None = None,
+        pay: Callable[[], None] = lambda: None,
     ) -> Fact | None:
+        """`pay` is called once, in the write's transaction if there is one, and may refuse it."""
         tables, text = self._tables, text.strip()
         tables.meter.count(adds=1)
         if tables.policy.excludes(text, tables.embedding.embedder):
+            pay()
             return None
         said_at = occurred_at or clock.from_micros(clock.now())
         details = Details(
@@ -134,7 +137,9 @@ class Facts:
             known and known.id, [Draft(wording=wording, said_at=said_at, details=details)]
         )
         with self._db.write() as tx:
-            (number,) = store(tx, user_id := users.lock(tx, owner).id)
+            user_id = users.lock(tx, owner).id
+            pay()
+            (number,) = store(tx, user_id)
             with self._rows.ledger(tx, user_id) as ledger:
                 return ledger.fact(ledger.timeline.by_number[number])
 
@@ -324,8 +329,9 @@ class Facts:
             with self._db.write() as tx:
                 if users.lock_id(tx, user_id):
                     self._rows.set_vectors(tx, user_id, dict(zip(stale, vectors, strict=True)))
+        chance = 0.0 if vector is None else self._tables.embedding.chance(vector)
         with self._reading(user_id) as ledger:
-            yield ledger, rank(ledger, query, vector, as_of, count)
+            yield ledger, rank(ledger, query, vector, chance, as_of, count)
 
     def _change(
         self, owner: Owner, fact_id: str, changes: Callable[[Version], dict[str, Any]]

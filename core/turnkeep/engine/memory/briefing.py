@@ -9,6 +9,7 @@ from itertools import islice
 from turnkeep._types import Category
 from turnkeep.context.tokens import estimate_tokens
 from turnkeep.engine.formation.dates import mentions_date
+from turnkeep.engine.formation.relations.verdicts import UNSURE
 from turnkeep.engine.memory.ledger import Ledger
 from turnkeep.engine.memory.ranking import FITS, Ranked
 from turnkeep.engine.memory.timeline import Version
@@ -100,6 +101,7 @@ def _line(ledger: Ledger, sides: list[Version], now: datetime) -> str:
     dated = not mentions_date(ledger.text(version)) and (
         version.category == "event"
         or version.verdict.kind == "replaces"
+        or UNSURE in version.links.values()
         or (version.category == "fact" and now - version.last_said(now) > _STALE)
     )
     return f"\n- {told(version, dated)}"

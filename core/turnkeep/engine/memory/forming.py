@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import get_args
 
 from turnkeep._errors import ValidationError
@@ -90,7 +91,8 @@ class Forming:
         else:
             with tables.db.snapshot() as tx, self._rows.ledger(tx, user_id) as ledger:
                 seen, groups = ledger.revision, relating.candidates(ledger, drafts, recent=recent)
-        planned = relating.by_classifier(own, groups) if own else relating.by_rules(groups)
+        by_rules = partial(relating.by_rules, by_meaning=tables.embedding.is_default)
+        planned = relating.by_classifier(own, groups) if own else by_rules(groups)
 
         def store(tx: Tx, user_id: int) -> list[int]:
             with self._rows.ledger(tx, user_id) as ledger:
@@ -98,7 +100,7 @@ class Forming:
                 if ledger.revision != seen:
                     # Another writer came between. The rules judge what it added.
                     kept = self._unforgotten(tx, user_id, drafts)
-                    verdicts = relating.by_rules(relating.candidates(ledger, kept), planned)
+                    verdicts = by_rules(relating.candidates(ledger, kept), planned)
                 return self._rows.insert(tx, user_id, ledger, kept, verdicts) if kept else []
 
         return store

@@ -11,7 +11,7 @@ import numpy as np
 from turnkeep._search.matches import Matches, Scores, rarity
 from turnkeep._types import Category, Vectors
 from turnkeep.engine.memory.ledger import Ledger
-from turnkeep.engine.memory.themes import question
+from turnkeep.engine.memory.themes import OF_ANOTHER, question
 from turnkeep.engine.memory.timeline import Version
 
 FITS = 0.27
@@ -29,9 +29,12 @@ _VOTES = 0.6
 _IMPORTANCE = 0.4
 _WORDS = 0.45
 _TOPIC = 0.15
-_SOMEONE_ELSE = 0.5
+_SOMEONE_ELSE = 0.35
 _OUTDATED = 0.8
 """The share of its relevance that a replaced version passes to the one that holds."""
+_CHANCE = 0.1
+"""What the default model gives unrelated texts. Another model is brought to the same scale."""
+_NARROWEST = 0.1
 _CANDIDATES = 200
 
 
@@ -42,13 +45,21 @@ class Ranked(NamedTuple):
 
 
 def rank(
-    ledger: Ledger, text: str, vector: Vectors | None, as_of: datetime | None, count: int
+    ledger: Ledger,
+    text: str,
+    vector: Vectors | None,
+    chance: float,
+    as_of: datetime | None,
+    count: int,
 ) -> list[Ranked]:
-    """Return at least the best `count` facts that have anything to do with `text`, best first."""
+    """Return at least the best `count` facts that have anything to do with `text`, best first.
+
+    `chance` is the cosine that `vector` has with a text that it has nothing to do with.
+    """
     query, people = question(text, vector)
     matches = ledger.index.match(query)
     found: dict[Version, float] = {}
-    for wording, relevance in matches.ranked(_relevance(matches, people)):
+    for wording, relevance in matches.ranked(_relevance(matches, people, chance)):
         for version in ledger.timeline.by_wording.get(wording, ()):
             if standing := version.standing(as_of):
                 share = relevance if standing is version else _OUTDATED * relevance
@@ -72,17 +83,21 @@ def weight(version: Version, now: datetime) -> float:
     )
 
 
-def _relevance(matches: Matches[int], people: list[str]) -> Scores:
+def _relevance(matches: Matches[int], people: list[str], chance: float) -> Scores:
     """Score from about 0 to 1 on a scale that does not depend on the other facts.
 
     The ranker's z-scores cannot say that nothing fits, and say little about a handful of facts.
     """
     count = len(matches.keys)
     concepts, topical = np.zeros(count), np.zeros(count)
+    others = np.full(count, bool(people))
     total = 0.0
     for label in matches.query.labels:
         rows = matches.postings[label]
-        if label.startswith("#"):
+        if label == OF_ANOTHER:
+            # The query carries it when the user asks about themselves.
+            others[rows] = True
+        elif label.startswith("#"):
             topical[rows] = 1
         else:
             # A word that no fact holds counts as the rarest that one could.
@@ -92,12 +107,14 @@ def _relevance(matches: Matches[int], people: list[str]) -> Scores:
     words = np.maximum(matches.overlap(), concepts / (total or 1))
     words *= 0.8 + 0.2 * bm25 / (bm25.max(initial=0) or 1)
     embedded = ~np.isnan(matches.cosines)
+    cosines = np.nan_to_num(matches.cosines)
+    if chance > _CHANCE:
+        cosines = _CHANCE + (1 - _CHANCE) * (cosines - chance) / max(1 - chance, _NARROWEST)
     # Squeezed and not clipped, so that poor matches keep their order.
-    meaning = np.logaddexp(0, 20 * np.nan_to_num(matches.cosines)) / 20
+    meaning = np.logaddexp(0, 20 * cosines) / 20
     scores = np.where(embedded, (1 - _WORDS) * meaning + _WORDS * words, 0.75 * words)
     scores += _TOPIC * topical
-    if people:
-        others = np.ones(count, bool)
-        others[np.concatenate([matches.postings[label] for label in people])] = False
-        scores[others] *= _SOMEONE_ELSE
+    for label in people:
+        others[matches.postings[label]] = False
+    scores[others] *= _SOMEONE_ELSE
     return np.where(scores > 0, scores, np.nan)

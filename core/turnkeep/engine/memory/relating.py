@@ -13,7 +13,7 @@ from turnkeep._models import Classifier, Verdict
 from turnkeep._search.matches import Query
 from turnkeep._types import RelationKind
 from turnkeep.engine.formation.relations import SIMILAR, judge
-from turnkeep.engine.formation.relations.verdicts import NEW
+from turnkeep.engine.formation.relations.verdicts import NEW, UNSURE
 from turnkeep.engine.memory.ledger import Draft, Ledger, Wording
 
 Pair: TypeAlias = tuple[Wording, Wording]
@@ -67,16 +67,22 @@ def _near(ledger: Ledger, draft: Draft, recent: int) -> Iterator[Wording]:
     )
 
 
-def by_rules(groups: Sequence[Sequence[Pair]], known: Verdicts | None = None) -> Verdicts:
-    """Judge the pairs that `known` lacks. No model runs."""
+def by_rules(
+    groups: Sequence[Sequence[Pair]], known: Verdicts | None = None, *, by_meaning: bool = False
+) -> Verdicts:
+    """Judge the pairs that `known` lacks. No model runs.
+
+    `by_meaning` is for the default embedder alone. Another may give any two texts the cosine at
+    which the rules take them for one.
+    """
     verdicts = dict(known or {})
     for pairs in groups:
         loose: list[tuple[float, tuple[str, str]]] = []
         for earlier, later in pairs:
             if (texts := (earlier.text, later.text)) not in verdicts:
-                cosine = _cosine(earlier, later)
+                cosine = _cosine(earlier, later) if by_meaning else 0
                 verdicts[texts] = judge(earlier.reading, later.reading, cosine)
-                if verdicts[texts].kind == "related":
+                if verdicts[texts].kind == "related" and verdicts[texts] is not UNSURE:
                     loose.append((_closeness(earlier, later), texts))
         # Everything on one topic is related, and only the closest are worth a link.
         verdicts |= {texts: NEW for _, texts in sorted(loose)[:-_LOOSE_LINKS]}

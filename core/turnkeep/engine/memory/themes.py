@@ -1,5 +1,6 @@
 """Labels that let search match by kind and topic: "=pet" and "#animals" for a beagle."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,11 +10,18 @@ from turnkeep._types import Vectors
 from turnkeep.engine.formation.relations import Reading
 from turnkeep.engine.formation.relations.lexicon import lexicon
 
+OF_ANOTHER = "@another"
+"""The label of a statement that is all about a relative, a partner or a friend."""
 _MAX_CHARACTERS = 2000
+_OF_ONESELF = re.compile(
+    r"(?:what|which|where|when|how)(?: \w+){0,2}(?: (?:do|did|am|was) i|(?: is| are|['’]s) my)\b",
+    re.IGNORECASE,
+)
 # What people call an attribute or a kind when they ask about it.
 _ASKED_AS = {
     "@home": "live home city",
-    "@employer": "work employer company job",
+    "@employer": "work employ employer company job",
+    "@member": "member work employer",
     "@field": "work job",
     "@school": "study university",
     "@age": "age old",
@@ -46,7 +54,9 @@ def of_statement(text: str, reading: Reading) -> list[str]:
     slots = {slot for claim in reading.stated for slot in claim.slot}
     for concept in (broad | slots) & _ASKED_AS.keys():
         broad.update(lex.concepts(_ASKED_AS[concept]))
-    return _labels("=", broad) + _labels("#", lex.topics(broad))
+    subjects = [claim.subject.rpartition(" ")[2] for claim in reading.stated]
+    others = subjects and all(_is_person(role) or role in lex.lists["crowd"] for role in subjects)
+    return _labels("=", broad) + _labels("#", lex.topics(broad)) + [OF_ANOTHER] * bool(others)
 
 
 def question(text: str, vector: Vectors | None) -> Question:
@@ -57,8 +67,14 @@ def question(text: str, vector: Vectors | None) -> Question:
     named = set(lex.concepts(text[:_MAX_CHARACTERS].lower()))
     named = named - set(lex.concepts(_ASKING)) or named
     query.labels = _labels("=", named) + _labels("#", lex.topics(named | lex.above(named)))
-    people = [concept for concept in named if lex.above([concept]) & {"kin", "partner"}]
+    people = [concept for concept in named if _is_person(concept)]
+    if _OF_ONESELF.match(text) and not (people or named & {"family", *lex.lists["crowd"]}):
+        query.labels.append(OF_ANOTHER)
     return Question(query, _labels("=", people))
+
+
+def _is_person(concept: str) -> bool:
+    return any(lexicon().is_a(concept, kind) for kind in ("kin", "partner"))
 
 
 def _labels(mark: str, names: Iterable[str]) -> list[str]:

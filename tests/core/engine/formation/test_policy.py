@@ -37,6 +37,7 @@ KEYS = [
         "My password is a1b2c3",
         "I changed my password to tulip.",
         "I always use the password Tr0ub4dor&3",
+        "I log in with the password swordfish.",
         "Swordfish is my password.",
         "I log in with DB_PASSWORD=tulip",
         "My PIN is 4821.",

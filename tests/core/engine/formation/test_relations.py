@@ -8,16 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnkeep import Classifier
 from turnkeep._search.embedder import Embedding, MiniLM
-from turnkeep.engine.formation.relations import DefaultClassifier, judge, read
+from turnkeep.engine.formation.relations import judge, read
 
 DATA = Path(__file__).parents[4] / "benchmarks" / "data"
 BOTH_HOLD = ("extends", "related", "new")
 
 
 def kind(earlier, later):
-    (verdict,) = DefaultClassifier().classify(later, [earlier])
+    verdict = judge(read(earlier), read(later))
     assert verdict.reason
     return verdict.kind
 
@@ -41,6 +40,14 @@ def rows(name):
         ("replaces", "I'm vegetarian.", "I eat fish now."),
         ("replaces", "My sister lives in Rome.", "My sister moved to Paris."),
         ("replaces", "I use Foolio for billing.", "I now use Barly for billing."),
+        ("replaces", "I live in Oslo.", "I live in Tromsø now."),
+        ("replaces", "I work at Foolio.", "I joined Barly as a designer."),
+        ("replaces", "I work at Foolio.", "I joined Barly Labs."),
+        ("replaces", "I work at Foolio.", "I started at Barly."),
+        ("replaces", "I live in Oslo.", "I moved to Tartu in March."),
+        ("contradicts", "I have no siblings.", "My older brother is a vet."),
+        ("replaces", "I'm a nurse.", "I retired from nursing in May."),
+        ("contradicts", "I've never been to Spain.", "I went to Madrid last year."),
         ("contradicts", "I was born in 1985.", "I was born in 1990."),
         ("contradicts", "I have no pets.", "My beagle is called Rex."),
         ("contradicts", "I've never been to Japan.", "I visited Tokyo in 2019."),
@@ -77,6 +84,19 @@ def test_each_kind_of_verdict(expected, earlier, later):
         ("I'm allergic to cats.", "My cat died."),
         ("I translate from French to German.", "I translate from German to French."),
         ("My budget is $50.", "My budget for travel is €50."),
+        ("I live in Paris.", "I live in Montmartre."),
+        ("I live in Montmartre.", "I live in Paris."),
+        ("I live in Oslo.", "I moved to Madrid in 1998."),
+        ("I live in Oslo.", "I moved to Oslo from Madrid."),
+        ("I live in Oslo.", "I moved to Operations."),
+        ("I live in Oslo.", "We're based in Madrid."),
+        ("I work at Foolio.", "I joined Mensa last week."),
+        ("I joined Mensa.", "I now work at Foolio."),
+        ("I joined Mensa.", "I was laid off."),
+        ("I work at Foolio.", "I got an offer from Barly."),
+        ("I work at Foolio.", "I work for Ingrid."),
+        ("My colleague lives in Rome.", "My colleague moved to Paris."),
+        ("My brother works at Foolio.", "My brother works at Barly."),
         ("我住在北京。", "我喜欢北京。"),
     ],
 )
@@ -105,9 +125,9 @@ def test_a_change_leaves_the_rest_of_a_memory_alone(change):
         *("I prefer window seats.", "My email is a@b.org.", "Keep reports short.", "I'm a nurse."),
         "We use Terraform.",
     ]
-    classifier = DefaultClassifier(Embedding(MiniLM()))
-    assert isinstance(classifier, Classifier)
-    assert {verdict.kind for verdict in classifier.classify(change, memory)} <= set(BOTH_HOLD)
+    vectors = Embedding(MiniLM()).embed([change, *memory])
+    for text, cosine in zip(memory, vectors[1:] @ vectors[0], strict=True):
+        assert judge(read(text), read(change), cosine).kind in BOTH_HOLD
 
 
 def test_statements_that_bear_on_each_other_share_a_key():
@@ -137,5 +157,5 @@ sentences = st.lists(st.sampled_from(WORDS.split()), max_size=9).map(" ".join)
 @given(st.lists(sentences | st.text(max_size=30), min_size=1, max_size=12))
 def test_any_text_gets_a_verdict_and_is_its_own_duplicate(texts):
     for text in texts:
-        verdicts = DefaultClassifier().classify(text, texts)
+        verdicts = [judge(read(other), read(text)) for other in texts]
         assert verdicts[texts.index(text)].kind == "duplicate"

@@ -9,6 +9,7 @@ import pytest
 import turnkeep
 from turnkeep import Statement, Verdict
 from turnkeep._backend import Owner, Wait
+from turnkeep._search.embedder import EVERYDAY, MiniLM
 from turnkeep.engine.keys import engine_of
 from turnkeep.engine.schema import table_names
 
@@ -203,7 +204,7 @@ def test_facts_are_embedded_again_under_another_embedder_and_only_once(place):
     for embedded in ({"xxx a", "yyy b", "x"}, {"x"}):
         embedder = Letters("second", "xyz")
         assert place.connect(embedder=embedder).user("ann").memory.recall("x").text == "xxx a"
-        assert set(embedder.seen) == embedded
+        assert set(embedder.seen) == embedded | set(EVERYDAY)
 
 
 def test_a_fact_forms_while_the_embedder_is_down_and_is_embedded_later(place):
@@ -246,3 +247,42 @@ def test_the_servers_calls(place):
     ids = [fact.id, hits[0].item.id]
     assert facts.forget_many(ANN, [*ids, "m_0", ids[0]]) == ids
     assert facts.total(ANN) == 0
+
+
+class Narrow:
+    """Gives any two texts a cosine of about 0.9, as some hosted models do."""
+
+    name, model = "narrow", MiniLM()
+
+    def embed(self, texts):
+        return np.pad(self.model.embed(texts), [(0, 0), (0, 1)], constant_values=3)
+
+
+def test_a_model_whose_cosines_are_all_high_merges_nothing_and_can_find_nothing(place):
+    said = {"I repair clocks.", "I steal clocks.", "I'm afraid of heights."}
+    with place.connect(embedder=Narrow()) as keep:
+        ann = keep.user("ann")
+        for text in sorted(said):
+            ann.memory.add(text)
+        assert held(ann) == said
+        assert ann.memory.recall("quantum chromodynamics") is None
+        assert ann.memory.recall("phobias").text == "I'm afraid of heights."
+
+
+def test_a_possible_change_keeps_both_facts_and_dates_them(place):
+    with place.connect(embedder=None) as keep:
+        ann = keep.user("ann")
+        now = datetime.now(UTC)
+        say(ann, "I work at Foolio.", now)
+        say(ann, "I joined Barly.", now)
+        assert len(held(ann)) == 2
+        assert ann.memory.context("work").count(f"(said {now.date()})") == 2
+
+
+def test_a_question_about_oneself_is_not_answered_with_a_relative(ann):
+    for text in ("My wife is a surgeon.", "My daughter is 7."):
+        ann.memory.add(text)
+    assert ann.memory.recall("Where do I work?") is None
+    assert ann.memory.recall("When is my birthday?") is None
+    assert ann.memory.recall("What is my wife's job?").text == "My wife is a surgeon."
+    assert ann.memory.recall("How many kids do I have?").text == "My daughter is 7."

@@ -70,9 +70,9 @@ def test_any_order_of_arrival_and_deletion_ends_alike(verbatim, seed):
 def test_an_old_value_said_again_is_still_replaced_after_many_others(verbatim):
     ann, others = verbatim.user("ann"), 3 * ledger.NEIGHBOURS
     cities = ["Lisbon", *(f"Town{number}" for number in range(others)), "Lisbon", "Oslo"]
-    feed(ann, enumerate(f"I live in {city}." for city in cities))
+    feed(ann, enumerate(f"I live in {city} now." for city in cities))
     ((text, _, _, versions, _),) = picture(ann)
-    assert (text, len(versions)) == ("I live in Oslo.", len(cities))
+    assert (text, len(versions)) == ("I live in Oslo now.", len(cities))
 
 
 def test_two_values_in_one_turn_do_not_replace_each_other():

@@ -38,7 +38,7 @@ class Change:
     similarity: float
 
     def verdict(self) -> Verdict | None:
-        """Return "replaces" or "contradicts" if the claims cannot both be true now."""
+        """Return a verdict if the claims cannot both be true now, or may not be."""
         old, new, cue = self.old, self.new, self.later.cue
         if old.negated or old.implied or new.implied:
             return None
@@ -52,6 +52,8 @@ class Change:
             return verdicts.SWITCHED if cue else verdicts.EXCLUDED
         if self.later.added and cue < Cue.SWITCHED:
             return None
+        if old.slot | new.slot == {"@employer", "@member"} and old.slot and new.slot:
+            return None if old.value & new.value else verdicts.UNSURE
         if old.slot and old.slot == new.slot and "alike" not in (old.values, new.values):
             return self._in_slot() if old.values == new.values else None
         if new.slot == {"@count"} and not old.slot and cue and old.stance == "holds":
@@ -75,6 +77,8 @@ class Change:
             return None
         if old.slot in _PLACES and not self._other_place(was, now):
             return None
+        if self._in_doubt(was, now):
+            return verdicts.UNSURE
         if old.subject and old.slot & {"name", "@age"} and not self._one_person():
             return None
         if old.values == "fixed":
@@ -99,6 +103,26 @@ class Change:
         if any(vague):
             return all(vague) and bool(cue)
         return bool(cue) or known[0] == known[1] or not any(map(lex.is_region, was | now))
+
+    def _in_doubt(self, was: Terms, now: Terms) -> bool:
+        """Whether a new home or employer may be another name for the old, or come before it."""
+        old, lex = self.old, lexicon()
+        if old.slot == {"@home"} and self.later.long_ago:
+            return True
+        if self.later.cue:
+            return False
+        if old.slot == {"@home"}:
+            # Beside a known place, an unknown one may be a district of it, or its province.
+            known = [any(lex.kinds(term, "places") for term in side) for side in (was, now)]
+            if known[0] != known[1]:
+                return True
+        # One works at a firm, and for a person in it.
+        for_someone = "for" in self.later.words and "for" not in self.earlier.words
+        if old.slot == {"@employer"} and for_someone and not lex.names_firm(now):
+            return True
+        return (
+            bool(old.subject) and old.slot in ({"@home"}, {"@employer"}) and not self._one_person()
+        )
 
     def _one_person(self) -> bool:
         """Whether two mentions of a role must be of one person: a wife, but not a friend."""

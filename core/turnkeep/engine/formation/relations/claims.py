@@ -16,6 +16,7 @@ needs a cue; one of each kind; or any number."""
 NO_TERMS: Terms = frozenset()
 ROOT = 5
 """So many letters are enough for "accountant" to meet "accounting"."""
+_AKIN = {"wife": "spouse", "husband": "spouse", "@member": "@employer"}
 
 
 class Cue(IntEnum):
@@ -82,6 +83,11 @@ class Claim:
         same = len(roles) == 1 or roles in ({"spouse", "wife"}, {"spouse", "husband"})
         return same and (self.who == other.who or not (self.who and other.who))
 
+    def is_anyone(self, other: "Claim") -> bool:
+        """Whether "my friend" in the one need not be "my friend" in the other."""
+        role = self.subject.rpartition(" ")[2]
+        return role in lexicon().lists["crowd"] and not (self.who and other.who)
+
     def does_otherwise(self, other: "Claim") -> bool:
         """Whether one plays what the other watches."""
         distinct = lexicon().lists["distinct"]
@@ -101,6 +107,7 @@ class Reading:
     acquired: bool = False
     """It tells of getting a thing, which may be one more of its kind."""
     only: bool = False
+    long_ago: bool = False
 
     @cached_property
     def stated(self) -> list[Claim]:
@@ -111,7 +118,7 @@ class Reading:
     def keys(self) -> Terms:
         """The rules find no bearing between two statements that share no key."""
         keys = {
-            f"{claim.subject.replace('wife', 'spouse').replace('husband', 'spouse')}:{term[:ROOT]}"
+            f"{_AKIN.get(claim.subject, claim.subject)}:{_AKIN.get(term, term)[:ROOT]}"
             for claim in self.claims
             for term in claim.covered | claim.over
         }

@@ -28,7 +28,9 @@ def denial(earlier: Reading, old: Claim, later: Reading, new: Claim) -> Verdict 
     if no.ended and (no.implied or yes.implied or yes.past):
         return None
     wistful = old.implied and new.stance == "likes"
-    if no is old and (later.cue or old.ended) and not (new.implied or wistful):
+    # What happened last year was no change since "never", but a case against it.
+    bygone = new.past and "never" in earlier.words and "year" in later.words
+    if no is old and (later.cue or old.ended) and not (new.implied or wistful or bygone):
         return verdicts.IN_PART if old.listed else verdicts.REVERSED
     if yes.past and not (no.slot or "never" in earlier.words + later.words):
         return None

@@ -26,12 +26,13 @@ def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
 
 
 def _clash(earlier: Reading, later: Reading, similarity: float) -> Verdict | None:
-    """Return "replaces" or "contradicts" if the two statements cannot both be true now."""
+    """Return a verdict if the two statements cannot both be true now, or may not be."""
     found = [
         (old, verdict)
         for old in earlier.claims
         for new in later.claims
         if old.shares_subject(new)
+        and not old.is_anyone(new)
         and (
             verdict := Change(earlier, old, later, new, similarity).verdict()
             if old.negated == new.negated
@@ -49,7 +50,8 @@ def _clash(earlier: Reading, later: Reading, similarity: float) -> Verdict | Non
             return next(verdict for _, verdict in found if verdict.kind == "replaces")
         if any(old.negated or not old.implied for old in gone):
             return verdicts.IN_PART
-    return next((verdict for _, verdict in found if verdict.kind == "contradicts"), None)
+    doubt = next((verdict for _, verdict in found if verdict is verdicts.UNSURE), None)
+    return next((verdict for _, verdict in found if verdict.kind == "contradicts"), doubt)
 
 
 def _goes_with(old: Claim, gone: list[Claim]) -> bool:

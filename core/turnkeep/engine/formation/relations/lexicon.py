@@ -14,6 +14,7 @@ Arity: TypeAlias = Literal["state", "exclusive", "usually_one", "several", "grou
 """The sections of lexicon.toml, which says what each means."""
 
 _ARITIES: tuple[Arity, ...] = ("state", "exclusive", "usually_one", "several", "groups", "places")
+_TRADES = {"bank", "car", "carrier", "crm", "helpdesk", "monitoring", "warehouse"}
 _TOKEN = re.compile(
     r"[\w.+-]{1,64}@[\w.-]+\w"  # an email address
     r"|(?:https?://|www\.)\S*[\w/]"
@@ -126,6 +127,12 @@ class Lexicon:
     def is_region(self, concept: str) -> bool:
         """Whether `concept` is a place that has other places in it."""
         return concept in self._regions
+
+    def names_firm(self, concepts: Iterable[str]) -> bool:
+        """Whether `concepts` name a business or a public body, rather than a club or a person."""
+        return any(
+            c in self.lists["firms"] or self.kinds(c, "usually_one") & _TRADES for c in concepts
+        )
 
     def knows(self, concept: str) -> bool:
         return concept in self._known

@@ -34,6 +34,9 @@ NATIONALITY = re.compile(r"\w+(?:[dlnrsz]ian|ican|ese|ish|eli|tani)")
 ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "sixth": 6}
 ORDINAL = "|".join(ORDINALS)
 
+_UNNAMED = "(?! york| zealand| delhi| jersey| orleans| mexico| relic| to\\b)"
+"""After "new": it is not a part of a name."""
+
 ADDED = _cue(
     """also, too(?! [a-z]), as well, another, in addition, additionally, besides, on the side,
     on top of, side (?:job|gig|business), second (?:job|home|phone|car|language), sometimes,
@@ -45,13 +48,13 @@ SWITCHED = _cue(
     changed?(?= my| our| to| from| of| that| it), changed, instead, from now on, going forward,
     moving forward, from here on, in (?:the )?future, replaced, traded, swapped, promoted,
     transferred, converted, transitioned, correction, i meant, scratch that, make that,
-    on second thoughts?, moved, relocated, rescheduled, renamed, pushed, postponed, rewrote,
-    rewritten, ported, rebuilt, (?:went|gone|going) back to,
+    on second thoughts?, moved, relocated, emigrated, rescheduled, renamed, pushed, postponed,
+    rewrote, rewritten, ported, rebuilt, (?:went|gone|going) back to,
     (?:starting|as of|effective|beginning|from) (?:next|this|today|tomorrow|now|on|[a-z]+day)"""
 )
 NOW = _cue(
-    """now, these days, nowadays, currently, at the moment, lately, new, bought, different,
-    updated?, actually, turns out,
+    f"""now, these days, nowadays, currently, at the moment, lately, new{_UNNAMED}, bought,
+    different, updated?, actually, turns out,
     got an?(?! job| part), increased, decreased, raised(?! in| by| on), lowered, reduced,
     dropped to, (?:up|down|grown|grew) to, (?:went|gone) (?:up|down), turned"""
 )
@@ -62,6 +65,10 @@ BEGAN = _cue(
     had (?:a|the|our)(?: [a-z]+)? (?:baby|child|son|daughter),
     grown to, come to, back (?:to|on|in|at), just(?= [a-z]+ed| had| ran| came), yesterday, today,
     (?:last|this) (?:week|weekend|month|year|night|[a-z]+day), since"""
+)
+MONTH = any_of(
+    """january, february, march, april, may, june, july, august, september, october, november,
+    december"""
 )
 _PERIOD = any_of("week, weekend, month, year, night, morning, spring, summer, autumn, fall, winter")
 WHEN = re.compile(
@@ -86,7 +93,8 @@ ASIDES = _cue(
     fyi, in general, (?:if|when|whenever|where) (?:possible|you can|i can),
     in my (?:free|spare) time, for fun, as a hobby, in my life, all the time, only, exclusively,
     a lot, so much, brand(?= new),
-    (?<!brand )new(?! york| zealand| delhi| jersey| orleans| mexico| relic| to)"""
+    (?<!brand )new"""
+    + _UNNAMED
 )
 OPENERS = re.compile(
     r"^(?:\W|(?:oh|ok|okay|well|so|yes|hey|hi|and|but|update|correction|sorry|note|remember"
@@ -144,7 +152,7 @@ _MODIFIER = any_of(
 )
 _SOMEONE = rf"(?P<role>(?:{_MODIFIER}[ -])?{PERSON})(?![\w-])"
 ABOUT_SOMEONE = re.compile(rf"(?:my|our) {_SOMEONE}(?P<owns>'s?)?,? (?P<rest>.+)")
-MENTIONED = re.compile(rf"\b(?:my|our) ({PERSON}|car)\b")
+MENTIONED = re.compile(rf"\b(?:my|our) (?:(?:twin|older|younger|eldest) )?({PERSON}|car)\b")
 
 ATTRIBUTE = re.compile(
     r"(?:my|our|the) (?P<name>[\w':. -]+?) (?:is|are|will be|became) (?P<rest>.+)"
@@ -169,6 +177,11 @@ _QUIT = any_of(
     kicked, ended, retired(?= our| the)"""
 )
 QUIT = re.compile(rf"(?:have )?{_QUIT} (?!\d)")
+# When a change took place does not narrow it, as "on Mondays" would.
+DATED_CHANGE = re.compile(
+    rf"^((?:have )?(?:{_QUIT}|got \w+ed|(?:moved|relocated|emigrated) to)\b.*?)"
+    rf" (?:back )?(?:in|on) (?:[a-z]{{3,6}}day|{MONTH})$"
+)
 NOT = re.compile(
     r"(?:(?P<verb>am|have|was) |(?:do|did|can|will|would|should|must) )?"
     r"(?:not|never|no longer|no more|no|0) (?:ever )?"
@@ -209,7 +222,7 @@ WISHES = re.compile(
     r"|interviewing|trying to|getting)|applied|almost|nearly)\b"
 )
 PAST = re.compile(
-    r"(?:was|were|had|did|went|saw|met|ran|won|ate|drank|took|spent|grew|flew|drove|wrote|came"
+    r"(?:was|were|had|did|went|saw|met|ran|won|ate|drank|took|spent|grew|flew|drove|wrote|came|gave"
     r"|tried|have been to|(?:have )?(?!need|feed|breed|speed)[a-z]{2,}ed)\b"
 )
 QUALIFIER = re.compile(
@@ -226,8 +239,11 @@ class Frame(NamedTuple):
     values: Values
 
 
-_POST = r"(?:an? |my )?(?:job|role|position|offer|work|working)"
-_HIRED = r"(?:have )?(?:started|got|took|accepted|landed|began|found|have|start)"
+_HIRED = (
+    r"(?:have )?(?:(?:started|got|took|accepted|landed|began|found|have|start) (?:an? |my )?"
+    r"(?:job|role|position|work|working)|(?:took|accepted) an offer)"
+)
+_JOINED = r"(?:have )?(?:joined|started at) (?!an? |the |my |night|\d)"
 _FRAMES: list[tuple[str, str, Values]] = [
     (r"(?:lives?|living|am living) with\b", "@household", "cued"),
     (r"(?:lives?|resides?|living|am (?:living|based|located)|have (?:lived|been living)"
@@ -235,16 +251,18 @@ _FRAMES: list[tuple[str, str, Values]] = [
      r"(?: back| house| over)? (?:to|into(?= an? | the | my | our )) ",
      "@home", "one"),
     (r"(?:works?|working|am (?:working|employed)|have (?:worked|been working)|am an employee"
-     rf"|{_HIRED} {_POST}|(?:got|was) hired|started) (?:at|for|by|of)\b"
+     rf"|{_HIRED}|(?:got|was) hired) (?:at|for|by|of)\b"
      r"(?! (?:night|home|weekends|\d))"
-     rf"|{_HIRED} {_POST} (?:with|from) |(?:have )?joined (?!an? |the |my )",
+     rf"|{_HIRED} (?:with|from) ",
      "@employer", "one"),
-    (rf"(?:works?|working|am (?:working|employed)|{_HIRED} {_POST}|started|qualified"
+    (_JOINED, "@member", "many"),
+    (rf"(?:works?|working|am (?:working|employed)|{_HIRED}|started|qualified"
      r"|(?:have )?retrained|(?:got|was) hired(?: \S+)?) as "
      r"|(?:(?:got|was|have been|been) )?promoted to |(?:have )?moved into ",
      "job", "cued"),
     (r"(?:works?|working|am working) in (?!an? |the )", "@field", "cued"),
-    (r"(?:study|studies|am studying|am enrolled) at |(?:have )?transferred to (?!the )",
+    (r"(?:study|studies|am studying|am enrolled) at |(?:have )?transferred to (?!the )"
+     r"|(?:go to|attend) (?=.+ (?:high|school|college|university|academy)$)",
      "@school", "cued"),
     (r"was born (?:in )?(?=\d{4}$)", "@birth year", "fixed"),
     (r"was born on ", "birthday", "fixed"),
@@ -260,7 +278,7 @@ _FRAMES: list[tuple[str, str, Values]] = [
      r"(?!(?:for|on|in|at|if|when|after|before|about|by|during|back|instead|between|with)\b)",
      "name", "one"),
     (r"(?:(?:have )?(?:been|travell?ed|flown)|went|flew) to |(?:have )?visited "
-     r"|(?:got|came) back from |(?:spent .+|was|lived|holidayed) in ", "@visit", "many"),
+     r"|(?:got|came) back from |(?:spent(?: .+)?|was|lived|holidayed) in ", "@visit", "many"),
     (r"have (?=\d+ (?!years?\b|months?\b)[a-z]+$)", "@count", "one"),
 ]  # fmt: skip
 FRAMES = [Frame(re.compile(pattern), slot, values) for pattern, slot, values in _FRAMES]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from turnkeep.engine.formation.dates import strip_dates
+from turnkeep.engine.formation.lexicon import spell_out
 from turnkeep.engine.formation.relations import phrasing as say
 from turnkeep.engine.formation.relations.claims import (
     NO_TERMS,
@@ -38,7 +39,7 @@ def read(text: str) -> Reading:
     cased = re.sub(r"(?<=[a-z] )A\b", "A_", undated)
     cased = re.sub(r"(?<=[a-z] )(Teams|Go)\b", lambda m: say.PRODUCTS[m[0]], cased)
     plain = " ".join(cased.lower().split())
-    plain = _NUMBER.sub(_digits, rewrite(SPELLING, plain))
+    plain = _NUMBER.sub(_digits, rewrite(SPELLING, spell_out(plain)))
     capitals = {match[0].lower() for match in _CAPITALISED.finditer(undated, 1)} - {"i"}
     if first := re.match(r"(\w+) (?:is|and I)\b", undated):
         capitals.add(first[1].lower())
@@ -49,8 +50,7 @@ def read(text: str) -> Reading:
     claims += [Claim(value=_terms(thing), implied=True) for thing in say.MENTIONED.findall(plain)]
     claims += [implied for claim in claims for implied in implications(claim)]
     cues = ((Cue.SWITCHED, say.SWITCHED), (Cue.NOW, say.NOW), (Cue.BEGAN, say.BEGAN))
-    unnamed = re.sub(r"\bnew (?:york|zealand|delhi|jersey|orleans|mexico|relic|to)\b", "", plain)
-    cue = next((cue for cue, pattern in cues if pattern.search(unnamed)), Cue.NONE)
+    cue = next((cue for cue, pattern in cues if pattern.search(plain)), Cue.NONE)
     return Reading(
         words=words,
         dates=dates,
@@ -60,6 +60,7 @@ def read(text: str) -> Reading:
         added=bool(say.ADDED.search(plain)),
         acquired=bool(say.ACQUIRED.search(plain)),
         only=bool(re.search(r"\b(?:only|exclusively)\b(?! child)", plain)),
+        long_ago=bool(say.LONG_AGO.search(plain)),
     )
 
 
@@ -90,7 +91,7 @@ class _Clause:
             yield self._attribute(attribute["name"], attribute["rest"])
             return
         yield from self._take_swap()
-        self.text = rewrite(PREDICATES, self.text)
+        self.text = rewrite(PREDICATES, say.DATED_CHANGE.sub(r"\1", self.text))
         self.note(ended=self.claim.ended or self.text.startswith("no longer"))
         if self.text.startswith("am ") and self._is_name(self.text[3:]):
             self.text = f"am called {self.text[3:]}"
@@ -98,10 +99,8 @@ class _Clause:
             self.text = f"have {say.ORDINALS[nth[1]]} {nth[2]}"
         if self.text == "died":
             yield Claim(value=_terms(self.claim.subject), negated=True, ended=True, implied=True)
-        if re.match(r"(?:have )?(?:moved|transferred) to ", self.text) and not _fits(
-            "@home", self.text
-        ):
-            self.text = re.sub(r"^.*?(?:moved|transferred) to ", "use ", self.text)
+        if not _is_home(self.text):
+            self.text = re.sub(r"^(?:have )?(?:moved|transferred) to ", "use ", self.text)
         self._take_polarity()
         yield from self._predicate()
 
@@ -185,12 +184,17 @@ class _Clause:
     def _predicate(self) -> Iterator[Claim]:
         text, lex = self.text, lexicon()
         for frame in say.FRAMES:
-            if (match := frame.pattern.match(text)) and _fits(frame.slot, text[match.end() :]):
+            if match := frame.pattern.match(text):
+                rest = text[match.end() :]
+                if frame.slot == "@home" and not _is_home(rest):
+                    continue
+                if frame.slot == "@member" and self._is_employer(rest):
+                    frame = frame._replace(slot="@employer", values="one")
                 past = self.long_ago and frame.values != "fixed" and frame.slot != "@home"
                 slot = frozenset([frame.slot]) if "@" in frame.slot else _terms(frame.slot)
                 self.note(slot=slot, values=frame.values, stance="holds")
                 self.note(past=past or frame.slot == "@visit")
-                yield from self._posts(text[match.end() :])
+                yield from self._posts(rest)
                 return
         if liking := say.LIKES.match(text):
             text = (liking["rest"] or liking["thing"]) + (liking["than"] or "")
@@ -220,6 +224,13 @@ class _Clause:
                 self.note(over=ranked)
                 text = text[: over.start()]
         yield self._filled(text)
+
+    def _is_employer(self, joined: str) -> bool:
+        """Whether to have joined this is to work there. One also joins clubs and networks."""
+        if "started at" in self.text:
+            return not _terms(joined) & lexicon().lists["schools"]
+        after_leaving = self.previous is not None and self.previous.ended
+        return after_leaving or " as " in joined or lexicon().names_firm(_terms(joined))
 
     def _posts(self, text: str) -> Iterator[Claim]:
         """Yield the claim, as two where it names both a job and an employer."""
@@ -266,21 +277,12 @@ class _Clause:
         )
 
 
-def _fits(slot: str, value: str) -> bool:
-    """Whether `value` can fill the slot: one moves to Berlin in another sense than to Linux."""
+def _is_home(value: str) -> bool:
+    """Whether one can live in `value`: one moves to Berlin in another sense than to Linux."""
     lex, terms = lexicon(), _terms(value)
-    if slot == "@home":
-        things = any(
-            lex.kinds(term, "usually_one", "several", "state") - {"dwelling"} for term in terms
-        )
-        placed = any(lex.kinds(term, "places") for term in terms)
-        return placed or not (
-            things
-            or re.search(
-                r"\b(?:team|group|department|role|floor|plan|project|office|desk)\b", value
-            )
-        )
-    return True
+    things = any(lex.kinds(t, "usually_one", "several", "state") - {"dwelling"} for t in terms)
+    placed = any(lex.kinds(term, "places") for term in terms)
+    return placed or not (things or terms & lex.lists["departments"])
 
 
 def _alike(these: Terms, those: Terms) -> bool:

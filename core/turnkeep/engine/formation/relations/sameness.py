@@ -5,6 +5,7 @@ from dataclasses import replace
 from turnkeep.engine.formation.relations.claims import (
     ROOT,
     Claim,
+    Cue,
     Reading,
     Terms,
     is_figure,
@@ -20,6 +21,8 @@ def restates(earlier: Reading, later: Reading, similarity: float) -> bool:
     said = [claim for claim in later.claims if claim.terms and not claim.implied]
     if not said or later.acquired or later.only > earlier.only:
         return False
+    if later.cue is Cue.SWITCHED and later.names.difference(*(c.terms for c in earlier.claims)):
+        return False  # "I moved to Lisbon from Porto" says more than where one lives.
     close = similarity >= _PARAPHRASE and len(said) == len(earlier.stated) == 1 and not later.added
     if close and _paraphrases(earlier.stated[0], said[0], earlier.names | later.names):
         return True

@@ -5,6 +5,7 @@ from turnkeep._models import Verdict
 NEW = Verdict("new", "It has no bearing on what was said before.")
 RELATED = Verdict("related", "It is on the same topic, and both can be true.")
 ANOTHER_DATE = Verdict("related", "It says the same of another date.")
+UNSURE = Verdict("related", "It may be a new value, but does not say so. Both are kept.")
 DETAILED = Verdict("extends", "It adds detail to the earlier statement.")
 
 SAME_WORDS = Verdict("duplicate", "It was said before in the same words.")
