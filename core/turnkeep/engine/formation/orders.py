@@ -51,7 +51,7 @@ _GENERAL_ORDERS = [
         rf"include (?:{w.RECURRING}|sources|code examples)$",
         r"do not send me (?!an? |the )(?:\w+ ){0,2}\w+s$",
         r"use (?!an? |the |my )[\w.+#-]+ for (?:(?!an? |the |my )(?:\w+ )?\w+s|the \w+ ?end)$",
-        r"(?:use|keep) an? \w+ tone(?: with \w+s)?$",
+        r"use an? \w+ tone with \w+s$|keep an? \w+ tone$",
         r"(?:give me a call|send me (?:a text|an e-?mail))(?:, that works best)?$",
         r"(?:skip|drop|no) (?:the )?(?:pleasantries|small talk|preambles?|disclaimers|apologies)\b",
         r"switch to (?:celsius|fahrenheit|metric|imperial)\b",
