@@ -142,8 +142,10 @@ class TurnkeepStorage:
     ) -> int:
         """Delete the records that meet every condition, and return how many.
 
-        With no condition that is all of this user's, and with `record_ids=[]` it is none.
+        With no condition that is all of this user's. An empty list of ids or categories is none.
         """
+        if categories is not None and not categories:
+            return 0
         shelf = self._shelf()
         if matching(scope_prefix, categories, metadata_filter, None, older_than) is None:
             return shelf.delete(None if record_ids is None else list(map(key_of, record_ids)))

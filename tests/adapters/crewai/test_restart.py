@@ -5,12 +5,15 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.memory.types import MemoryRecord
 
 from tests.adapters.crewai import flows
 from tests.conftest import Place
 from turnkeep_crewai import TurnkeepFlowPersistence, TurnkeepStorage
+
+ROOT = Path(__file__).parents[3]
 
 
 def test_a_new_process_carries_on(tmp_path, postgres_url, server):
@@ -33,7 +36,7 @@ def test_a_new_process_carries_on(tmp_path, postgres_url, server):
     done = subprocess.run(
         [sys.executable, "-c", "from tests.adapters.crewai.flows import main; main()"],
         input=json.dumps([[place.url, place.options] for place in places]),
-        cwd=Path(__file__).parents[3],
+        cwd=ROOT,
         capture_output=True,
         text=True,
     )
@@ -54,3 +57,18 @@ def test_a_new_process_carries_on(tmp_path, postgres_url, server):
             assert TurnkeepFlowPersistence(ann).load_state("booking")["verdict"] == "Yes at 120"
             said = [turn.content for turn in ann.history.list("chat")]
             assert said == [flows.ODD_TEXT, "Reply to 1.", "And again.", "Reply to 3."]
+
+
+@pytest.mark.backends("sqlite")
+def test_the_example_runs_as_a_file_from_any_directory(place, tmp_path):
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples" / "travel_crewai.py"],
+        env=place.env | {"CREWAI_STORAGE_DIR": str(tmp_path / "crewai")},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+
+    assert done.returncode == 0, done.stderr
+    for answer in "I found TK", "It was TK", "Your usual window seat.":
+        assert answer in done.stdout

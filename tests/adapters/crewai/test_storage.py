@@ -115,6 +115,7 @@ def test_scopes_match_by_whole_segments(storage):
 def test_a_delete_needs_every_condition(storage):
     storage.save([record("a", "/x", categories=["c"]), record("b", "/y", categories=["c"])])
     assert storage.delete(record_ids=[]) == storage.delete("/x", record_ids=[]) == 0
+    assert storage.delete(categories=[]) == storage.delete("/x", categories=[]) == 0
     assert storage.delete("/x", record_ids=["b", ""]) == 0
     assert storage.delete(categories=["c"], record_ids=["b"]) == 1
     assert storage.delete(older_than=datetime.now(UTC) + timedelta(hours=1)) == 1
