@@ -35,7 +35,7 @@ def test_any_change_to_an_encrypted_value_is_noticed():
             codec.unpack(stored[:i] + bytes([stored[i] ^ 1]) + stored[i + 1 :])
 
 
-@pytest.mark.parametrize("key", ["", "short", KEY + "AAAA", "é" * 43, [], 5])
+@pytest.mark.parametrize("key", ["", "short", "A" * 47, "é" * 43, [], 5])
 def test_malformed_keys_are_refused(key):
     with pytest.raises(ValidationError):
         Codec(key)
