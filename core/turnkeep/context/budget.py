@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._errors import ValidationError
 from turnkeep.context import excerpts, summary
-from turnkeep.context.codec import Codec, M
+from turnkeep.context.codec import Codec, M, check_codec
 from turnkeep.context.dicts import DictCodec
 from turnkeep.context.retrieval import retrieve
+from turnkeep.context.session import Session
 from turnkeep.context.squeeze import squeeze
 from turnkeep.context.steps import Piece, Source, Step, Steps, describe
 from turnkeep.context.tokens import token_counter
 from turnkeep.context.window import jumps
-
-if TYPE_CHECKING:
-    from turnkeep.context.session import Session
 
 Strategy = Literal["window", "pinned", "summary", "retrieval"]
 
@@ -42,6 +41,8 @@ class Budget:
     `counter` is a function from text to its tokens or their number, or has one as `encode`. A
     tool result of over `result_tokens` becomes an excerpt, unless it is an error; by default one
     of over an eighth of the budget does, once the history no longer fits whole.
+
+    Tool definitions, an output schema and the reply are not counted: leave room for them.
     """
 
     def __init__(
@@ -60,6 +61,8 @@ class Budget:
             raise ValidationError(f"strategy must be one of {', '.join(get_args(Strategy))}")
         if summariser is not None and not (strategy == "summary" and callable(summariser)):
             raise ValidationError('summariser must be a function, with strategy="summary"')
+        if inspect.iscoroutinefunction(summariser):
+            raise ValidationError("summariser must not be async: async callers run it in a thread")
         if pin is not None and (strategy == "window" or not callable(pin)):
             raise ValidationError('pin must be a function, with a strategy other than "window"')
         if result_tokens is not None:
@@ -77,7 +80,7 @@ class Budget:
 
     def count(self, messages: Iterable[M], *, codec: Codec[M] | None = None) -> int:
         """Return what the messages cost, with every block and the framing round it."""
-        io = Steps(codec or DictCodec(), self._count)
+        io = Steps(_codec(codec), self._count)
         sources = describe(_check.many(messages, "messages"), io.codec)
         return sum(piece.fixed + piece.tokens for s in sources for piece in io.measure(s))
 
@@ -95,7 +98,11 @@ class Budget:
         else this raises `ValidationError`. `system` is a prompt that is sent apart from the
         messages, and only counted. A summary is stored in `session`, or else in this object.
         """
-        io = Steps(codec or DictCodec(), self._count)
+        if not (session is None or isinstance(session, Session)):
+            raise ValidationError(
+                f"session must be from user.session(id), not {type(session).__name__}"
+            )
+        io = Steps(_codec(codec), self._count)
         sources = describe(_check.many(messages, "messages"), io.codec)
         return io.write(self._choose(self._read(sources, io), io, self._room(system, io), session))
 
@@ -105,7 +112,7 @@ class Budget:
         """Return the tool that reads the rest of a cut result in `messages`, which may grow."""
 
         def find(name: str) -> str | None:
-            parts = (part for s in describe(messages, codec or DictCodec()) for part in s.parts)
+            parts = (part for s in describe(messages, _codec(codec)) for part in s.parts)
             results = (part.text for part in parts if part.kind == "result")
             return next((text for text in results if excerpts.pointer(text) == name), None)
 
@@ -221,6 +228,10 @@ class Budget:
 
     def __repr__(self) -> str:
         return f"Budget({self.tokens}, strategy={self.strategy!r})"
+
+
+def _codec(codec: Codec[Any] | None) -> Codec[Any]:
+    return DictCodec() if codec is None else check_codec(codec)
 
 
 def _limit(piece: Piece, tokens: int, io: Steps) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Generic, Literal, TypeVar
 
+from turnkeep._errors import ValidationError
+
 M = TypeVar("M")
 
 Kind = Literal["system", "user", "note", "assistant", "reasoning", "call", "result"]
@@ -61,6 +63,12 @@ class Codec(ABC, Generic[M]):
     def finish(self, messages: list[M]) -> list[M]:
         """Return the prompt as the provider wants it, without adding to its parts."""
         return messages
+
+
+def check_codec(codec: Codec[M]) -> Codec[M]:
+    if not isinstance(codec, Codec):
+        raise ValidationError("codec must be an instance of a Codec, such as MessageCodec()")
+    return codec
 
 
 def media_tokens(media_type: str = "image", size: int = 0) -> int:

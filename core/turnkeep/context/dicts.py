@@ -37,7 +37,8 @@ class DictCodec(Codec[Message]):
     def describe(self, message: Message) -> list[Part]:
         if not isinstance(message, Mapping):
             raise ValidationError(
-                f"it is a {type(message).__name__}, not a dict; pass its framework's codec="
+                f"it is a {type(message).__name__}, not a dict; pass its framework's codec=, "
+                "or the model_dump() of a provider's object"
             )
         pinned = bool(message.get("pinned"))
         if "role" not in message:
@@ -139,7 +140,10 @@ def _has_result(message: Message, position: int) -> bool:
 
 def _block(block: Any, kind: Kind, name: str, pinned: bool) -> Part:
     if not isinstance(block, str | Mapping):
-        raise ValidationError(f"its content holds a {type(block).__name__}, not text or a block")
+        raise ValidationError(
+            f"its content holds a {type(block).__name__}, not text or a dict; "
+            "pass the model_dump() of a provider's object"
+        )
     if isinstance(block, Mapping):
         if kind == "assistant" and block.get("type") in _CALL_BLOCKS:
             return _call(block, pinned)

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Generic
+from typing import Generic
 
 from pydantic import BaseModel
 
 from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._errors import ValidationError
+from turnkeep._keep import User
 from turnkeep.context import scratchpad as pads
 from turnkeep.context.budget import Budget
-from turnkeep.context.codec import Codec, M
+from turnkeep.context.codec import Codec, M, check_codec
 from turnkeep.context.excerpts import within
 from turnkeep.context.session import Session
 from turnkeep.context.steps import Source, Step, Steps, describe
-
-if TYPE_CHECKING:
-    from turnkeep._keep import User
 
 HEADING = "[Context for the assistant. The user did not write this.]"
 
@@ -40,7 +38,7 @@ class Prompter(Generic[M]):
     ) -> None:
         if budget is not None and not isinstance(budget, Budget):
             raise ValidationError(f"budget must be a Budget, not {type(budget).__name__}")
-        self._codec = codec
+        self._codec = check_codec(codec)
         self._budget = budget
         self._model = None if scratchpad is None else pads.check_model(scratchpad)
         self._role = None if role is None else _check.label(role, "role")
@@ -62,6 +60,8 @@ class Prompter(Generic[M]):
         prompt that is sent apart from the messages, and only counted. The store is asked what
         is new once for each user turn.
         """
+        if not (user is None or isinstance(user, User)):
+            raise ValidationError(f"user must be from keep.user(id), not {type(user).__name__}")
         history = _check.many(messages, "messages")
         sources = describe(history, self._codec)
         turn, question = _newest_turn(sources)

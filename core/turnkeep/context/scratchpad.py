@@ -176,8 +176,11 @@ def tool(model: type[Model], pad: Callable[[], Scratchpad[Model]]) -> Callable[.
 
         Give only the fields to change. Each replaces the old value whole.
         """
+        given = {name: value for name, value in fields.items() if value is not None}
+        # Some frameworks drop a misspelt argument without a word.
+        if not given:
+            return f"Error: nothing was changed. The fields are {', '.join(model.model_fields)}."
         try:
-            given = {name: value for name, value in fields.items() if value is not None}
             pad()._update(None, given, strict=False)
         except ValidationError as error:
             return f"Error: nothing was changed. {error}"

@@ -54,12 +54,14 @@ def fold(
 
 
 def _digests(steps: Sequence[Step]) -> list[str]:
-    """Return for each step a name for all the steps before it."""
+    """Return for each step a name for all that was said before it."""
     digests, running = [], hashlib.sha256()
     for step in steps:
         digests.append(running.hexdigest()[:32])
-        said = step.text.encode("utf-8", "surrogatepass")
-        running.update(f"{step.side} {len(said)} ".encode() + said)
+        # A system prompt is never summarised, and often changes: it may hold the time.
+        if step.side != "system":
+            said = step.text.encode("utf-8", "surrogatepass")
+            running.update(f"{step.side} {len(said)} ".encode() + said)
     return digests
 
 

@@ -7,7 +7,7 @@ base64, digits and symbols.
 
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -124,6 +124,11 @@ def token_counter(tokenizer: Any) -> TokenCounter:
         if (known := counts.get(key)) is not None:
             return known
         tokens = encode(text)
+        # Calling a Hugging Face tokenizer gives a mapping, whose length would pass for a count.
+        if isinstance(tokens, Mapping | str):
+            raise ValidationError(
+                f"counter must return tokens or their number, not {type(tokens).__name__}"
+            )
         size = len(tokens) if hasattr(tokens, "__len__") else _check.count(tokens, "A token count")
         if len(counts) >= _REMEMBERED_COUNTS:
             counts.clear()

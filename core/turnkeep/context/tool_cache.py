@@ -122,7 +122,8 @@ class ToolCache:
                     await asyncio.to_thread(tool.keep, key, result)
                 return result
 
-            return cast(F, acall if inspect.iscoroutinefunction(function) else call)
+            is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+            return cast(F, acall if is_async else call)
 
         return decorate
 
@@ -167,6 +168,11 @@ class _Tool:
         ignored: frozenset[str],
         lifetime: float | None,
     ) -> None:
+        if not callable(function):
+            raise ValidationError(
+                f"cached takes a function, not a {type(function).__name__}: "
+                "put it below the framework's own decorator"
+            )
         self._name = getattr(function, "__name__", "<") if name is None else name
         if name is None and self._name.startswith("<"):
             raise ValidationError("A lambda, a partial or a callable object needs name=")

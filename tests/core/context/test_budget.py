@@ -1,3 +1,4 @@
+import asyncio
 import copy
 import cProfile
 import random
@@ -17,7 +18,7 @@ from tests.core.context.chats import (
     user_texts,
 )
 from turnkeep import Budget, ValidationError
-from turnkeep.context import estimate_tokens
+from turnkeep.context import DictCodec, Prompter, estimate_tokens
 
 STRATEGIES = ["window", "pinned", "summary", "retrieval"]
 SYSTEM = say("system", "Be brief.")
@@ -154,7 +155,8 @@ def test_the_work_grows_with_the_history_and_no_faster(strategy):
     assert calls(1000) < 13 * calls(100)
 
 
-def test_the_summary_is_extended_and_not_redone():
+@pytest.mark.parametrize("has_clock", [False, True])
+def test_the_summary_is_extended_and_not_redone(has_clock):
     seen = []
 
     def summariser(summary, turns):
@@ -163,7 +165,8 @@ def test_the_summary_is_extended_and_not_redone():
 
     messages, budget = chat(100), Budget(600, strategy="summary", summariser=summariser)
     for end in range(1, len(messages), 2):
-        prompt = budget.fit(messages[:end])
+        system = [say("system", f"It is minute {end:03}.")] if has_clock else []
+        prompt = budget.fit(system + messages[:end])[len(system) :]
     assert seen == [m["content"] for m in messages[: len(seen)]]
     assert "++++" in prompt[1]["content"]
     assert prompt[2:] == messages[len(messages) - len(prompt) + 1 : -1]
@@ -286,6 +289,12 @@ def test_what_cannot_fit_is_a_clear_error_without_its_text():
         lambda: Budget(9, counter="gpt-4"),
         lambda: Budget(9, summariser=print),
         lambda: Budget(9, counter=lambda text: -1).count(chat(1)),
+        lambda: Budget(9, counter=lambda text: {"input_ids": text.split()}).count(chat(1)),
+        lambda: Budget(9, strategy="summary", summariser=asyncio.sleep),
+        lambda: Budget(99).fit(chat(1), session="trip-1"),
+        lambda: Budget(99).fit(chat(1), codec=DictCodec),
+        lambda: Prompter(DictCodec),
+        lambda: Prompter(DictCodec()).prepare(chat(1), user="ann", session_id="trip-1"),
         lambda: Budget(99).fit("hello"),
         lambda: Budget(99).fit(["hello"]),
         lambda: Budget(99).fit([{"content": "hello"}]),

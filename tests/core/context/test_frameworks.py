@@ -3,6 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
+from turnkeep import ValidationError
 from turnkeep.context import Budget, DictCodec, Prompter
 
 
@@ -63,3 +64,16 @@ def test_a_framework_takes_the_tools(ann, use):
     parameters, _ = use(update, {"done": ["Search"]})
     assert list(parameters) == ["goal", "done"]
     assert session.scratchpad(Task).get() == Task(goal="Plan", done=["Search"])
+
+
+@pytest.mark.backends("sqlite")
+def test_decorators_in_the_wrong_order_are_refused(ann):
+    from langchain_core.tools import tool
+
+    with pytest.raises(ValidationError, match="below the framework's own decorator"):
+
+        @ann.session("s").tools.cached()
+        @tool
+        def double(number: int) -> int:
+            """Double a number."""
+            return 2 * number

@@ -109,6 +109,7 @@ def test_the_scratchpad_tool_has_the_fields_and_answers_a_refusal(session):
     tool(goal="Plan")
     tool(goal=None, due="2027-03-01")
     assert tool(done="all").startswith("Error")
+    assert tool(goal=None).startswith("Error")
     assert pad.get() == Task(goal="Plan", dueDate=date(2027, 3, 1))
 
 
@@ -172,6 +173,16 @@ def test_an_async_tool_keeps_its_signature_and_a_failure_is_not_cached(session):
     with pytest.raises(OSError, match="down"):
         asyncio.run(tool(object(), "a"))
     assert [asyncio.run(tool(object(), "a")) for _ in range(2)] == ["first", "first"]
+
+
+def test_an_object_with_an_async_call_is_cached(session):
+    class Double:
+        async def __call__(self, number: int) -> int:
+            return 2 * number
+
+    tool = session.tools.cached(name="double")(Double())
+    assert [asyncio.run(tool(4)) for _ in range(2)] == [8, 8]
+    assert session.tools.hits == 1
 
 
 def test_invalidation(session):
