@@ -8,10 +8,13 @@ from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.tools import ToolRuntime
+from langchain_core.callbacks import CallbackManager
 from langchain_core.messages import AnyMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import patch_config, set_config_context
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
+from langgraph.constants import TAG_NOSTREAM
 from pydantic import BaseModel
 
 from turnkeep import Keep, ValidationError
@@ -21,8 +24,9 @@ from turnkeep_langgraph._prompt import MessageCodec
 from turnkeep_langgraph._runs import user_of_run
 
 _NO_USER = "This run names no user, so nothing is kept for it."
-# LangChain fills in the tool arguments that have these names, whatever the model sent.
-_INJECTED = frozenset({"callbacks", "config", "run_manager", "runtime"})
+# LangChain fills in or drops the tool arguments that have these names, whatever the model sent.
+_RESERVED = frozenset({"args", "callbacks", "config", "kwargs", "run_manager", "runtime"})
+_READ_TOOL = "read_tool_result"
 
 _tool_session: ContextVar[Session] = ContextVar("turnkeep_tool_session")
 
@@ -37,8 +41,8 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         keep: Where to recall from. The middleware never closes it.
         user: A user, or a function from the call's config to one. By default the user as
             `TurnkeepSaver` finds it, and else the thread's owner.
-        budget: One limit for the system prompt, history, facts and scratchpad. The agent gets a
-            tool to read the results that it cuts.
+        budget: One limit for the system prompt, history, facts and scratchpad. Tool definitions
+            are not counted. The agent gets a tool to read the results that it cuts.
         scratchpad: A model of the task's state, shown with each call. The agent gets a tool to
             update it.
         role: Whose scratchpad it is, where several agents share a thread.
@@ -57,6 +61,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     ) -> None:
         self._keep = checked_keep(keep)
         self._user = user
+        self._budget = budget
         self._prompter = Prompter(
             MessageCodec(),
             budget=budget,
@@ -64,7 +69,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             role=role,
             recall_tokens=recall_tokens,
         )
-        if scratchpad and (taken := _INJECTED.intersection(scratchpad.model_fields)):
+        if scratchpad and (taken := _RESERVED.intersection(scratchpad.model_fields)):
             raise ValidationError(f"Rename the scratchpad's {min(taken)!r}: LangChain reserves it")
         self.tools = [self._as_tool(tool) for tool in self._prompter.tools(_tool_session.get)]
 
@@ -81,16 +86,24 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return await handler(await asyncio.to_thread(self._prepare, request))
 
     def _prepare(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        session = self._session(get_config(), request.state["messages"])
-        messages = self._prompter.prepare(
-            request.messages,
-            user=session.user if session else None,
-            session_id=session.id if session else None,
-            system=request.system_prompt or "",
+        config = get_config()
+        session = self._session(config, request.state["messages"])
+        # A summariser's model would otherwise stream its words to the user as the agent's.
+        callbacks = CallbackManager.configure(
+            config.get("callbacks"), inheritable_tags=[TAG_NOSTREAM]
         )
+        with set_config_context(patch_config(config, callbacks=callbacks)) as context:
+            messages = context.run(
+                self._prompter.prepare,
+                request.messages,
+                user=session.user if session else None,
+                session_id=session.id if session else None,
+                system=request.system_prompt or "",
+            )
         tools = request.tools
         if session is None:
-            tools = [tool for tool in tools if not any(tool is own for own in self.tools)]
+            useless = [own for own in self.tools if own.name != _READ_TOOL]
+            tools = [tool for tool in tools if not any(tool is own for own in useless)]
         return request.override(messages=cast("list[AnyMessage]", messages), tools=tools)
 
     def _session(self, config: RunnableConfig, messages: Sequence[BaseMessage]) -> Session | None:
@@ -107,6 +120,8 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         def run(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:
             config, state = runtime.config, runtime.state
             if (session := self._session(config, state["messages"])) is None:
+                if self._budget and described.name == _READ_TOOL:
+                    return self._budget.reader(state["messages"], codec=MessageCodec())(**arguments)
                 return _NO_USER
             token = _tool_session.set(session)
             try:

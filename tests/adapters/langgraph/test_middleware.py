@@ -1,6 +1,7 @@
 """Recall, budgets and the scratchpad, through real agents."""
 
 import asyncio
+import itertools
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
@@ -58,6 +59,13 @@ class Recorder(BaseChatModel):
 def read_report() -> str:
     """Read a long report."""
     return " ".join(f"line{i}" for i in range(3000))
+
+
+def pointer(messages):
+    """Return the arguments that read the middle of the report."""
+    excerpt = next(message.text for message in messages if message.type == "tool")
+    name = re.search(r'id="(.+?)"', excerpt)[1]
+    return {"id": name, "start": read_report().index("line1500")}
 
 
 def build(keep, saver, *calls, **options):
@@ -178,11 +186,6 @@ class Task(BaseModel):
     [("invoke", on()), ("ainvoke", on(user_id=None)), ("invoke", on(thread_id=None))],
 )
 def test_the_agent_reads_a_cut_result_and_keeps_a_scratchpad(keep, run, config):
-    def pointer(messages):
-        excerpt = next(message.text for message in messages if message.type == "tool")
-        name = re.search(r'id="(.+?)"', excerpt)[1]
-        return {"id": name, "start": read_report().index("line1500")}
-
     calls = ("read_report", {}), ("update_scratchpad", {"left": "an hour"})
     saver = TurnkeepSaver(keep) if config["configurable"]["thread_id"] else None
     model, graph = build(
@@ -196,12 +199,34 @@ def test_the_agent_reads_a_cut_result_and_keeps_a_scratchpad(keep, run, config):
 
 
 @on_sqlite
-def test_a_run_with_no_user_is_fitted_but_offered_no_session_tools(keep):
-    budget = Budget(500)
-    model, graph = build(keep, None, ("read_report", {}), budget=budget, scratchpad=Task)
+def test_a_run_with_no_user_is_fitted_and_reads_a_cut_result_but_has_no_scratchpad(keep):
+    budget, calls = Budget(500), [("read_report", {}), ("read_tool_result", pointer)]
+    model, graph = build(keep, None, *calls, budget=budget, scratchpad=Task)
     graph.invoke(say("Read it."))
-    assert model.offered == ["read_report"]
+    assert sorted(model.offered) == ["read_report", "read_tool_result"]
+    assert model.saw("line1500")
     assert budget.count(model.prompts[-1], codec=MessageCodec()) <= 500
+
+
+@on_sqlite
+@pytest.mark.parametrize("run", ["stream", "astream"])
+def test_a_summarisers_words_are_not_streamed_as_the_agents(keep, run):
+    writer = GenericFakeChatModel(messages=itertools.repeat("Mostly-weather."))
+    budget = Budget(500, strategy="summary", summariser=lambda *_: writer.invoke("Sum up.").text)
+    model, graph = build(keep, None, budget=budget)
+    past = [(role, f"Weather on day {n}.") for n in range(50) for role in ("user", "assistant")]
+    output = repr(RUNS[run](graph, {"messages": [*past, ("user", QUESTION)]}, on()))
+
+    assert model.saw("Mostly-weather")
+    assert "done" in output
+    assert "Mostly-weather" not in output
+
+
+@on_sqlite
+def test_the_agent_is_told_that_a_misspelt_field_changed_nothing(keep):
+    model, graph = build(keep, None, ("update_scratchpad", {"lfet": "an hour"}), scratchpad=Task)
+    graph.invoke(say("Go on."), on())
+    assert model.saw("nothing was changed")
 
 
 def test_the_codec_counts_every_block_keeps_pins_and_repairs_a_lost_result():
@@ -248,8 +273,9 @@ def test_bad_options_are_refused_at_once(keep, ann):
         TurnkeepMiddleware(ann)
     with pytest.raises(turnkeep.ValidationError, match="Budget"):
         TurnkeepMiddleware(keep, budget=4000)
-    with pytest.raises(turnkeep.ValidationError, match="'runtime'"):
-        TurnkeepMiddleware(keep, scratchpad=create_model("Film", runtime=(int, 0)))
+    for name in ("runtime", "args"):
+        with pytest.raises(turnkeep.ValidationError, match=repr(name)):
+            TurnkeepMiddleware(keep, scratchpad=create_model("Film", **{name: (int, 0)}))
 
 
 def test_the_example_tells_its_story_on_every_back_end(place):
