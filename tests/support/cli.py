@@ -31,6 +31,7 @@ def run(place, *args, stdin=""):
     with (
         patch.dict(os.environ, place.env if place else {}),
         patch.multiple(sys, argv=["turnkeep", *map(str, args)], stdin=given),
+        patch.object(sys, "excepthook", sys.excepthook),  # Typer replaces it.
         redirect_stdout(out),
         redirect_stderr(err),
     ):

@@ -1,24 +1,21 @@
 """`turnkeep keys`."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
-from turnkeep import _wire
 from turnkeep.cli.options import AsJson, Schema, Url, open_engine
+from turnkeep.cli.output import print_json, print_table
 from turnkeep.engine.keys import Keys
 
 app = typer.Typer(help="Manage the API keys of `turnkeep serve`.", no_args_is_help=True)
 
 
 @contextmanager
-def _keys(url: str | None, schema: str | None) -> Iterator[Keys]:
-    with open_engine(url, schema) as engine:
+def _keys(url: str | None, schema: str | None, *, create: bool = False) -> Iterator[Keys]:
+    with open_engine(url, schema, create=create) as engine:
         yield Keys(engine.tables.db)
 
 
@@ -33,7 +30,7 @@ def create(
     schema: Schema = None,
 ) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
-    with _keys(url, schema) as keys:
+    with _keys(url, schema, create=True) as keys:
         typer.echo(keys.create(tenant=tenant, max_adds=max_adds, max_retrievals=max_retrievals))
 
 
@@ -43,20 +40,20 @@ def list_keys(url: Url = None, as_json: AsJson = False, schema: Schema = None) -
     with _keys(url, schema) as keys:
         found = keys.list()
     if as_json:
-        typer.echo(json.dumps(found, default=_wire.to_json, indent=2))
+        print_json(found)
         return
-    table = Table("Tenant", "Adds", "Retrievals", "Created", "Status", box=None, pad_edge=False)
-    table.add_column("Id", no_wrap=True)
-    for key in found:
-        table.add_row(
-            "(all)" if key.tenant is None else repr(key.tenant)[1:-1],
+    rows = (
+        [
+            key.id,
+            "(all)" if key.tenant is None else key.tenant,
             _used(key.adds, key.max_adds),
             _used(key.retrievals, key.max_retrievals),
-            f"{key.created_at:%Y-%m-%d}",
+            key.created_at.date(),
             "revoked" if key.revoked_at else "active",
-            key.id,
-        )
-    Console(markup=False, emoji=False, highlight=False).print(table)
+        ]
+        for key in found
+    )
+    print_table(["Id", "Tenant", "Adds", "Retrievals", "Created", "Status"], rows, empty="No keys.")
 
 
 @app.command()

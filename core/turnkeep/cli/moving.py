@@ -44,7 +44,7 @@ def export(
     from turnkeep.transfer.exporting import export_entries
 
     with (
-        open_engine(url, schema, create=False) as engine,
+        open_engine(url, schema) as engine,
         _destination(output) as file,
         progress("Exporting") as advance,
         # Ends the snapshot at once if the reader of the pipe goes away.

@@ -71,7 +71,7 @@ def open_keep(
 
 @contextmanager
 def open_engine(
-    url: str | None, schema: str | None, *, create: bool = True, app: str | None = None
+    url: str | None, schema: str | None, *, create: bool = False, app: str | None = None
 ) -> Iterator["Engine"]:
     from turnkeep.engine.keys import engine_of
 

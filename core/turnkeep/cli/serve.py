@@ -26,6 +26,6 @@ def serve(
     if url.endswith(":memory:"):
         raise ValidationError("serve needs a file or PostgreSQL, to read the keys that you create")
     # Opened here first, so that a bad URL is one error rather than workers that keep restarting.
-    with open_engine(url, schema):
+    with open_engine(url, schema, create=True):
         pass
     run(url, schema=schema, host=host, port=port, workers=workers, jobs=jobs)

@@ -37,7 +37,7 @@ def status(
     """Show the format version, sizes, and pending and failed jobs."""
     from turnkeep.engine.schema import stored_format
 
-    with open_engine(url, schema, create=False) as engine:
+    with open_engine(url, schema) as engine:
         db, jobs = engine.tables.db, engine.tables.jobs
         if retry:
             note(f"Queued {jobs.retry_failed():,} failed jobs again.")
@@ -76,7 +76,7 @@ def usage(
     """Show the adds and retrievals that `turnkeep serve` has metered, by day."""
     from turnkeep.engine.keys import Keys
 
-    with open_engine(url, schema, create=False) as engine:
+    with open_engine(url, schema) as engine:
         daily = Keys(engine.tables.db).daily_usage(days, tenant=tenant)
     rows = [
         {"day": day.isoformat(), "adds": used.adds, "retrievals": used.retrievals}

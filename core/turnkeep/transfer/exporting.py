@@ -22,6 +22,9 @@ def export_entries(
     exporter = _Exporter(engine)
     with engine.tables.db.snapshot():
         if user is None:
+            anyone = "SELECT 1 FROM users WHERE tenant = ? LIMIT 1"
+            if tenant is not None and not engine.tables.db.one(anyone, tenant):
+                raise ValidationError(f"There is no tenant {tenant!r}")
             body = exporter.everyone(tenant)
         else:
             owner = Owner(tenant or engine.default_tenant(), user)

@@ -71,6 +71,23 @@ def test_destructive_commands_ask_first(place, keep, ann):
         assert held() == afterwards
 
 
+def test_a_thread_with_no_user_is_erased_by_the_name_of_its_guest(place, keep, ann):
+    directory = keep.directory("x")
+    for user_id, text in [(None, "Hello"), ("ann", "I am vegan.")]:
+        with directory.claim("t", user_id=user_id).write() as draft:
+            draft.put("head", draft.add("user", text))
+    keep.wait()
+    guest = "--user", "turnkeep:guest:t", "--json"
+
+    def held():
+        return [len(run(place, *read, *guest).json) for read in (["history", "t"], ["memories"])]
+
+    ann.erase()
+    assert held() == [2, 1]
+    assert run(place, "erase", "--yes", *guest).code == 0
+    assert held() == [0, 0]
+
+
 @on_databases
 def test_status_shows_failed_jobs_and_a_worker_runs_them_again(place):
     with place.connect(extractor=lambda text: 1 / 0, embedder=None) as keep:
@@ -113,6 +130,16 @@ def test_usage_shows_what_the_server_metered(server, keep, ann):
     assert (today["adds"], today["retrievals"]) == (keep.usage.adds, keep.usage.retrievals)
 
 
+@pytest.mark.backends("http")
+def test_a_served_database_shows_the_clients_bookkeeping_only_when_asked(server, ann):
+    ann.state.put(["prefs"], "seat", {"seat": "window"})
+    with ann.thread("t", source="x").write() as draft:
+        draft.put("head", draft.add("user", "Hello"))
+    where = "--url", server.database_url, "--tenant", ann.tenant, "--user", "ann", "--json"
+    assert [item["key"] for item in run(None, "state", *where).json] == ["seat"]
+    assert run(None, "state", "--source", "turnkeep:client", *where).json
+
+
 @pytest.mark.backends("sqlite")
 def test_rekey_encrypts_a_database(place, monkeypatch):
     with place.connect(embedder=None) as keep:
@@ -128,11 +155,14 @@ def test_rekey_encrypts_a_database(place, monkeypatch):
     ("command", "cause"),
     [
         ("sessions --url typo.db", "no database at typo.db"),
+        ("keys list --url typo.db", "no database at typo.db"),
+        ("keys revoke key_1 --url typo.db", "no database at typo.db"),
         ("erase --yes", "--user"),
         ("sweep --idle 90", "unit"),
         ("forget m_9 --user ann", "no fact"),
         ("memories --user ann --as-of soon", "ISO 8601"),
         ("export --user nobody", "no user"),
+        ("export --tenant nobody", "no tenant"),
         ("worker --app os:nothing", "--app"),
     ],
 )

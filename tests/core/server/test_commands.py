@@ -3,8 +3,8 @@
 import json
 import socket
 import subprocess
-import sys
 import time
+from functools import partial
 
 import httpx
 import pytest
@@ -12,27 +12,17 @@ from starlette.testclient import TestClient
 
 import turnkeep
 from tests.core.server.client import Api
+from tests.support import cli
 from tests.support.server import TURNKEEP, running_server
-from turnkeep import cli
 from turnkeep.engine.keys import Keys, engine_of
 from turnkeep.server import create_app
 from turnkeep.server import run as serving
 
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["turnkeep", *map(str, arguments)])
-        monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # Typer replaces it.
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
+run = partial(cli.run, None)
 
 
 @pytest.mark.backends("sqlite", "postgres")
-def test_keys_are_created_listed_and_revoked(run, place):
+def test_keys_are_created_listed_and_revoked(place):
     where = ["--url", place.url, *(f"--{name}={value}" for name, value in place.options.items())]
     keys = Keys(engine_of(place.connect()).tables.db)
 
@@ -55,7 +45,7 @@ def test_keys_are_created_listed_and_revoked(run, place):
     ]
 
 
-def test_no_part_of_a_key_is_in_the_database(run, tmp_path):
+def test_no_part_of_a_key_is_in_the_database(tmp_path):
     key = run("keys", "create", "--url", tmp_path / "t.db")[1].strip()
 
     stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
@@ -74,11 +64,10 @@ def test_no_part_of_a_key_is_in_the_database(run, tmp_path):
         (["serve", "--url", ":memory:"], 2, "needs a file"),
     ],
 )
-def test_a_failure_is_a_message_and_an_exit_code(
-    run, tmp_path, monkeypatch, arguments, code, message
-):
+def test_a_failure_is_a_message_and_an_exit_code(tmp_path, monkeypatch, arguments, code, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.txt").write_text("Some notes")
+    turnkeep.connect().close()
 
     ended, out, err = run(*arguments)
 
@@ -87,7 +76,7 @@ def test_a_failure_is_a_message_and_an_exit_code(
     assert "tk_private" not in err
 
 
-def test_a_service_url_is_refused_where_a_database_is_needed(run, server):
+def test_a_service_url_is_refused_where_a_database_is_needed(server):
     code, _, err = run("serve", "--url", server.url)
 
     assert code == 1
