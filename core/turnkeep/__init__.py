@@ -48,7 +48,7 @@ from turnkeep.threads.views import Draft, View
 
 if TYPE_CHECKING:
     from turnkeep._classes import imported_class, rebuild
-    from turnkeep.context import Budget, Session
+    from turnkeep.context import Budget
     from turnkeep.engine.formation.llm import LLMExtractor
     from turnkeep.engine.formation.llm_embedder import OpenAIEmbedder
     from turnkeep.engine.formation.policy import Policy
@@ -56,7 +56,6 @@ if TYPE_CHECKING:
 # Loaded on first use, so that importing the package brings in no driver or HTTP client.
 _LAZY = {
     "Budget": "turnkeep.context",
-    "Session": "turnkeep.context",
     "LLMExtractor": "turnkeep.engine.formation.llm",
     "OpenAIEmbedder": "turnkeep.engine.formation.llm_embedder",
     "Policy": "turnkeep.engine.formation.policy",
@@ -88,7 +87,6 @@ __all__ = [
     "QuotaError",
     "Relation",
     "Removed",
-    "Session",
     "SessionInfo",
     "State",
     "Statement",
