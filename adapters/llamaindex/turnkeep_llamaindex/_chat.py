@@ -9,7 +9,7 @@ from llama_index.core.storage.chat_store.base_db import MessageStatus
 
 from turnkeep import Draft, User, ValidationError
 from turnkeep_llamaindex._agents import agent_workflow, current_step
-from turnkeep_llamaindex._notes import without_notes
+from turnkeep_llamaindex._notes import without_memory_blocks, without_notes
 from turnkeep_llamaindex._queue import Queue
 from turnkeep_llamaindex._turns import is_answer, role_of, to_message, to_turn
 
@@ -54,7 +54,7 @@ class Chat:
 
     def add_unended(self, messages: Iterable[ChatMessage], status: MessageStatus = ACTIVE) -> bool:
         """Add messages, and return whether the caller has to end the exchange."""
-        if not (messages := _checked(messages)):
+        if not (messages := without_notes(_checked(messages))):
             return False
         # `CodeActAgent` hands over its run with the output of its code in the user's role.
         from_agent = role_of(messages[0]) == "assistant" and agent_workflow(self._step) is not None
@@ -71,12 +71,12 @@ class Chat:
         return self._batch and is_answer(messages[-1])
 
     def insert(self, message: ChatMessage, index: int) -> None:
-        turns = [to_turn(message) for message in _checked([message])]
+        turns = [to_turn(message) for message in without_notes(_checked([message]))]
         self._revise(lambda draft, queue: _insert(draft, queue, turns, index, ACTIVE))
 
     def set(self, messages: Iterable[ChatMessage], status: MessageStatus = ACTIVE) -> None:
         """List exactly these messages. Those that were listed before keep their turns."""
-        messages = _checked(messages)
+        messages = without_notes(map(without_memory_blocks, _checked(messages)))
 
         def change(draft: Draft, queue: Queue) -> None:
             before, refs = queue.listed, _match(draft, queue, messages)
@@ -159,7 +159,7 @@ def _checked(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
     for message in messages:
         if not isinstance(message, ChatMessage):
             raise ValidationError(f"A message must be a ChatMessage, not {type(message).__name__}")
-    return without_notes(messages)
+    return messages
 
 
 def _messages(queue: Queue, refs: Iterable[str]) -> list[ChatMessage]:

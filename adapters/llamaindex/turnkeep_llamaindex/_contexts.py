@@ -72,6 +72,10 @@ def load_context(
     `DataError`.
     """
     user = Binding(user)()
+    if not isinstance(workflow, Workflow):
+        raise ValidationError(
+            f"workflow must be an agent or a Workflow, not {type(workflow).__name__}"
+        )
     with user.thread(session_id, source=SOURCE).read() as view:
         data = view.get(_RECORD)
     if data is None:

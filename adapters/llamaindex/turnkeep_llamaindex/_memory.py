@@ -128,7 +128,7 @@ def create_memory(
     scratchpad: type[BaseModel] | None = None,
     role: str | None = None,
     system_prompt: str = "",
-    memory_blocks: Sequence[BaseMemoryBlock[Any]] = (),
+    memory_blocks: Sequence[BaseMemoryBlock[Any]] | None = (),
     chat_history: Sequence[ChatMessage] | None = None,
     **options: Any,
 ) -> TurnkeepMemory:
@@ -148,11 +148,13 @@ def create_memory(
         MessageCodec(), budget=budget, scratchpad=scratchpad, role=role, recall_tokens=recall_tokens
     )
     has_prompter = budget is not None or scratchpad is not None
-    blocks = list(memory_blocks)
+    blocks = list(memory_blocks or ())
     if recall_tokens and not has_prompter:
         blocks.append(RecallBlock(user, tokens=recall_tokens))
     # A budget chooses from the whole history, so nothing is archived.
     limit = options.get("token_limit", DEFAULT_TOKEN_LIMIT if budget is None else sys.maxsize)
+    if not isinstance(limit, int) or limit < 1:
+        raise ValidationError("token_limit must be a whole number above 0")
     defaults = {
         "token_limit": limit,
         "token_flush_size": DEFAULT_FLUSH_SIZE if limit >= DEFAULT_FLUSH_SIZE else int(limit * 0.7),

@@ -12,6 +12,8 @@ OPEN, CLOSE = "<turnkeep_note>\n", "\n</turnkeep_note>"
 
 # What `Memory`'s default template leaves when the only block in it was a note.
 _EMPTY_TEMPLATE = re.compile(r"<memory>\s*<([^<>]+)>\s*</\1>\s*</memory>")
+# That template with any blocks in it, as a block of its own or as a part of `content`.
+_TEMPLATE = re.compile(r"<memory>\n.*?\n</memory>(\n|\Z)", re.DOTALL)
 
 
 def as_note(text: str) -> str:
@@ -32,6 +34,19 @@ def without_notes(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
         elif blocks := [rest for block in message.blocks if (rest := _strip(block))]:
             kept.append(message.model_copy(update={"blocks": blocks}))
     return kept
+
+
+def without_memory_blocks(message: ChatMessage) -> ChatMessage:
+    """Return a message of a prompt without what `Memory` put in front of the user's words."""
+    first, *rest = message.blocks or [None]
+    if message.role != "user" or not isinstance(first, TextBlock):
+        return message
+    found = _TEMPLATE.match(first.text)
+    if not found or not (OPEN in found[0] or (rest and found[0] == first.text)):
+        return message
+    words = first.text[found.end() :]
+    blocks = [TextBlock(text=words), *rest] if words else rest
+    return message.model_copy(update={"blocks": blocks}) if blocks else message
 
 
 def _strip(block: ContentBlock) -> ContentBlock | None:

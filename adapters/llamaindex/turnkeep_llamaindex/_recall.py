@@ -6,7 +6,7 @@ from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemoryBlock
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from turnkeep_llamaindex._notes import as_note
 from turnkeep_llamaindex._turns import is_answer, role_of
@@ -22,6 +22,8 @@ class RecallBlock(BaseMemoryBlock[str]):
     The store is asked once for each user turn. The block stores nothing: facts are drawn from
     the user's messages as a Turnkeep chat store adds them.
     """
+
+    model_config = ConfigDict(extra="forbid")
 
     user: BoundUser
     tokens: int = Field(default=200, ge=0)

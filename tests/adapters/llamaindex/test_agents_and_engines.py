@@ -11,7 +11,7 @@ from llama_index.core.agent.workflow import (
     FunctionAgent,
     ReActAgent,
 )
-from llama_index.core.memory import Memory
+from llama_index.core.memory import Memory, StaticMemoryBlock
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.core.storage.chat_store.base_db import MessageStatus
@@ -178,6 +178,31 @@ async def test_recalled_text_is_never_stored_even_if_the_prompt_is_passed_back(a
     ann.memory.forget(fact.id)
     assert "window" not in str(texts(await memory.aget()))
     assert ann.memory.list() == []
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("recall_tokens", [0, 200])
+def test_another_blocks_text_is_not_stored_as_the_users_words(ann, recall_tokens):
+    ann.memory.add("I prefer window seats.")
+    block = StaticMemoryBlock(name="persona", static_content="I live in Paris.")
+    memory = create_memory(ann, "s", memory_blocks=[block], recall_tokens=recall_tokens)
+    memory.put(user("Which seat?"))
+    [prompt] = memory.get()
+    assert "Paris" in prompt.content
+    memory.set([prompt])
+    assert transcript(ann, "s") == [("user", "Which seat?")]
+
+
+@pytest.mark.backends("sqlite")
+def test_a_prompt_passed_back_as_plain_text_stores_only_the_question(ann):
+    ann.memory.add("I prefer window seats.")
+    memory = create_memory(ann, "s")
+    typed = ["<memory>\n16 GB\n</memory>", "Which seat?"]
+    memory.put_messages(list(map(user, typed)))
+    prompt = texts(memory.get())
+    assert "window" in prompt[-1]
+    memory.set(list(map(user, prompt)))
+    assert transcript(ann, "s") == [("user", text) for text in typed]
 
 
 @pytest.mark.backends("sqlite")

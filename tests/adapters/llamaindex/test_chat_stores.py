@@ -22,7 +22,13 @@ from tests.adapters.llamaindex.agents import (
     transcript,
     user,
 )
-from turnkeep_llamaindex import RecallBlock, TurnkeepChatStore, TurnkeepDBChatStore, create_memory
+from turnkeep_llamaindex import (
+    RecallBlock,
+    TurnkeepChatStore,
+    TurnkeepDBChatStore,
+    create_memory,
+    load_context,
+)
 
 ACTIVE, ARCHIVED = MessageStatus.ACTIVE, MessageStatus.ARCHIVED
 
@@ -255,6 +261,13 @@ async def test_bad_arguments_are_named_and_nothing_is_written(keep, ann):
         create_memory(ann, "s", token_limt=5)
     with pytest.raises(turnkeep.ValidationError, match="session_id"):
         create_memory(ann, "")
+    with pytest.raises(turnkeep.ValidationError, match="token_limit"):
+        create_memory(ann, "s", token_limit=None)
+    with pytest.raises(ValueError, match="recall_tokens"):
+        RecallBlock(ann, recall_tokens=50)
+    with pytest.raises(turnkeep.ValidationError, match="workflow must"):
+        load_context(ann, "s", None)
+    assert create_memory(ann, "s", memory_blocks=None, recall_tokens=0).memory_blocks == []
 
     store = TurnkeepDBChatStore(ann)
     unstorable = ChatMessage(additional_kwargs={"deep": [{"lock": asyncio.Lock()}]})
