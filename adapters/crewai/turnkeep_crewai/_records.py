@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from crewai.memory.types import MemoryRecord
 
-from turnkeep import Item
+from turnkeep import Item, ValidationError
 from turnkeep_crewai import _values
 from turnkeep_crewai._user import SOURCE
 
@@ -99,6 +99,9 @@ def matching(
     older_than: datetime | None = None,
 ) -> Callable[[Value], bool] | None:
     """Return the test for a record that meets all of these, or None if every record does."""
+    for name, names in ("categories", categories), ("record_ids", record_ids):
+        if isinstance(names, str):
+            raise ValidationError(f"{name} must be a list of strings, not one string")
     tests: list[Callable[[Value], bool]] = []
     if prefix := segments(scope_prefix):
         tests.append(lambda value: segments(value["scope"])[: len(prefix)] == prefix)

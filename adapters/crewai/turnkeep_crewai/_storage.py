@@ -40,7 +40,7 @@ class TurnkeepStorage:
     def save(self, records: list[MemoryRecord]) -> None:
         """Store records, replacing any with the same id. If one is invalid, none is stored."""
         try:
-            shelf = self._shelf()
+            shelf, records = self._shelf(), _checked(records)
             if widths := [len(record.embedding) for record in records if record.embedding]:
                 _check_widths(shelf, widths)
             shelf.user.state.put_many(map(to_item, records))
@@ -65,6 +65,7 @@ class TurnkeepStorage:
         """Return the nearest records that pass the filters, scored `1 / (1 + squared distance)`."""
         shelf = self._shelf()
         shelf.look()
+        test = matching(scope_prefix, categories, metadata_filter)
         try:
             hits = shelf.user.state.nearest(
                 query_embedding,
@@ -72,7 +73,7 @@ class TurnkeepStorage:
                 source=SOURCE,
                 metric="l2",
                 keys=shelf.keys_if_few(segments(scope_prefix), limit),
-                filter=matching(scope_prefix, categories, metadata_filter),
+                filter=test,
                 limit=limit,
                 max_age=MAX_AGE,
             )
@@ -144,13 +145,13 @@ class TurnkeepStorage:
 
         With no condition that is all of this user's. An empty list of ids or categories is none.
         """
+        test = matching(scope_prefix, categories, metadata_filter, record_ids, older_than)
         if categories is not None and not categories:
             return 0
         shelf = self._shelf()
         if matching(scope_prefix, categories, metadata_filter, None, older_than) is None:
             return shelf.delete(None if record_ids is None else list(map(key_of, record_ids)))
         shelf.look(again=True)
-        test = matching(scope_prefix, categories, metadata_filter, record_ids, older_than)
         items = shelf.user.state.list(
             RECORDS, source=SOURCE, filter=test, limit=None, max_age=MAX_AGE
         )
@@ -185,6 +186,13 @@ class TurnkeepStorage:
 
     def __repr__(self) -> str:
         return "TurnkeepStorage()"
+
+
+def _checked(records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
+    records = list(records)
+    if not all(isinstance(record, MemoryRecord) for record in records):
+        raise ValidationError("records must be a list of MemoryRecord")
+    return records
 
 
 def _check_widths(shelf: Shelf, widths: list[int]) -> None:

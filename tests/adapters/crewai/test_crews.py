@@ -5,12 +5,14 @@ from contextvars import ContextVar
 
 import httpx
 import pytest
-from crewai import Agent, Crew, Task
+from crewai import Agent, CheckpointConfig, Crew, Task
 from crewai.memory import Memory
 from crewai.memory.storage.factory import set_memory_storage_factory
 from crewai.memory.types import MemoryRecord
+from crewai.state.runtime import RuntimeState
 
 import turnkeep
+from examples.travel_crewai import scripted_model
 from tests.adapters.crewai.flows import scripted
 from turnkeep_crewai import TurnkeepStorage, embedder_config, recall_tool
 
@@ -160,3 +162,19 @@ def test_what_a_task_costs(place, keep, ann, spent, monkeypatch):
     adds, retrievals = spent()
     assert adds == 0
     assert retrievals <= 3
+
+
+@pytest.mark.backends("sqlite")
+def test_a_checkpointed_crew_gets_its_storage_back_from_the_factory(ann, tmp_path):
+    storage = TurnkeepStorage(ann)
+    storage.save([MemoryRecord(content=FACTS[0])])
+    set_memory_storage_factory(lambda spec: storage)
+    try:
+        agent = Agent(role="Planner", goal="Plan.", backstory="Careful.", llm=scripted_model)
+        task = Task(description="Plan.", expected_output="A sentence.", agent=agent)
+        saved = Crew(agents=[agent], tasks=[task], memory=Memory())
+        path = RuntimeState([saved]).checkpoint(str(tmp_path))
+        restored = Crew.from_checkpoint(CheckpointConfig(restore_from=path))
+    finally:
+        set_memory_storage_factory(None)
+    assert [record.content for record in restored.memory.list_records("/")] == FACTS[:1]

@@ -121,6 +121,19 @@ def test_a_delete_needs_every_condition(storage):
     assert storage.delete(older_than=datetime.now(UTC) + timedelta(hours=1)) == 1
 
 
+@pytest.mark.backends("sqlite")
+def test_one_value_is_not_taken_for_a_list(storage):
+    storage.save(record(name, "/", categories=[name]) for name in ("a", "ab"))
+    for option in ("record_ids", "categories"):
+        with pytest.raises(ValidationError, match=f"{option} must be a list"):
+            storage.delete(**{option: "ab"})
+    with pytest.raises(ValidationError, match="categories must be a list"):
+        storage.search([1.0], categories="ab")
+    with pytest.raises(ValidationError, match="list of MemoryRecord"):
+        storage.save(record("c", "/"))
+    assert storage.count() == 2
+
+
 def test_users_are_apart(keep):
     stores = [TurnkeepStorage(keep.user(name)) for name in ("ann_lee", "ann-lee", "ann%")]
     for i, storage in enumerate(stores):
