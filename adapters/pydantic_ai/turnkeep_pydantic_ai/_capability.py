@@ -53,8 +53,8 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
 
     Args:
         user: A `User`, or a function from the `RunContext` to one, called once for each run.
-        budget: One limit for instructions, history, facts and scratchpad. The agent gets a tool
-            to read the results that it cuts.
+        budget: One limit for instructions, history, facts and scratchpad. Tool definitions are
+            not counted. The agent gets a tool to read the results that it cuts.
         scratchpad: A model of the task's state, shown with each request. The agent gets a tool to
             update it.
         role: Whose scratchpad it is, where several agents share a conversation.

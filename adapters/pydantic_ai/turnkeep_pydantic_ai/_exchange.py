@@ -13,6 +13,7 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart
 
 from turnkeep import User
+from turnkeep_pydantic_ai._resent import with_stored_start
 from turnkeep_pydantic_ai._store import TurnkeepConversationStore
 
 
@@ -30,6 +31,7 @@ class Exchange:
         # Two, because a run that resumes a suspended response replaces it.
         self._last_given = ctx.messages[-2:]
         self._continues = ctx.messages[-1:] == stored.messages[-1:]
+        self._is_rebuilt = not any(message.run_id for message in ctx.messages)
 
     @classmethod
     async def open(cls, ctx: RunContext[Any], user: User, conversation_id: str) -> Self:
@@ -83,6 +85,9 @@ class Exchange:
         if self._continues:
             conversation.messages += self._added(messages)
         else:
+            if self._is_rebuilt:
+                given = len(messages) - len(added := self._added(messages))
+                messages = with_stored_start(messages[:given], conversation.messages) + added
             # The store then compares the two, and branches where they differ.
             conversation.messages, conversation.new_message_index = messages, None
         # The total is kept out of the run itself, so that `UsageLimits` still cap each run.
