@@ -1,10 +1,12 @@
 """The rolling summary of the steps that a prompt has left behind."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from turnkeep._errors import ValidationError
 from turnkeep._search.summary import summarise
+from turnkeep._search.words import keywords
 from turnkeep.context.excerpts import within
 from turnkeep.context.steps import Step, Steps
 
@@ -87,7 +89,15 @@ def _extend(summary: str, steps: Sequence[Step], tokens: int, io: Steps) -> str:
         older = summarise(line.partition(": ")[::2] for line in older).splitlines()
     while not fits() and (older or newer):
         lines = older if len(older) > len(newer) else newer
-        # What the user said outlasts the replies, and the opening outlasts what followed.
-        replies = (i for i, line in enumerate(lines) if not line.startswith("user: "))
-        del lines[next(replies, len(lines) // 2)]
+        lines.remove(_least_telling(lines, older + newer))
     return "\n".join(older + newer)
+
+
+def _least_telling(lines: list[str], summary: list[str]) -> str:
+    """Return a reply if there is one, and of those the line whose words the rest best cover."""
+    words = {line: set(keywords(line)) for line in summary}
+    counts = Counter(word for found in words.values() for word in found)
+    return min(
+        lines,
+        key=lambda line: (line.startswith("user: "), sum(counts[w] == 1 for w in words[line])),
+    )

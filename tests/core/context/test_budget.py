@@ -182,6 +182,16 @@ def test_the_summary_of_an_edited_history_is_not_used():
     assert "sesame" in budget.fit(messages)[1]["content"]
 
 
+@pytest.mark.parametrize("position", range(2, 30, 4))
+def test_a_small_summary_keeps_what_was_said_once_over_what_was_repeated(position):
+    towns = ["Lisbon", "Porto", "Faro"]
+    questions = [f"What about the {t} in {town}?" for t in ("trains", "hotels") for town in towns]
+    said = [questions[n % len(questions)] for n in range(120)]
+    said[position] = "My daughter Zelda has a severe peanut allergy."
+    messages = [m for text in said for m in (say("user", text), say("assistant", "All good."))]
+    assert "peanut" in Budget(400, strategy="summary").fit(messages)[1]["content"]
+
+
 def test_a_long_winded_summariser_cannot_break_the_budget():
     budget = Budget(600, strategy="summary", summariser=lambda summary, turns: REPORT)
     assert budget.count(budget.fit(chat(100))) <= 600
