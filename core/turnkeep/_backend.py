@@ -42,6 +42,11 @@ class Owner(NamedTuple):
     tenant: str
     user: str
 
+    @property
+    def is_guest(self) -> bool:
+        """A guest's facts go with its thread, or the next to use the id would recall them."""
+        return self.user.startswith(GUEST_PREFIX)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class NewTurn:

@@ -148,9 +148,9 @@ class Removal:
 
     def _sweep_session(self, user_id: int, name: str, cutoff: int) -> Removed:
         with self._db.write() as tx:
-            if (owner := tx.one("SELECT tenant, name FROM users WHERE id = ?", user_id)) is None:
+            if (row := tx.one("SELECT tenant, name FROM users WHERE id = ?", user_id)) is None:
                 return Removed()
-            if (books := ClientBooks(tx, Owner(*owner), name)).keep(cutoff):
+            if (books := ClientBooks(tx, owner := Owner(*row), name)).keep(cutoff):
                 return Removed()
             users.lock_id(tx, user_id)
             # It may have been written or pinned since it was found. The update locks its rows.
@@ -165,6 +165,8 @@ class Removal:
             records = tx.value(
                 f"{_COUNT_RECORDS} WHERE s.user_id = ? AND s.name = ?", user_id, name
             )
-            deleted = self.session(tx, user_id, name, None, delete_derived_facts=False)
+            deleted = self.session(tx, user_id, name, None, delete_derived_facts=owner.is_guest)
             books.delete()
-        return Removed(sessions=1, turns=len(deleted.ids), records=records)
+        return Removed(
+            sessions=1, turns=len(deleted.ids), records=records, facts=len(deleted.fact_ids)
+        )

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from turnkeep._backend import GUEST_PREFIX, Namespace, Owner, ThreadKey
+from turnkeep._backend import Namespace, Owner, ThreadKey
 from turnkeep._errors import QuotaError
 from turnkeep._types import Item
 from turnkeep._wire import BOOKS, CLAIMS, ENTRIES, digest
@@ -64,7 +64,7 @@ class Catalog:
 
     def remember(self, owner: Owner) -> None:
         """Keep a user, who may have facts and nothing else, within reach of a tenant's erasure."""
-        if not self._api.is_turnkeep() and not owner.user.startswith(GUEST_PREFIX):
+        if not self._api.is_turnkeep() and not owner.is_guest:
             with suppress(QuotaError):
                 self.register(owner, BOOKS)
 

@@ -202,5 +202,5 @@ class Erasure:
             # The last turn by `seq` need not be the last one written, so it can only rule out.
             lists = (self.api.turns(owner, session_id, None, limit).rows for limit in (1, None))
             if all(is_idle(turn.created_at for turn in turns) for turns in lists):
-                yield self._session(owner, session_id, session, False)
+                yield self._session(owner, session_id, session, owner.is_guest)
                 self.catalog.remember(owner)

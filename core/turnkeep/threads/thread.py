@@ -124,7 +124,11 @@ class Thread:
                 replica.doubt()
 
     def delete(self, *, revision: str | None = None, delete_derived_facts: bool = False) -> Deleted:
-        """Delete the turns and records. Given a `revision`, raise `ConflictError` at any other."""
+        """Delete the turns and records. Given a `revision`, raise `ConflictError` at any other.
+
+        A thread that was started with no user always takes its facts with it.
+        """
+        delete_derived_facts = delete_derived_facts or self._scope.owner.is_guest
         with self._replica() as replica:
             if revision is not None:
                 replica.send()

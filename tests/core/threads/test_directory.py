@@ -32,6 +32,19 @@ def test_threads_with_no_user_are_open_to_all_and_apart(keep):
     assert directory.find("one", user_id="bob").user == one.user
 
 
+@pytest.mark.parametrize("remove", [lambda t: t.delete(), lambda t: t.user.keep.sweep(idle=0)])
+@pytest.mark.parametrize(("user_id", "facts_left"), [(None, 0), ("ann", 1)])
+def test_facts_outlive_a_thread_only_if_it_has_a_user(keep, remove, user_id, facts_left):
+    directory = keep.directory("test")
+    thread = directory.claim("t", user_id=user_id)
+    with thread.write(cached=True) as draft:
+        draft.put("head", draft.add("user", "I am allergic to peanuts."))
+    keep.wait()
+    assert len(thread.user.memory.list()) == 1
+    remove(thread)
+    assert len(directory.claim("t", user_id=user_id).user.memory.list()) == facts_left
+
+
 @pytest.mark.parametrize("remove", [lambda t: t.delete(), lambda t: t.user.erase()])
 def test_a_deleted_id_is_free_again(place, remove):
     first, second = (place.connect().directory("test") for _ in range(2))
