@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import heapq
-import itertools
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from functools import partial
@@ -24,7 +22,15 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnkeep import ConflictError, Draft, Keep, Thread, ValidationError, View, async_twin
-from turnkeep_langgraph import _ancestry, _beta, _checkpoints, _exchanges, _exit_mode, _transcripts
+from turnkeep_langgraph import (
+    _ancestry,
+    _beta,
+    _checkpoints,
+    _exchanges,
+    _exit_mode,
+    _listing,
+    _transcripts,
+)
 from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY, Transcript, TranscriptRef
 from turnkeep_langgraph._exit_mode import Task
 from turnkeep_langgraph._owner import Call, Threads, UserOption, as_id, checked_keep, thread_id_of
@@ -32,7 +38,6 @@ from turnkeep_langgraph._queue import Job, WriteQueue
 from turnkeep_langgraph._records import PRUNED, Records, Stored
 from turnkeep_langgraph._values import Codec
 
-_PAGE = 64
 _MAX_DEPARTURES = 4096
 
 
@@ -117,58 +122,11 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Yield checkpoints, newest first. With no thread id it reads every thread."""
-        if limit is not None and limit <= 0:
-            return
-        config = config or {}
-        configurable = config.get("configurable", {})
-        if (thread_id := configurable.get("thread_id")) is not None:
-            threads = [thread] if (thread := self._threads.find(self._threads.call(config))) else []
-        else:
-            user_id = self._threads.user_id(config) if configurable else None
-            threads = [t for t in self._threads.directory.all() if user_id in (None, t.user.id)]
-        before_id = (get_checkpoint_id(before) or None) if before else None
-        streams = [
-            self._scan(thread, configurable, filter, before_id, limit, cached=thread_id is not None)
-            for thread in threads
-        ]
-        merged = heapq.merge(*streams, key=lambda found: found[1].id, reverse=True)
-        for thread, stored in itertools.islice(merged, limit):
-            with thread.read(cached=True) as view:
-                named = thread.session_id if thread_id is None else thread_id
-                found = _checkpoints.read(self._records(view), stored, named)
-            yield found
-
-    def _scan(
-        self,
-        thread: Thread,
-        configurable: Mapping[str, Any],
-        filter: dict[str, Any] | None,
-        before: str | None,
-        limit: int | None,
-        *,
-        cached: bool,
-    ) -> Iterator[tuple[Thread, Stored]]:
-        ns, wanted = configurable.get("checkpoint_ns"), configurable.get("checkpoint_id")
-        size = None if filter or wanted else limit
-        # A page over all namespaces costs a read of them all, so those are not paged.
-        if ns is not None:
-            size = min(size or _PAGE, _PAGE)
-        while True:
-            with thread.read(cached=cached) as view:
-                records = self._records(view)
-                if wanted and ns is not None:
-                    page = [stored] if (stored := records.get(ns, wanted)) else []
-                else:
-                    page = records.checkpoints(ns, before=before, limit=size)
-            for stored in page:
-                if (wanted and stored.id != wanted) or (before and stored.id >= before):
-                    continue
-                metadata = records.plain.unpack(stored.metadata) if filter else {}
-                if all(metadata.get(key) == value for key, value in (filter or {}).items()):
-                    yield thread, stored
-            if len(page) != size:
-                return
-            before, cached = page[-1].id, True
+        if limit is None or limit > 0:
+            before_id = (get_checkpoint_id(before) or None) if before else None
+            yield from _listing.newest_first(
+                self._threads, self._records, config or {}, filter or {}, before_id, limit
+            )
 
     def put(
         self,
