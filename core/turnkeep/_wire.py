@@ -7,6 +7,7 @@ A reader ignores fields that it does not know, so either side can be the newer o
 import base64
 import dataclasses
 import hashlib
+import json
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, TypeVar
@@ -62,6 +63,15 @@ def to_json(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat(timespec="microseconds")
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=to_json).encode
+
+
+def encode(body: Any) -> bytes:
+    """Return a request's or a reply's body as JSON that keeps every character."""
+    # Only a lone surrogate fails to encode, and Python's escape for one is also JSON's.
+    return _dumps(body).encode("utf-8", "backslashreplace")
 
 
 def read(kind: type[V], data: Mapping[str, Any]) -> V:

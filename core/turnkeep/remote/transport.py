@@ -45,7 +45,6 @@ _GATED = (400, 403, 404, 405, 422, 501)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _HEADER_VALUE = re.compile(r"[!-~]+")
 
-_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_wire.to_json).encode
 # Loading the certificates takes longer than many requests do.
 _tls = functools.cache(httpx.create_ssl_context)
 
@@ -110,7 +109,7 @@ class Transport(ProcessAware):
             method,
             path,
             # Only a lone surrogate fails to encode, and Python's escape for one is also JSON's.
-            content=None if body is None else _dumps(body).encode("utf-8", "backslashreplace"),
+            content=None if body is None else _wire.encode(body),
             headers=headers,
             timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
         )

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,10 +10,6 @@ from starlette.responses import Response
 from typing_extensions import TypedDict
 
 from turnkeep import _wire
-
-_dumps = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), check_circular=False, default=_wire.to_json
-).encode
 
 
 class Problem(TypedDict):
@@ -27,8 +22,7 @@ class Reply(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        # Only a lone surrogate fails to encode, and Python's escape for one is also JSON's.
-        return _dumps(content).encode("utf-8", "backslashreplace")
+        return _wire.encode(content)
 
 
 def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Reply:
