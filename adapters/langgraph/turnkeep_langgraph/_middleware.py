@@ -141,7 +141,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
 
 def recall_tool(
-    keep: Keep, *, user: UserOption = None, name: str = "recall_memory", tokens: int = 400
+    keep: Keep, *, user: UserOption = None, name: str = "recall_memory", tokens: int = 200
 ) -> BaseTool:
     """Return a tool that searches the memory of the run's user, in at most `tokens`.
 
