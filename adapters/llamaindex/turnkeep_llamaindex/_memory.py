@@ -155,7 +155,7 @@ def create_memory(
     limit = options.get("token_limit", DEFAULT_TOKEN_LIMIT if budget is None else sys.maxsize)
     if not isinstance(limit, int) or limit < 1:
         raise ValidationError("token_limit must be a whole number above 0")
-    defaults = {
+    defaults: dict[str, Any] = {
         "token_limit": limit,
         "token_flush_size": DEFAULT_FLUSH_SIZE if limit >= DEFAULT_FLUSH_SIZE else int(limit * 0.7),
         # Facts in a system message would defeat prompt caches, and `ReActAgent` would drop them.

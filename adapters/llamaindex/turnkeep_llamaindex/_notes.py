@@ -38,7 +38,7 @@ def without_notes(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
 
 def without_memory_blocks(message: ChatMessage) -> ChatMessage:
     """Return a message of a prompt without what `Memory` put in front of the user's words."""
-    first, *rest = message.blocks or [None]
+    first, rest = next(iter(message.blocks), None), message.blocks[1:]
     if message.role != "user" or not isinstance(first, TextBlock):
         return message
     found = _TEMPLATE.match(first.text)
