@@ -171,6 +171,12 @@ def test_recall_gives_the_fact_that_fits_or_none(known):
         assert known.memory.recall(query) is None
 
 
+def test_recall_does_not_answer_for_one_pet_with_another(ann):
+    ann.memory.add("I have a dog. He's called Rex.")
+    assert ann.memory.recall("What's my cat's name?") is None
+    assert "Rex" in ann.memory.recall("What's my dog's name?").text
+
+
 def test_context_brings_what_is_useful_without_a_shared_word(known):
     flight = known.memory.context("Book me a flight to Rome", tokens=36)
     dinner = known.memory.context("Find a recipe for tonight", tokens=36)
@@ -216,6 +222,13 @@ def test_feedback_moves_the_rank(ann, praise):
     ann.memory.feedback(second, helpful=False, favourite=False)
     ann.memory.feedback(second, helpful=False)
     assert order() == [first, second]
+
+
+@pytest.mark.parametrize("vote", [{"helpful": -1}, {"favourite": "no"}])
+def test_feedback_is_true_or_false(ann, vote):
+    fact = ann.memory.add("I speak French.")
+    with pytest.raises(turnkeep.ValidationError, match="True, False or None"):
+        ann.memory.feedback(fact.id, **vote)
 
 
 def test_list_pages_from_the_newest(ann):

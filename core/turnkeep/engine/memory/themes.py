@@ -43,7 +43,7 @@ _ASKING_TERMS = frozenset(terms(_ASKING))
 class Question(NamedTuple):
     query: Query
     people: list[str]
-    """The labels of the people that it asks about, other than the user."""
+    """The labels of the people or pets that it asks about, other than the user."""
 
 
 def of_statement(text: str, reading: Reading) -> list[str]:
@@ -69,7 +69,10 @@ def question(text: str, vector: Vectors | None) -> Question:
     query.labels = _labels("=", named) + _labels("#", lex.topics(named | lex.above(named)))
     people = [concept for concept in named if _is_person(concept)]
     if _OF_ONESELF.match(text) and not (people or named & {"family", *lex.lists["crowd"]}):
-        query.labels.append(OF_ANOTHER)
+        # A dog's name is no answer about a cat.
+        people = [concept for concept in named if "pet" in lex.kinds(concept, "groups")]
+        if not people:
+            query.labels.append(OF_ANOTHER)
     return Question(query, _labels("=", people))
 
 
