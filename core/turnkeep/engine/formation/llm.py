@@ -79,7 +79,7 @@ class _Facts(_Model):
 class _Verdict(_Model):
     earlier: int
     kind: RelationKind
-    reason: str = pydantic.Field(default="", max_length=_FACT_CHARS)
+    reason: str | None = pydantic.Field(default=None, max_length=_FACT_CHARS)
 
 
 class _Verdicts(_Model):
@@ -155,7 +155,8 @@ class LLMExtractor:
         data = {"later": later, "earlier": numbered}
         reply = self._ask(_CLASSIFY, data, _Verdicts, shown=len(earlier))
         given = {
-            verdict.earlier: Verdict(verdict.kind, verdict.reason) for verdict in reply.verdicts
+            verdict.earlier: Verdict(verdict.kind, verdict.reason or "")
+            for verdict in reply.verdicts
         }
         return [given.get(n, Verdict("new")) for n in range(1, len(earlier) + 1)]
 

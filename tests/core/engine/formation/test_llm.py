@@ -182,6 +182,12 @@ def test_verdicts_can_name_only_the_facts_that_were_shown(server):
     assert verdicts == [Verdict("new"), Verdict("replaces", "Moved.")]
 
 
+def test_a_verdict_needs_no_reason():
+    reply = '{"verdicts": [{"earlier": 1, "kind": "related", "reason": null}]}'
+    (verdict,) = LLMExtractor(lambda prompt: reply).classify("I ski.", ["I skate."])
+    assert (verdict.kind, verdict.reason) == ("related", "")
+
+
 def test_a_long_session_is_folded_into_one_summary():
     def count(prompt):
         data = data_in(prompt)
