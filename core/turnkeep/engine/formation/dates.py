@@ -71,8 +71,8 @@ _LOOK_BACK = 120
 def resolve_dates(text: str, said_at: datetime) -> str:
     """Write the date after each relative phrase: "yesterday" becomes "yesterday (4 May 2024)".
 
-    The day is that of `said_at` in its own time zone. A date is only as precise as its phrase,
-    habits ("on Fridays") are left alone, and a phrase that has its date is not dated again.
+    The day is that of `said_at`, which the engine keeps in UTC. A date is only as precise as its
+    phrase, habits ("on Fridays") are left alone, and a phrase that has its date is not dated again.
     """
 
     def pin(match: re.Match[str]) -> str:

@@ -62,7 +62,8 @@ ATTRIBUTE = any_of("""
     (?:nick|sur)?name pronouns age birthday anniversary hometown home address e-?mail job career
     profession occupation role title employer company team major degree hobby hobbies passion
     dreams? time_?zone language religion diet allergy allergies size height weight blood_type hair
-    eyes personal_best stack editor salary (?:phone|mobile|cell|new|work|home|^)_?number
+    eyes personal_best stack editor salary post_?code zip_code postal_code
+    (?:phone|mobile|cell|new|work|home|office|personal|^)_?number
 """)
 TRAIT = any_of("""
     allergic intolerant vegan vegetarian pescatarian diabetic co?eliac asthmatic pregnant married

@@ -17,7 +17,8 @@ _STANDING_ORDERS = [
         r"(?:make sure (?:to|you) |remember to |you must )?(?:always|never|do not ever) "
         rf"(?!mind|again|been|{w.PAST}|{w.MOOD}|an? |on |nice)\w+ \S",
         rf"(?=.*{w.STANDING})(?:.*, |{w.STANDING} )?{POLITE}(?:{_ADDRESS})?"
-        rf"(?:{w.COMMAND}|do not|keep|be|include|avoid|address|assume|only|refer|always|never)\b",
+        rf"(?:{w.COMMAND}|do not|keep|be|include|avoid|address|assume|only|refer|always|never"
+        r"|reach|ping|page|phone)\b",
         r"(?:if|when|for|in) (?!you )[^,]+, (?:please )?(?:call|e-?mail|text|page|contact) me$",
         rf"you can .*{w.STANDING}$",
         rf"keep it {_MANNER}(?: with me)?$",
@@ -40,7 +41,8 @@ _GENERAL_ORDERS = [
         rf"(?!an? |the |my )(?:[\w-]+ ){{0,2}}{w.REPLY}",
         rf"(?:do not|stop) (?:us|includ|add|giv|put|send|show|writ)\w* (?:[\w-]+ ){{0,2}}{w.REPLY}",
         r"(?:do not|stop) (?:suggest|recommend|mention|offer)\w* \S",
-        r"(?:do not|stop) (?:ask|book)\w* (?:me )?(?!an? |the |my )(?:[\w-]+ ){0,2}\w+[^s\W]s$",
+        r"(?:do not|stop) (?:ask|book|us[ei])\w* (?:me )?(?!an? |the |my )"
+        r"(?:[\w-]+ ){0,2}\w+[^s\W]s$",
         r"(?:do not|stop) (?:apologi[sz]|sugar-?coat|lectur)|cite (?:your )?sources$",
         r"no (?:meetings|calls|e-?mails|messages) (?:before|after|on \w+s$)",
         r"(?:b?cc|copy) .+ on (?:all|every)\b|(?:bill|invoice|charge) (?:me|us) \w+ly$",

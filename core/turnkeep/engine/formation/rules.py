@@ -73,6 +73,7 @@ _POINTING = re.compile(
 _LEANING = re.compile(r"(?:it (?!takes)|(?:that|this|those|these|they|their|here|by|a lot)\b)")
 _CHATTER = re.compile(
     rf"(?:i|we) (?:am|are|was|were|feel|felt) {w.PASSING_FEELING}|we (?:can|need to|should|last)\b"
+    r"|(?:me|mine|us) (?:too|neither|as well)$"
     r"|i (?:had|have had|am having) an? (?:\w+ )?(?:day|night|week|time)\b"
 )
 _TASTE = re.compile(
@@ -105,7 +106,16 @@ _LIVES = re.compile(
     r"|(?:do not )?know how to|have an? (?:\w+ )?account (?:at|with) \w+$"
 )
 _CHANGED = re.compile(_HELPERS + w.LIFE_EVENT)
-_RESTATED = re.compile(rf"(?:have )?(?:changed|updated|switched) (?:my|our) .*{w.ATTRIBUTE} to ")
+_RESTATED = re.compile(
+    rf"(?:have )?(?:(?:changed|updated|switched) (?:my|our) .*{w.ATTRIBUTE} to "
+    r"|cancell?ed (?:my|our) (?:\w+ ){1,2}(?:subscription|membership)$)"
+)
+# Chat drops the "I" before news about oneself: "Just moved to Leeds!"
+_NO_SUBJECT = re.compile(
+    r"(?:(?:just|recently|finally) )?(?:(?:moved|relocated) to (?!the )|allergic to |been (?=\w)"
+    rf"{w.TRAIT}|(?:got|started) a new job\b|got (?:married|engaged|divorced|promoted)\b)[^,]*$"
+)
+_RESUMED = re.compile(r"(?:am|are) \w+ing (?:\w+ ){0,2}again$")
 _SHIFTED = re.compile(
     r"(?:has |have |was |been |got )*"
     r"(?:(?:went|gone) (?:up|down)|moved|changed|increased|dropped|rose|risen|grew|grown) to "
@@ -146,6 +156,8 @@ def judge(text: str) -> tuple[Strength, Category]:
     if text.endswith("?") or _QUESTION.match(text) or _COMMAND.match(text):
         return Strength.REQUEST, "fact"
     if _FIXTURE.match(text) and not is_transient(text) and not _ASKS.search(text):
+        return Strength.LIKELY, "fact"
+    if _NO_SUBJECT.match(text) and not is_transient(text):
         return Strength.LIKELY, "fact"
     if not _PERSONAL.search(text) and not _TASTE.search(text):
         return Strength.NOTHING, "fact"
@@ -224,17 +236,18 @@ def _weigh(text: str, *, dated: bool) -> Strength:
 
 def _weigh_possession(thing: str, rest: str) -> Strength:
     """Weigh "my <thing> <rest>"."""
+    shifted = _SHIFTED.match(rest)
     if re.match(r"(?:needs?|wants?|would|should|must|said|says|told|asked)\b", rest):
         return Strength.DOUBTFUL
     if _TROUBLE.search(rest):
         return Strength.DOUBTFUL
-    if _OWN_ATTRIBUTE.search(thing) and re.match(r"(?:is|are|was)\b", rest):
+    if _OWN_ATTRIBUTE.search(thing) and (re.match(r"(?:is|are|was)\b", rest) or shifted):
         return Strength.SURE
     if _KIN.search(thing):
         if _RECOUNTS.match(rest):
             return Strength.DOUBTFUL
         return Strength.LIKELY if _HAPPENED.match(rest) else Strength.SURE
-    if _SHIFTED.match(rest):
+    if shifted:
         return Strength.LIKELY
     if _LONG_AGO.search(rest):
         return Strength.PLAUSIBLE
@@ -258,6 +271,8 @@ def _weigh_predicate(rest: str, text: str, *, dated: bool) -> Strength:
         return Strength.DOUBTFUL if len(rest.split()) > 3 else Strength.NOTHING
     if _RECOUNTS.match(rest) and not _LONG_AGO.search(text):
         return Strength.DOUBTFUL
+    if _RESUMED.match(rest):
+        return Strength.LIKELY
     if _UNDER_WAY.match(rest):
         ahead = mentions_date(text) or _ASPIRATION.search(text) or _HABIT.search(text)
         return Strength.PLAUSIBLE if ahead else Strength.DOUBTFUL

@@ -29,6 +29,10 @@ class _Swap(NamedTuple):
     now: Terms
 
 
+def _is_place(terms: Terms) -> bool:
+    return any(lexicon().kinds(term, "places") for term in terms)
+
+
 @dataclass(frozen=True, repr=False)
 class Change:
     earlier: Reading
@@ -75,6 +79,10 @@ class Change:
         narrowed = new.scope - old.scope
         if narrowed and (not cue or (old.scope and any(map(is_when, narrowed)))):
             return None
+        if old.slot in ({"job"}, {"@employer"}) and "weekend" in narrowed:
+            return None  # Weekend work is beside a job, and not in its place.
+        if old.slot == {"@field"} and _is_place(was) != _is_place(now):
+            return None  # One works in marketing, and in Boston.
         if old.slot in _PLACES and not self._other_place(was, now):
             return None
         if self._in_doubt(was, now):
@@ -98,7 +106,7 @@ class Change:
     def _other_place(self, was: Terms, now: Terms) -> bool:
         """Whether two places must differ. A flat may be in Oslo, and a village in Norway."""
         lex, cue = lexicon(), self.later.cue
-        known = [any(lex.kinds(term, "places") for term in side) for side in (was, now)]
+        known = [_is_place(was), _is_place(now)]
         vague = [c.described and not k for c, k in zip((self.old, self.new), known, strict=True)]
         if any(vague):
             return all(vague) and bool(cue)
@@ -109,19 +117,37 @@ class Change:
         old, lex = self.old, lexicon()
         if old.slot == {"@home"} and self.later.long_ago:
             return True
+        if self._remarks(was, now):
+            return True
         if self.later.cue:
             return False
-        if old.slot == {"@home"}:
-            # Beside a known place, an unknown one may be a district of it, or its province.
-            known = [any(lex.kinds(term, "places") for term in side) for side in (was, now)]
-            if known[0] != known[1]:
-                return True
+        # Beside a known place, an unknown one may be a district of it, or its province.
+        if old.slot == {"@home"} and _is_place(was) != _is_place(now):
+            return True
         # One works at a firm, and for a person in it.
         for_someone = "for" in self.later.words and "for" not in self.earlier.words
         if old.slot == {"@employer"} and for_someone and not lex.names_firm(now):
             return True
         return (
             bool(old.subject) and old.slot in ({"@home"}, {"@employer"}) and not self._one_person()
+        )
+
+    def _remarks(self, was: Terms, now: Terms) -> bool:
+        """Whether the later claim describes the value and gives none: "my budget is tight"."""
+        old, lex = self.old, lexicon()
+        if any(is_figure(term) or term in self.later.names for term in self.new.terms):
+            return False
+        if old.slot == {"@home"}:
+            moved = self.later.cue is Cue.SWITCHED or self.new.described
+            return was <= self.earlier.names and not (moved or _is_place(now))
+        if self.later.cue or any(slot.startswith("@") for slot in old.slot):
+            return False
+        if lex.above(was) & lex.above(now):
+            return False
+        return (
+            any(map(is_figure, was))
+            or was <= self.earlier.names
+            or any(lex.kinds(term, "exclusive") for term in now)
         )
 
     def _one_person(self) -> bool:
@@ -200,6 +226,8 @@ class Change:
             return None
         if self.later.acquired and cue < Cue.SWITCHED and not kinds & lex.lists["traded in"]:
             return None
+        if figures and "several" in arities and cue < Cue.SWITCHED:
+            return None  # A dose of another medicine is no new dose of this one.
         firm = old.firm and new.firm
         if cue is Cue.SWITCHED or (cue and (firm or figures or "exclusive" in arities)):
             return verdicts.SWITCHED
@@ -229,7 +257,7 @@ class Change:
             return False
         if cue < Cue.NOW or "several" in arities:
             return not (old_rest or new_rest)
-        if arities:
+        if {swap.kind for swap in swaps} - lexicon().lists["calendar"]:
             # The rest of a product's name: "Model 3", "13 Pro".
             names = self.earlier.names | self.later.names
             old_rest = frozenset(

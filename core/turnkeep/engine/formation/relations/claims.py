@@ -54,6 +54,8 @@ class Claim:
     described: bool = False
     """The value is "a hospital" and not "St Mary's"."""
     listed: bool = False
+    members: Terms = NO_TERMS
+    """The last word of each thing that it lists."""
     implied: bool = False
     aside: bool = False
     """A remark on the rest of the statement, such as a reason."""
@@ -108,6 +110,8 @@ class Reading:
     """It tells of getting a thing, which may be one more of its kind."""
     only: bool = False
     long_ago: bool = False
+    passing: bool = False
+    """It holds for a day or a while, and so leaves a habit as it was."""
 
     @cached_property
     def stated(self) -> list[Claim]:

@@ -4,6 +4,7 @@ from turnkeep._models import Verdict
 from turnkeep.engine.formation.relations import verdicts
 from turnkeep.engine.formation.relations.claims import (
     Claim,
+    Cue,
     Reading,
     Terms,
     is_figure,
@@ -22,6 +23,8 @@ def denial(earlier: Reading, old: Claim, later: Reading, new: Claim) -> Verdict 
             return None
         if new.implied and not new.ended and old.stance == "likes":
             return None  # A new vegan may still love steak.
+        if new.implied and new.ended and "currently" in later.words:
+            return None  # One may look for a job while currently in another.
         one_of_many = new.implied and old.slot == {"@count"} and "1" not in old.value
         in_part = one_of_many or (old.listed and old.gist - new.terms)
         return verdicts.IN_PART if in_part else verdicts.ENDED
@@ -30,6 +33,9 @@ def denial(earlier: Reading, old: Claim, later: Reading, new: Claim) -> Verdict 
     wistful = old.implied and new.stance == "likes"
     # What happened last year was no change since "never", but a case against it.
     bygone = new.past and "never" in earlier.words and "year" in later.words
+    # One meal of fish is a lapse in a vegetarian, and no new diet.
+    if no is old and old.implied and not old.ended and new.past and later.cue is Cue.BEGAN:
+        return verdicts.DENIED
     if no is old and (later.cue or old.ended) and not (new.implied or wistful or bygone):
         return verdicts.IN_PART if old.listed else verdicts.REVERSED
     if yes.past and not (no.slot or "never" in earlier.words + later.words):
@@ -57,7 +63,8 @@ def _covers(no: Claim, yes: Claim, names: Terms) -> bool:
     covered = yes.covered | (lex.obvious(yes.terms) if denied & yes.terms else set())
     if no.listed:
         members = no.value - no.verbs
-        denied = (denied - members) | (frozenset(sorted(members & covered)[:1]) or members)
+        shared = sorted(members & no.members & covered)
+        denied = (denied - members) | (frozenset(shared[:1]) or members)
     if not denied or not denied <= covered:
         return False
     if no.slot:

@@ -18,7 +18,7 @@ def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
         happening = any(claim.past or claim.stance == "wishes" for claim in later.stated)
         return verdicts.ANOTHER_DATE if redated and happening else verdicts.RESTATED
     if verdict := _clash(earlier, later, similarity):
-        return verdict
+        return verdicts.UNSURE if later.passing else verdict
     if any(_details(old, new) for old in earlier.stated for new in later.claims):
         return verdicts.DETAILED
     shared = any(old.gist & new.gist for old in earlier.stated for new in later.stated)

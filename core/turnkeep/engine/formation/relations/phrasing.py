@@ -48,7 +48,8 @@ SWITCHED = _cue(
     changed?(?= my| our| to| from| of| that| it), changed, instead, from now on, going forward,
     moving forward, from here on, in (?:the )?future, replaced, traded, swapped, promoted,
     transferred, converted, transitioned, correction, i meant, scratch that, make that,
-    on second thoughts?, moved, relocated, emigrated, rescheduled, renamed, pushed, postponed,
+    on second thoughts?, moved(?! me| by), relocated, emigrated, rescheduled, renamed,
+    pushed(?! me| us| myself), postponed,
     rewrote, rewritten, ported, rebuilt, (?:went|gone|going) back to,
     (?:starting|as of|effective|beginning|from) (?:next|this|today|tomorrow|now|on|[a-z]+day)"""
 )
@@ -80,6 +81,14 @@ LONG_AGO = _cue(
     """years ago, as a (?:child|kid|teen|teenager|student), when i was, growing up, back then,
     formerly, previously, in the past, (?:in|until) (?:19|20)[0-9][0-9]"""
 )
+PASSING = re.compile(
+    r"^(?!.*\b(?:have|has|now|starting|from|as of)\b).*\bfor (?:lent|a while|a bit"
+    r"|(?:an?|the|the next|a few|a couple of|\d+) (?:\d+ )?(?:day|week|weekend|month|summer)s?)$"
+    r"|\b(?:for now|for the time being|temporarily)\b"
+    r"|\b(?:(?:am|are) (?:not )?(?!start|begin|switch|mov|quit|stop|turn)\w+ing|(?:do|did|can) not)"
+    r"\b(?!.*\b(?:any ?more|starting|as of|since|from today)\b)"
+    r".*\b(?:today|tonight|yesterday|last night|this (?:morning|week|weekend))\b"
+)
 NO_MORE = _cue("no longer, any ?more, any longer, no more")
 ASIDES = _cue(
     """from now on, going forward, moving forward, from here on, in (?:the )?future, these days,
@@ -104,7 +113,7 @@ OPENERS = re.compile(
 
 _VERBS = """am, have, had, live, work, like, love, hate, prefer, enjoy, use, own, drive, play,
     speak, bought, got, moved, started, joined, switched, took, went, became, do not, never, now,
-    will"""
+    will, no longer"""
 CONTINUES = re.compile(rf"{any_of(_VERBS)}\b")
 CLAUSE_BREAK = re.compile(
     r"[;!?—–]|\.(?= |$)|: (?![+(\d])| - "
@@ -167,19 +176,25 @@ SINGLE_ATTRIBUTE = _cue(
 )
 
 _QUIT = any_of(
-    """quit, stopped, stop, gave up(?: on)?, given up(?: on)?, sold, cancell?ed,
-    dropped(?: out of)?, left, got rid of, gotten rid of, ditched, deleted, cut out, came off,
+    """quit, stopped(?! at | by | for | in | to | off | the ), stop, gave up(?: on)?,
+    given up(?: on)?, sold(?! an? ), cancell?ed, dropped out of, dropped(?! my | off ),
+    left(?! (?:my|our|the) [a-z]+ (?:with|at|behind)\\b),
+    got rid of, gotten rid of, ditched, deleted, cut out, came off,
     come off, am off, am done with, am over, got over, gotten over, overcame, outgrew, outgrown,
     grew out of, grown out of, recovered from, resigned from, retired from, moved out of,
-    moved away from, moved off, paid off, closed, gave away, rehomed, uninstalled,
-    unsubscribed from, abandoned, finished, completed, lost(?= my| our), used to, shaved off,
+    moved away from, moved off, paid off(?=.* (?:loan|mortgage|debt)),
+    closed, gave away, rehomed, uninstalled, unsubscribed from,
+    abandoned, finished, completed, lost(?= my| our),
+    used to(?!.* (?:more|less)$), shaved off,
     had to (?:rehome|sell|give up|quit|stop|cancel|close),
     kicked, ended, retired(?= our| the)"""
 )
 QUIT = re.compile(rf"(?:have )?{_QUIT} (?!\d)")
+# Said of a meal, a workout or a device, these tell of one occasion: "I finished my run".
+ONE_OCCASION = re.compile(r"(?:have )?(?:finished|completed|ended|closed|cancell?ed) (?!\w+ing\b)")
 # When a change took place does not narrow it, as "on Mondays" would.
 DATED_CHANGE = re.compile(
-    rf"^((?:have )?(?:{_QUIT}|got \w+ed|(?:moved|relocated|emigrated) to)\b.*?)"
+    rf"^((?:have )?(?:{_QUIT}|retired|got \w+ed|(?:moved|relocated|emigrated) to)\b.*?)"
     rf" (?:back )?(?:in|on) (?:[a-z]{{3,6}}day|{MONTH})$"
 )
 NOT = re.compile(
@@ -195,8 +210,8 @@ SWAPS = [
         r"|transferred|converted|switch)(?: \w+){0,2}?) from (?P<old>.+?)(?P<new> to .+)",
         r"(?P<verb>(?:have )?(?:switched|moved|migrated|upgraded|changed|relocated))"
         r"(?P<new> to .+?) from (?P<old>.+)",
-        r"(?:have )?(?:replaced|traded(?: in)?|swapped|ditched|dropped|left|gave up|quit)"
-        r" (?P<old>.+?) (?:in )?(?:with|for|in favou?r of|to join)(?P<new> .+)(?P<verb>)",
+        r"(?:have )?(?:replaced|traded(?: in)?|swapped|ditched|dropped|left(?!.* with )|gave up"
+        r"|quit) (?P<old>.+?) (?:in )?(?:with|for|in favou?r of|to join)(?P<new> .+)(?P<verb>)",
         r"am off (?P<old>.+?) and on(?P<new> .+)(?P<verb>)",
         r"(?P<verb>)(?P<new>.+?),? instead of (?P<old>.+)",
     )
@@ -252,13 +267,14 @@ _FRAMES: list[tuple[str, str, Values]] = [
      "@home", "one"),
     (r"(?:works?|working|am (?:working|employed)|have (?:worked|been working)|am an employee"
      rf"|{_HIRED}|(?:got|was) hired) (?:at|for|by|of)\b"
-     r"(?! (?:night|home|weekends|\d))"
+     r"(?! (?:night|home|weekends|\d|.*\b(?:desk|table|pace)$))"
      rf"|{_HIRED} (?:with|from) ",
      "@employer", "one"),
     (_JOINED, "@member", "many"),
     (rf"(?:works?|working|am (?:working|employed)|{_HIRED}|started|qualified"
-     r"|(?:have )?retrained|(?:got|was) hired(?: \S+)?) as "
-     r"|(?:(?:got|was|have been|been) )?promoted to |(?:have )?moved into ",
+     r"|(?:have )?retrained|(?:got|was) hired(?: \S+)?) as (?!\w+ as )"
+     r"|(?:(?:got|was|have been|been) )?promoted to "
+     r"|(?:have )?moved into (?!an? |the |my |our )",
      "job", "cued"),
     (r"(?:works?|working|am working) in (?!an? |the )", "@field", "cued"),
     (r"(?:study|studies|am studying|am enrolled) at |(?:have )?transferred to (?!the )"

@@ -61,6 +61,7 @@ def read(text: str) -> Reading:
         acquired=bool(say.ACQUIRED.search(plain)),
         only=bool(re.search(r"\b(?:only|exclusively)\b(?! child)", plain)),
         long_ago=bool(say.LONG_AGO.search(plain)),
+        passing=bool(say.PASSING.search(plain.rstrip(".! "))),
     )
 
 
@@ -172,7 +173,7 @@ class _Clause:
                 return
 
     def _take_polarity(self) -> None:
-        if ending := say.QUIT.match(self.text):
+        if (ending := say.QUIT.match(self.text)) and not _is_one_occasion(self.text):
             self.note(negated=True, ended=True)
             self.text = re.sub(r"^be(?:ing)? ", "am ", self.text[ending.end() :])
         elif denial := say.NOT.match(self.text):
@@ -186,7 +187,7 @@ class _Clause:
         for frame in say.FRAMES:
             if match := frame.pattern.match(text):
                 rest = text[match.end() :]
-                if frame.slot == "@home" and not _is_home(rest):
+                if not _fills(frame.slot, rest):
                     continue
                 if frame.slot == "@member" and self._is_employer(rest):
                     frame = frame._replace(slot="@employer", values="one")
@@ -274,7 +275,19 @@ class _Clause:
             action=self._action(text, order),
             described=bool(re.match(r" ?(?:an?|the|my|our) ", text)),
             listed=bool(re.search(r" (?:and|or) ", text)),
+            members=frozenset(
+                term
+                for member in re.split(rf",| and | or |{say.QUALIFIER.pattern}", text)
+                for term in tuple(lex.concepts(member))[-1:]
+            ),
         )
+
+
+def _fills(slot: str, value: str) -> bool:
+    """Whether `value` is of the attribute's kind: one lives with asthma in another sense."""
+    if slot == "@household":
+        return "condition" not in lexicon().above(_terms(value))
+    return slot != "@home" or _is_home(value)
 
 
 def _is_home(value: str) -> bool:
@@ -283,6 +296,12 @@ def _is_home(value: str) -> bool:
     things = any(lex.kinds(t, "usually_one", "several", "state") - {"dwelling"} for t in terms)
     placed = any(lex.kinds(term, "places") for term in terms)
     return placed or not (things or terms & lex.lists["departments"])
+
+
+def _is_one_occasion(predicate: str) -> bool:
+    lex, terms = lexicon(), _terms(predicate)
+    kinds = {"food", "beverage", "sport", "computer"} & (terms | lex.above(terms))
+    return bool(say.ONE_OCCASION.match(predicate) and kinds) and "member" not in terms
 
 
 def _alike(these: Terms, those: Terms) -> bool:
