@@ -265,6 +265,8 @@ def test_keys_narrow_a_ranking_and_a_list(keep, ann):
         ann.state.nearest([1, 0, 0], keys=keys)
     with pytest.raises(turnkeep.ValidationError, match="keys"):
         ranked(keys="a")
+    ann.state.put(["n", "deeper"], "e", {}), ann.state.put(["n2"], "e", {})
+    assert listed(keys=["a", "e"]) == ["e", "a"]
 
 
 def test_a_summary_follows_its_session(ann):

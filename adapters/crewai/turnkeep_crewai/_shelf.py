@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
@@ -65,19 +65,52 @@ class Digest(Generic[T]):
         if self._stamps:
             self._recent |= dict.fromkeys(changed, now)
         for key, (stamp, value) in changed.items():
-            self._stamps[key], self.values[key] = stamp, value
+            self._put(key, stamp, value)
+
+    def _put(self, key: str, stamp: datetime, value: T) -> None:
+        self._stamps[key], self.values[key] = stamp, value
 
     def refresh(self) -> None:
         """Catch up, and start again if the store then holds another number of items."""
         self.catch_up()
         if self.values and len(self._page(2, len(self.values) - 1)) != 1:
-            self._stamps, self._recent, self.values = {}, {}, {}
+            self.drop(list(self.values))
+            self._recent = {}
             self.catch_up()
 
-    def drop(self, keys: Iterable[str]) -> None:
+    def drop(self, keys: Sequence[str]) -> None:
         for key in keys:
             self._stamps.pop(key, None)
             self.values.pop(key, None)
+
+
+class Summaries(Digest[Summary]):
+    """The records' summaries, filed under each scope that holds them."""
+
+    def __init__(self, user: User) -> None:
+        super().__init__(user, RECORDS, Summary.of)
+        self._filed: dict[tuple[str, ...], dict[str, Summary]] = {}
+
+    def within(self, scope: tuple[str, ...]) -> dict[str, Summary]:
+        return self._filed.get(scope, {})
+
+    def _put(self, key: str, stamp: datetime, value: Summary) -> None:
+        self.drop([key])
+        super()._put(key, stamp, value)
+        for scope in _prefixes(value.scope):
+            self._filed.setdefault(scope, {})[key] = value
+
+    def drop(self, keys: Sequence[str]) -> None:
+        for key in self.values.keys() & keys:
+            for scope in _prefixes(self.values[key].scope):
+                del self._filed[scope][key]
+                if not self._filed[scope]:
+                    del self._filed[scope]
+        super().drop(keys)
+
+
+def _prefixes(scope: tuple[str, ...]) -> list[tuple[str, ...]]:
+    return [scope[:depth] for depth in range(len(scope) + 1)]
 
 
 class Shelf:
@@ -86,7 +119,7 @@ class Shelf:
         self._lock = threading.Lock()
         self._process = os.getpid()
         self._runs: list[str] = []
-        self._summaries = Digest(user, RECORDS, Summary.of)
+        self._summaries = Summaries(user)
         self._touches = Digest(user, TOUCHES, lambda value: datetime.fromisoformat(value["at"]))
         self._held_touches: dict[str, datetime] = {}
 
@@ -109,7 +142,7 @@ class Shelf:
         self.look()
         with self._lock:
             self._summaries.refresh()
-            return self._within(prefix)
+            return self._summaries.within(prefix).copy()
 
     def keys_if_few(self, prefix: tuple[str, ...], limit: int) -> list[str] | None:
         """Return a scope's keys, if that is fewer records than a search would read to fill a page.
@@ -118,19 +151,14 @@ class Shelf:
         """
         with self._lock:
             # A scope that was large is not worth a read to learn whether it still is.
-            if not prefix or not self._is_few(self._within(prefix), limit):
+            if not prefix or not self._is_few(prefix, limit):
                 return None
             self._summaries.catch_up()
-            keys = list(self._within(prefix))
-            return keys if self._is_few(keys, limit) else None
+            return list(self._summaries.within(prefix)) if self._is_few(prefix, limit) else None
 
-    def _is_few(self, keys: Sized, limit: int) -> bool:
-        # Down a ranking of them all, one record in `total / len(keys)` is among these.
-        return len(keys) ** 2 <= limit * len(self._summaries.values)
-
-    def _within(self, prefix: tuple[str, ...]) -> dict[str, Summary]:
-        everything, depth = self._summaries.values.items(), len(prefix)
-        return {key: one for key, one in everything if one.scope[:depth] == prefix}
+    def _is_few(self, prefix: tuple[str, ...], limit: int) -> bool:
+        # Down a ranking of them all, one record in `total / count` is in the scope.
+        return len(self._summaries.within(prefix)) ** 2 <= limit * len(self._summaries.values)
 
     def records(self, items: list[Item]) -> list[MemoryRecord]:
         if not items:

@@ -18,6 +18,8 @@ ITEM_COLUMNS = (
 )
 """What `read_item` takes."""
 UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
+# Sorts just after the quote that opens every segment of a packed namespace.
+_AFTER_QUOTE = "#"
 
 
 def pack_namespace(namespace: Namespace) -> str:
@@ -33,17 +35,21 @@ def under_prefix(user_id: int, query: ItemQuery) -> tuple[str, tuple[Any, ...]]:
     if not query.prefix:
         return "user_id = ? AND source = ?", (user_id, query.source)
     start = pack_namespace(query.prefix)
-    # "-" is the character after the comma that ends every segment.
-    bounds = start, start[:-1] + "-"
     sql = "user_id = ? AND source = ? AND namespace >= ? AND namespace < ?"
-    return sql, (user_id, query.source, *bounds)
+    return sql, (user_id, query.source, start, start + _AFTER_QUOTE)
 
 
 def with_keys(db: Reader, user_id: int, query: ItemQuery) -> list[int]:
     """Return the ids of the items that have the query's keys, last written first."""
-    where, params = under_prefix(user_id, query)
-    sql = f"SELECT version, id FROM items WHERE {where} AND key IN (...)"
-    rows = db.query_in(sql, *params, values=list(query.keys or ()))
+    start, rows = pack_namespace(query.prefix), []
+    # In the prefix's own namespace an index leads straight to each key; deeper ones are scanned.
+    for test, bounds in (
+        ("namespace = ?", [start]),
+        ("namespace > ? AND namespace < ?", [start, start + _AFTER_QUOTE]),
+    ):
+        sql = f"SELECT version, id FROM items WHERE user_id = ? AND source = ? AND {test}"
+        keys = list(query.keys or ())
+        rows += db.query_in(f"{sql} AND key IN (...)", user_id, query.source, *bounds, values=keys)
     return [row_id for _, row_id in sorted(rows, reverse=True)]
 
 
