@@ -28,7 +28,7 @@ from benchmarks.harness import Contenders, print_table, size, sqlite_bytes
 from turnkeep_langgraph import TurnkeepSaver
 
 MESSAGE_LENGTH = 300
-TIMED_EXCHANGES = 40
+TIMED_EXCHANGES = 100
 _WORDS = """
 about after again airport also always another around arrive away back bag because before better
 between board book breakfast bridge bus busy cabin change cheap check city class coast coffee cold
