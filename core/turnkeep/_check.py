@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Any
 
 import numpy as np
@@ -121,14 +121,17 @@ def seconds(value: object, what: str) -> float:
 
 
 def when(value: object, what: str) -> datetime | None:
-    """Return a time in UTC. One with no zone is taken to be in UTC."""
+    """Return a time with a fixed offset. One with no zone is taken to be in UTC."""
     if value is None:
         return None
     try:
         if isinstance(value, str):
             value = datetime.fromisoformat(value.strip().upper())
         if isinstance(value, datetime):
-            return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+            offset = value.utcoffset() or timedelta()
+            # By way of UTC, to refuse a time that is out of range there.
+            fixed = timezone(offset)
+            return value.replace(tzinfo=fixed).astimezone(UTC).astimezone(fixed)
     except (ValueError, OverflowError):
         pass
     else:

@@ -351,3 +351,14 @@ def test_calls_are_metered(keep, ann):
     ann.memory.search("dog")
     ann.memory.recall("dog")
     assert keep.usage == turnkeep.Usage(before.adds + 1, before.retrievals + 3)
+
+
+def test_yesterday_counts_from_the_day_where_it_was_said(ann):
+    evening = "2024-06-10T22:00:00-08:00"
+    say(ann, "I adopted a puppy yesterday.", evening)
+    with ann.thread("thread", source="test").write() as draft:
+        draft.add("user", "I started a new job yesterday.", occurred_at=evening)
+    ann.memory.add("I sold my car yesterday.", occurred_at=evening)
+    facts = ann.memory.list(wait=20)
+    assert ["9 June 2024" in fact.text for fact in facts] == [True] * 3
+    assert {fact.occurred_at for fact in facts} == {datetime(2024, 6, 11, 6, tzinfo=UTC)}

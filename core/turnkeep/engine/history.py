@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import UTC
 from typing import Any
 
 from turnkeep import _check, _json
@@ -86,7 +87,7 @@ class SqlHistory:
             role=turn.role,
             content=turn.content,
             payload_json=_json.encode(turn.payload),
-            occurred_at=clock.to_micros(turn.occurred_at),
+            occurred_at=turn.occurred_at,
             created_at=now,
             extract=turn.extract,
             seq=turn.seq,
@@ -102,7 +103,7 @@ class SqlHistory:
             content=turn.content,
             payload=turn.payload,
             seq=turn.seq,
-            occurred_at=turn.occurred_at,
+            occurred_at=turn.occurred_at and turn.occurred_at.astimezone(UTC),
             created_at=clock.from_micros(now),
             created=True,
         )

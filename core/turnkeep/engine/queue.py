@@ -30,6 +30,7 @@ class Words:
 
     text: str = field(repr=False)
     occurred_at: datetime
+    """With the offset that the writer gave, which tells whose day "yesterday" counts from."""
     source: str
     metadata: dict[str, Any] = field(repr=False)
     """The scalar values of the write's metadata."""
@@ -38,8 +39,8 @@ class Words:
 
     @classmethod
     def unpack(cls, codec: Codec, stored: bytes | None) -> "Words":
-        text, micros, *rest = codec.unpack_json(stored)
-        return cls(text, clock.from_micros(micros), *rest)
+        text, when, *rest = codec.unpack_json(stored)
+        return cls(text, datetime.fromisoformat(when), *rest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +94,7 @@ class Queue:
         subject: str | None,
         text: str,
         *,
-        occurred_at: int,
+        occurred_at: datetime,
         source: str,
         session_id: str | None,
         metadata: dict[str, Any] | None,
@@ -102,7 +103,9 @@ class Queue:
         """Queue the extraction of a user's own words."""
         if "extract" in self.kinds and text.strip():
             scalars = {k: v for k, v in (metadata or {}).items() if not isinstance(v, dict | list)}
-            words = self._codec.pack_json([text, occurred_at, source, scalars, replay_key])
+            words = self._codec.pack_json(
+                [text, occurred_at.isoformat(), source, scalars, replay_key]
+            )
             self._add(tx, user_id, "extract", session_id, [(subject, words)])
 
     def _add(

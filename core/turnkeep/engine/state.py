@@ -127,7 +127,7 @@ class SqlState:
                 owner_id or user_id,
                 item.id,
                 "\n".join(_json.strings(new.value)) if new.text is None else new.text,
-                occurred_at=now,
+                occurred_at=clock.from_micros(now),
                 source=new.source,
                 session_id=None,
                 metadata=new.metadata,

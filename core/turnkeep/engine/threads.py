@@ -107,7 +107,7 @@ class SqlThread:
                     role=turn.role,
                     content=turn.content,
                     payload_json=turn.payload_json,
-                    occurred_at=clock.to_micros(turn.occurred_at),
+                    occurred_at=turn.occurred_at,
                     created_at=now,
                     extract=turn.extract,
                     ref=turn.ref,

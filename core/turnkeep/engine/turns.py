@@ -1,5 +1,6 @@
 """Rows of sessions and turns, as both history and threads write and read them."""
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from turnkeep._backend import RESERVED_PREFIX
@@ -63,7 +64,7 @@ def insert_turn(
     role: str,
     content: str,
     payload_json: bytes,
-    occurred_at: int | None,
+    occurred_at: datetime | None,
     created_at: int,
     extract: bool,
     seq: int | None = None,
@@ -84,7 +85,7 @@ def insert_turn(
         role,
         ref,
         idempotency_key,
-        occurred_at,
+        clock.to_micros(occurred_at),
         created_at,
         codec.pack_text(content),
         None if payload_json == b"null" else codec.pack(payload_json),
@@ -98,7 +99,7 @@ def insert_turn(
                 session.user_id,
                 ids.turn_id(row_id),
                 content,
-                occurred_at=created_at if occurred_at is None else occurred_at,
+                occurred_at=occurred_at or clock.from_micros(created_at),
                 source=session.source,
                 session_id=session.name,
                 metadata=metadata,

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from turnkeep import _check, _json
@@ -42,8 +43,12 @@ def _optional(check: Check) -> Check:
     return lambda value, what: None if value is None else check(value, what)
 
 
+def _datetime(value: object, what: str) -> datetime | None:
+    return _check.when(_check.text(value, what), what)
+
+
 def _time(value: object, what: str) -> int | None:
-    return clock.to_micros(_check.when(_check.text(value, what), what))
+    return clock.to_micros(_datetime(value, what))
 
 
 def _bytes(value: object, what: str) -> bytes:
@@ -83,7 +88,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "seq": _optional(_check.count),
         "ref": _optional(_check.name),
         "idempotency_key": _optional(_check.name),
-        "occurred_at": _optional(_time),
+        "occurred_at": _optional(_datetime),
         "created_at": _time,
     },
     "record": {
@@ -112,7 +117,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "session": _optional(_check.name),
         "source": _check.label,
         "text": _check.text,
-        "occurred_at": _time,
+        "occurred_at": _datetime,
         "replay_key": _optional(_check.text),
     },
     "api_key": {

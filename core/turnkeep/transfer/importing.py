@@ -223,9 +223,10 @@ class _Importer:
         subject = self._new_id(entry["source_id"])
         # An item's id stays when its value changes, so the time tells which value is meant.
         formed = "SELECT 1 FROM sayings WHERE user_id = ? AND source_id = ? AND said_at = ? LIMIT 1"
-        name = ["extraction", self._user_id, entry["occurred_at"], entry["text"]]
+        said_at = clock.to_micros(entry["occurred_at"])
+        name = ["extraction", self._user_id, said_at, entry["text"]]
         queued = self._notes.first(name, remove=True) is not None
-        if queued or tx.one(formed, self._user_id, subject, entry["occurred_at"]):
+        if queued or tx.one(formed, self._user_id, subject, said_at):
             return False
         self._tables.jobs.extract(
             tx,

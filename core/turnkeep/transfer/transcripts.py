@@ -4,6 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from datetime import UTC
 from itertools import islice
 from typing import IO, Any
 
@@ -72,7 +73,8 @@ def _turns(
                 if isinstance(role := message.get("role"), str):
                     message["role"] = role.strip()
                 turn = read_turn(message, path, extract=False)
-            if turn.occurred_at and (its_time := turn.occurred_at.isoformat()) != last_time:
+            its_time = turn.occurred_at and turn.occurred_at.astimezone(UTC).isoformat()
+            if its_time and its_time != last_time:
                 last_keys.add([last_time], key)
                 key, last_time = last_keys.first([its_time], remove=True) or its_time, its_time
             key = digest(_json.text([key, turn.role, turn.content, turn.payload]))

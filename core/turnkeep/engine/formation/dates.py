@@ -71,7 +71,7 @@ _LOOK_BACK = 120
 def resolve_dates(text: str, said_at: datetime) -> str:
     """Write the date after each relative phrase: "yesterday" becomes "yesterday (4 May 2024)".
 
-    The day is that of `said_at`, which the engine keeps in UTC. A date is only as precise as its
+    The day is that of `said_at`, at its own offset from UTC. A date is only as precise as its
     phrase, habits ("on Fridays") are left alone, and a phrase that has its date is not dated again.
     """
 

@@ -177,7 +177,7 @@ class Facts:
                 user_id,
                 None,
                 text,
-                occurred_at=now if occurred_at is None else clock.to_micros(occurred_at),
+                occurred_at=occurred_at or clock.from_micros(now),
                 source=source,
                 session_id=session_id,
                 metadata=metadata,

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired, get_args
 
 from fastapi import Request
@@ -141,7 +141,8 @@ def add_turn(request: Request, caller: Calling, body: AddTurn) -> TurnAdded:
         already_exists=False,
         memory_id=None,
     )
-    identity = [body.speaker, body.occurred_at and body.occurred_at.isoformat(), body.text]
+    when = body.occurred_at and body.occurred_at.astimezone(UTC).isoformat()
+    identity = [body.speaker, when, body.text]
     try:
         with caller.atomically():
             is_new = (
