@@ -104,12 +104,6 @@ class Matches(Generic[K]):
         overlap = self.overlap()
         return np.where(missing, np.where(overlap > 0, overlap, np.nan), self.cosines)
 
-    def fused(self) -> Scores:
-        """The sum of the z-scores of BM25 and the cosine; NaN where neither says anything."""
-        words = self.bm25()
-        scores = z_scores(words) + z_scores(self.cosines)
-        return np.where((words > 0) | ~np.isnan(self.cosines), scores, np.nan)
-
     def ranked(self, scores: Scores) -> Iterator[tuple[K, float]]:
         """Yield keys and scores, best first, sorting only as far as is read. NaN is left out."""
         rows = np.flatnonzero(~np.isnan(scores))

@@ -55,7 +55,7 @@ def test_changes_and_chunks_give_the_scores_of_a_fresh_index(seed):
         fresh = index_of(entries).match(query)
         chunks = (index_of(entries[at : at + 7]).match(query) for at in range(0, len(entries), 7))
         for other in (index.match(query), Matches.join(chunks)):
-            for score in (Matches.bm25, Matches.fused, Matches.similarity):
+            for score in (Matches.bm25, Matches.overlap, Matches.similarity):
                 expected = dict(fresh.ranked(score(fresh)))
                 assert dict(other.ranked(score(other))) == pytest.approx(expected, abs=1e-5)
 
@@ -73,7 +73,7 @@ def test_ties_go_to_the_later_entry_however_many_there_are():
     for key in range(500):
         index.put(key, "tea" if key % 5 else "coffee")
     matches = index.match(Query("tea"))
-    assert ranking(matches, matches.fused()) == [key for key in range(499, 0, -1) if key % 5]
+    assert ranking(matches, matches.similarity()) == [key for key in range(499, 0, -1) if key % 5]
 
 
 def test_equal_vectors_tie_wherever_their_rows_are():
@@ -90,7 +90,8 @@ def test_a_query_of_stop_words_finds_its_quote():
     index.put("play", "To be, or not to be")
     index.put("other", "not to worry, it will be fine")
     matches = index.match(Query("to be or not to be"))
-    assert ranking(matches, matches.fused()) == ["play"]
+    assert ranking(matches, matches.similarity()) == ["play"]
+    assert matches.bm25().tolist() == [1, 0]
 
 
 def test_similarity_is_the_cosine_or_else_the_overlap():
