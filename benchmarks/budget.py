@@ -6,7 +6,8 @@ python -m benchmarks.budget
 import sys
 import time
 from functools import partial
-from timeit import repeat
+from statistics import median
+from timeit import timeit
 
 import turnkeep
 from examples.research_agent import research, search_papers
@@ -55,12 +56,14 @@ def main():
             f"| {run.sent / run.unbudgeted:.1%} | {run.prefix_share:.1%} |"
         )
 
-    print("\n`fit` with nothing cached: CPU time, best of three\n")
+    print("\n`fit` with nothing cached: CPU time, median of nine\n")
     print("| Strategy | 1,000 messages | 10,000 messages | Growth |")
     print("|---|---|---|---|")
     for strategy in STRATEGIES:
-        fits = (partial(cold_fit, strategy, history(length)) for length in (1000, 10_000))
-        short, long = (min(repeat(f, timer=time.process_time, number=1, repeat=3)) for f in fits)
+        fits = [partial(cold_fit, strategy, history(length)) for length in (1000, 10_000)]
+        # The two sizes take turns, so that a change in the machine's speed reaches both.
+        rounds = [[timeit(f, timer=time.process_time, number=1) for f in fits] for _ in range(9)]
+        short, long = map(median, zip(*rounds, strict=True))
         met &= long / short <= MOST_GROWTH
         print(
             f"| {strategy} | {short * 1000:.0f} ms | {long * 1000:.0f} ms | {long / short:.1f}x |"
