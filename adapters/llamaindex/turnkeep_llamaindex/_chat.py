@@ -1,6 +1,7 @@
 """One key of a chat store, on a thread. Both kinds of store are made of this."""
 
-from collections.abc import Callable, Iterable, Sequence
+import asyncio
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -102,9 +103,10 @@ class Chat:
 
         return self._revise(change, holdable=self._step is not None)
 
-    def archive(self, count: int) -> list[ChatMessage]:
+    def archive(self, count: int, among: Container[str] | None = None) -> list[ChatMessage]:
         def change(draft: Draft, queue: Queue) -> list[ChatMessage]:
-            if refs := queue.select(ACTIVE)[:count]:
+            refs = [ref for ref in queue.select(ACTIVE) if among is None or ref in among][:count]
+            if refs:
                 queue.archived.update(refs)
                 queue.save(draft)
             return _messages(queue, refs)
@@ -145,6 +147,30 @@ class Chat:
             result = self.thread.update(lambda draft: change(draft, Queue(draft)))
         self._wrote()
         return result
+
+
+class Overflow:
+    """The store as `Memory` sees it while it shortens its queue.
+
+    `Memory` reads the queue and then archives by count. If another writer archived in between,
+    that count would take newer messages, so this archives the ones that were counted.
+    """
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._read: list[str] = []
+
+    async def get_messages(self, key: str, status: MessageStatus) -> list[ChatMessage]:
+        def read() -> list[ChatMessage]:
+            queue = self._chat.queue()
+            self._read = queue.select(status)
+            return _messages(queue, self._read)
+
+        return await asyncio.to_thread(read)
+
+    async def archive_oldest_messages(self, key: str, n: int) -> list[ChatMessage]:
+        counted, self._read = set(self._read[:n]), self._read[n:]
+        return await asyncio.to_thread(self._chat.archive, n, counted)
 
 
 def queues(user: User) -> Iterable[tuple[str, Queue]]:

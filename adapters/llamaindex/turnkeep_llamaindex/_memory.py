@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from turnkeep import Budget, ValidationError
 from turnkeep.context import Prompter
 from turnkeep_llamaindex._agents import Caller
-from turnkeep_llamaindex._chat import Chat
+from turnkeep_llamaindex._chat import Chat, Overflow
 from turnkeep_llamaindex._notes import is_note
 from turnkeep_llamaindex._prompt import MessageCodec
 from turnkeep_llamaindex._recall import RecallBlock, is_being_answered
@@ -54,7 +54,7 @@ class TurnkeepMemory(Memory):
         is_over = await asyncio.to_thread(chat.add_unended, messages)
         try:
             if self.token_limit < sys.maxsize:
-                await self._manage_queue()
+                await self.model_copy(update={"sql_store": Overflow(chat)})._manage_queue()
         finally:
             if is_over:
                 await chat.thread.aend()

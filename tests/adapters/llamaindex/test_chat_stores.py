@@ -184,6 +184,23 @@ def test_racing_writers_lose_nothing_while_they_archive(place):
     assert memory.get_all(ARCHIVED) and memory.get_all(ACTIVE)
 
 
+async def test_two_writers_that_find_the_queue_full_do_not_both_shorten_it(place, ann):
+    await TurnkeepDBChatStore(ann).add_messages("s", [user("a"), assistant("b"), user("c")])
+    rivals = [create_memory(place.connect().user("ann"), "s", recall_tokens=0, token_limit=5)]
+
+    def tokenize(text):
+        # The rival gets in after this writer has read the queue, and before it archives.
+        if rivals:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(rivals.pop().put_messages, []).result()
+        return text.split()
+
+    memory = create_memory(ann, "s", recall_tokens=0, token_limit=5, tokenizer_fn=tokenize)
+    await memory.aput(assistant("d"))
+    assert not rivals
+    assert texts(await memory.aget_all(ACTIVE)) == ["c", "d"]
+
+
 async def test_an_archive_does_not_hide_turns_that_landed_during_its_exchange(place, ann):
     mine, theirs = TurnkeepDBChatStore(ann), TurnkeepDBChatStore(place.connect().user("ann"))
     await mine.add_messages("s", [user("a"), assistant("b")])
