@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from turnkeep import _json, _wire
-from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Owner
+from turnkeep._backend import SHARED_USER, Owner
 from turnkeep._errors import ValidationError
 from turnkeep._keep import Keep, User
 from turnkeep._types import Fact, Hit, Item, Turn
@@ -199,12 +199,11 @@ def _users(keep: Keep, tenant: str | None) -> list[User]:
 
 
 def _sources(user: User, source: str | None) -> list[str]:
-    from turnkeep.engine.browse import Browser
+    from turnkeep.engine.browse import Browser, is_internal
 
     if source is None and (engine := engine_if_any(user.keep)):
         held = Browser(engine.tables).item_sources(Owner(user.tenant, user.id))
-        # The reserved ones hold the HTTP client's bookkeeping.
-        return [name for name in held if not name.startswith(RESERVED_PREFIX)]
+        return [name for name in held if not is_internal(name)]
     return [source or "api"]
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 
 from turnkeep._errors import ValidationError
 from turnkeep._search.summary import summarise
@@ -87,15 +88,15 @@ def _extend(summary: str, steps: Sequence[Step], tokens: int, io: Steps) -> str:
 
     if not fits():
         older = summarise(line.partition(": ")[::2] for line in older).splitlines()
+    words = cache(lambda line: set(keywords(line)))
     while not fits() and (older or newer):
         lines = older if len(older) > len(newer) else newer
-        lines.remove(_least_telling(lines, older + newer))
+        lines.remove(_least_telling(lines, {line: words(line) for line in older + newer}))
     return "\n".join(older + newer)
 
 
-def _least_telling(lines: list[str], summary: list[str]) -> str:
+def _least_telling(lines: list[str], words: Mapping[str, set[str]]) -> str:
     """Return a reply if there is one, and of those the line whose words the rest best cover."""
-    words = {line: set(keywords(line)) for line in summary}
     counts = Counter(word for found in words.values() for word in found)
     return min(
         lines,

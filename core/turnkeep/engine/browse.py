@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from turnkeep._backend import Owner
+from turnkeep._backend import RESERVED_PREFIX, Owner
 from turnkeep._types import Item, Turn
 from turnkeep.engine import clock, ids
 from turnkeep.engine.items import ITEM_COLUMNS, UNEXPIRED, read_item
@@ -14,6 +14,11 @@ from turnkeep.engine.turns import SELECT_TURNS, read_turn
 
 _USER = "(SELECT id FROM users WHERE tenant = ? AND name = ?)"
 _IN_SESSION = f"t.session_id IN (SELECT id FROM sessions WHERE user_id = {_USER} AND name = ?)"
+
+
+def is_internal(source: str) -> bool:
+    """Whether a source holds Turnkeep's own bookkeeping, which is shown only on request."""
+    return source.startswith(RESERVED_PREFIX)
 
 
 class UserInfo(NamedTuple):

@@ -41,15 +41,15 @@ def under_prefix(user_id: int, query: ItemQuery) -> tuple[str, tuple[Any, ...]]:
 
 def with_keys(db: Reader, user_id: int, query: ItemQuery) -> list[int]:
     """Return the ids of the items that have the query's keys, last written first."""
-    start, rows = pack_namespace(query.prefix), []
+    start, keys = pack_namespace(query.prefix), list(query.keys or ())
+    sql = "SELECT version, id FROM items WHERE user_id = ? AND source = ? AND {} AND key IN (...)"
+    rows = []
     # In the prefix's own namespace an index leads straight to each key; deeper ones are scanned.
     for test, bounds in (
         ("namespace = ?", [start]),
         ("namespace > ? AND namespace < ?", [start, start + _AFTER_QUOTE]),
     ):
-        sql = f"SELECT version, id FROM items WHERE user_id = ? AND source = ? AND {test}"
-        keys = list(query.keys or ())
-        rows += db.query_in(f"{sql} AND key IN (...)", user_id, query.source, *bounds, values=keys)
+        rows += db.query_in(sql.format(test), user_id, query.source, *bounds, values=keys)
     return [row_id for _, row_id in sorted(rows, reverse=True)]
 
 

@@ -108,7 +108,6 @@ class Transport(ProcessAware):
         request = self._client.build_request(
             method,
             path,
-            # Only a lone surrogate fails to encode, and Python's escape for one is also JSON's.
             content=None if body is None else _wire.encode(body),
             headers=headers,
             timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),

@@ -11,8 +11,8 @@ from fastapi import APIRouter, Depends, HTTPException, Query
 from starlette.responses import RedirectResponse, Response
 
 from turnkeep import _check
-from turnkeep._backend import RESERVED_PREFIX, ItemQuery, Owner, Wait
-from turnkeep.engine.browse import Browser
+from turnkeep._backend import ItemQuery, Owner, Wait
+from turnkeep.engine.browse import Browser, is_internal
 from turnkeep.server import fields
 from turnkeep.server.fields import DEFAULT_WAIT, Label, Name
 from turnkeep.server.inspector.access import OWN_FORM, Visiting
@@ -104,17 +104,13 @@ def transcript(
 @routes.get("/state")
 def state(user: User, source: Label | None = None, page: PageNumber = 1) -> Response:
     counts = user.browser.item_sources(user.owner)
-    shown = source or min(counts, key=_is_internal, default="api")
+    shown = source or min(counts, key=is_internal, default="api")
 
     def read(limit: int, offset: int) -> Sequence[Any]:
         query = ItemQuery(source=shown, limit=limit, offset=offset)
         return user.engine.state.list(user.owner, query)
 
     return user.show("state", counts=counts, source=shown, page=_page(page, read))
-
-
-def _is_internal(source: str) -> bool:
-    return source.startswith(RESERVED_PREFIX)
 
 
 @routes.get("/whole")
@@ -163,7 +159,7 @@ def search(user: User, q: fields.Query = "") -> Response:
     items = (
         hit
         for source in user.browser.item_sources(owner)
-        if not _is_internal(source)
+        if not is_internal(source)
         for hit in engine.state.search(owner, q, ItemQuery(source=source, limit=_HITS), _WAIT)
     )
     return user.show(

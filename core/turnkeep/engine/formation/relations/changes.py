@@ -29,10 +29,6 @@ class _Swap(NamedTuple):
     now: Terms
 
 
-def _is_place(terms: Terms) -> bool:
-    return any(lexicon().kinds(term, "places") for term in terms)
-
-
 @dataclass(frozen=True, repr=False)
 class Change:
     earlier: Reading
@@ -81,7 +77,7 @@ class Change:
             return None
         if old.slot in ({"job"}, {"@employer"}) and "weekend" in narrowed:
             return None  # Weekend work is beside a job, and not in its place.
-        if old.slot == {"@field"} and _is_place(was) != _is_place(now):
+        if old.slot == {"@field"} and lexicon().names_place(was) != lexicon().names_place(now):
             return None  # One works in marketing, and in Boston.
         if old.slot in _PLACES and not self._other_place(was, now):
             return None
@@ -106,7 +102,7 @@ class Change:
     def _other_place(self, was: Terms, now: Terms) -> bool:
         """Whether two places must differ. A flat may be in Oslo, and a village in Norway."""
         lex, cue = lexicon(), self.later.cue
-        known = [_is_place(was), _is_place(now)]
+        known = [lex.names_place(was), lex.names_place(now)]
         vague = [c.described and not k for c, k in zip((self.old, self.new), known, strict=True)]
         if any(vague):
             return all(vague) and bool(cue)
@@ -122,7 +118,7 @@ class Change:
         if self.later.cue:
             return False
         # Beside a known place, an unknown one may be a district of it, or its province.
-        if old.slot == {"@home"} and _is_place(was) != _is_place(now):
+        if old.slot == {"@home"} and lex.names_place(was) != lex.names_place(now):
             return True
         # One works at a firm, and for a person in it.
         for_someone = "for" in self.later.words and "for" not in self.earlier.words
@@ -139,7 +135,7 @@ class Change:
             return False
         if old.slot == {"@home"}:
             moved = self.later.cue is Cue.SWITCHED or self.new.described
-            return was <= self.earlier.names and not (moved or _is_place(now))
+            return was <= self.earlier.names and not (moved or lex.names_place(now))
         if self.later.cue or any(slot.startswith("@") for slot in old.slot):
             return False
         if lex.above(was) & lex.above(now):

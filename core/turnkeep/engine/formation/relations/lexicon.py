@@ -128,6 +128,10 @@ class Lexicon:
         """Whether `concept` is a place that has other places in it."""
         return concept in self._regions
 
+    def names_place(self, concepts: Iterable[str]) -> bool:
+        """Whether one of `concepts` is a known place."""
+        return any(self.kinds(concept, "places") for concept in concepts)
+
     def names_firm(self, concepts: Iterable[str]) -> bool:
         """Whether `concepts` name a business or a public body, rather than a club or a person."""
         return any(

@@ -294,8 +294,7 @@ def _is_home(value: str) -> bool:
     """Whether one can live in `value`: one moves to Berlin in another sense than to Linux."""
     lex, terms = lexicon(), _terms(value)
     things = any(lex.kinds(t, "usually_one", "several", "state") - {"dwelling"} for t in terms)
-    placed = any(lex.kinds(term, "places") for term in terms)
-    return placed or not (things or terms & lex.lists["departments"])
+    return lex.names_place(terms) or not (things or terms & lex.lists["departments"])
 
 
 def _is_one_occasion(predicate: str) -> bool:
