@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 import turnkeep
-from turnkeep._search.embedder import MiniLM
+from turnkeep_memory.search.embedder import MiniLM
 
 CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop"}
 QUERIES = 100

@@ -19,7 +19,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 import turnkeep
 from benchmarks.harness import Contenders, print_table
 from tests.support.postgres import running_postgres
-from turnkeep.engine.keys import engine_of
+from turnkeep_backends.sql.keys import engine_of
 from turnkeep_langgraph import TurnkeepSaver
 
 TARGET = 1.5

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.extraction import DATA, read_labelled, read_personas, read_requests
-from turnkeep._search.embedder import MiniLM
-from turnkeep.engine.formation import head
-from turnkeep.engine.formation.extractor import candidates
-from turnkeep.engine.formation.rules import Strength
+from turnkeep_memory.extraction import head
+from turnkeep_memory.extraction.extractor import candidates
+from turnkeep_memory.extraction.rules import Strength
+from turnkeep_memory.search.embedder import MiniLM
 
 PENALTY = 0.3
 CREDIT = (

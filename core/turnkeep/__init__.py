@@ -49,16 +49,16 @@ from turnkeep.threads.views import Draft, View
 if TYPE_CHECKING:
     from turnkeep._classes import imported_class, rebuild
     from turnkeep.context import Budget
-    from turnkeep.engine.formation.llm import LLMExtractor
-    from turnkeep.engine.formation.llm_embedder import OpenAIEmbedder
-    from turnkeep.engine.formation.policy import Policy
+    from turnkeep_memory.extraction.llm import LLMExtractor
+    from turnkeep_memory.extraction.llm_embedder import OpenAIEmbedder
+    from turnkeep_memory.extraction.policy import Policy
 
 # Loaded on first use, so that importing the package brings in no driver or HTTP client.
 _LAZY = {
     "Budget": "turnkeep.context",
-    "LLMExtractor": "turnkeep.engine.formation.llm",
-    "OpenAIEmbedder": "turnkeep.engine.formation.llm_embedder",
-    "Policy": "turnkeep.engine.formation.policy",
+    "LLMExtractor": "turnkeep_memory.extraction.llm",
+    "OpenAIEmbedder": "turnkeep_memory.extraction.llm_embedder",
+    "Policy": "turnkeep_memory.extraction.policy",
     "imported_class": "turnkeep._classes",
     "rebuild": "turnkeep._classes",
 }

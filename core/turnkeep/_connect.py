@@ -14,7 +14,7 @@ from turnkeep._keep import Keep
 from turnkeep._models import Embedder, Extractor
 
 if TYPE_CHECKING:
-    from turnkeep.engine.formation.policy import Policy
+    from turnkeep_memory.extraction.policy import Policy
 
 DEFAULT_URL = "turnkeep.db"
 
@@ -63,7 +63,7 @@ def connect(
         worker: False leaves background jobs to other processes, such as `turnkeep worker`.
         timeout: Seconds to wait for a request, a lock or a connection.
     """
-    from turnkeep._search.embedder import Embedding, MiniLM
+    from turnkeep_memory.search.embedder import Embedding, MiniLM
 
     url = resolve_url(url)
     tenant = None if tenant is None else _check.label(tenant, "tenant")
@@ -74,7 +74,7 @@ def connect(
 
     backend: Backend
     if is_service(url):
-        from turnkeep.remote import Remote
+        from turnkeep_backends.http import Remote
 
         for option, given in {
             "extractor": extractor != "default",
@@ -87,7 +87,7 @@ def connect(
         key = api_key or os.environ.get("TURNKEEP_API_KEY")
         backend = Remote(url, api_key=key, tenant=tenant, embedding=embedding, timeout=timeout)
     else:
-        from turnkeep.engine.backend import Engine
+        from turnkeep_backends.sql.backend import Engine
 
         backend = Engine(
             url,

@@ -20,8 +20,8 @@ from turnkeep.threads.thread import Thread
 
 if TYPE_CHECKING:
     from turnkeep._models import Embedder
-    from turnkeep._search.embedder import Embedding
     from turnkeep.context.session import Session
+    from turnkeep_memory.search.embedder import Embedding
 
 
 class User:

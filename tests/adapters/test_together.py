@@ -34,9 +34,9 @@ def test_the_example_runs(place, monkeypatch, capsys):
         ("turnkeep_llamaindex", "llama_index", "llamaindex"),
         ("turnkeep_crewai", "crewai", "crewai"),
         ("turnkeep_pydantic_ai", "pydantic_ai", "pydantic-ai"),
-        ("turnkeep.engine.postgres", "psycopg", "postgres"),
+        ("turnkeep_backends.sql.postgres", "psycopg", "postgres"),
         ("turnkeep.server", "fastapi", "server"),
-        ("turnkeep.engine.cipher", "cryptography", "encryption"),
+        ("turnkeep_backends.sql.cipher", "cryptography", "encryption"),
     ],
 )
 def test_a_missing_extra_is_named(module, needs, extra):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import turnkeep
-from turnkeep._search.embedder import MiniLM
+from turnkeep_memory.search.embedder import MiniLM
 
 sql_only = pytest.mark.backends("sqlite", "postgres")
 

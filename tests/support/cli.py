@@ -8,7 +8,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest.mock import patch
 
-from turnkeep.cli import main
+from turnkeep_tools.cli import main
 
 
 class Result(NamedTuple):

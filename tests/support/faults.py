@@ -19,7 +19,13 @@ from turnkeep_langgraph import TurnkeepSaver
 _processes = multiprocessing.get_context("forkserver")
 # Imported once, rather than by every process.
 _processes.set_forkserver_preload(
-    [__name__, "pytest", "turnkeep.engine.backend", "turnkeep.engine.postgres", "turnkeep.remote"]
+    [
+        __name__,
+        "pytest",
+        "turnkeep_backends.sql.backend",
+        "turnkeep_backends.sql.postgres",
+        "turnkeep_backends.http",
+    ]
 )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 
 import turnkeep
-from turnkeep.engine.keys import Keys, engine_of
+from turnkeep_backends.sql.keys import Keys, engine_of
 
 TURNKEEP = [sys.executable, "-c", "from turnkeep.cli import main; main()"]
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import islice
 
 from turnkeep import _check
-from turnkeep._search.index import Index
-from turnkeep._search.turns import put_turn, rank_turns, turn_query
 from turnkeep.context.steps import Step
+from turnkeep_memory.search.index import Index
+from turnkeep_memory.search.turns import put_turn, rank_turns, turn_query
 
 _MAX_CANDIDATES = 200
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 from turnkeep._errors import ValidationError
-from turnkeep._search.summary import summarise
-from turnkeep._search.words import keywords
 from turnkeep.context.excerpts import within
 from turnkeep.context.steps import Step, Steps
+from turnkeep_memory.search.summary import summarise
+from turnkeep_memory.search.words import keywords
 
 Summarise = Callable[[str, list[dict[str, str]]], str]
 """Given the summary so far and the `role` and `content` of the turns since, returns the next."""

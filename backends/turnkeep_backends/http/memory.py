@@ -1,0 +1,255 @@
+"""Facts: through Turnkeep's own routes where the service has them, else through the vendor's."""
+
+import builtins
+import re
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from turnkeep import _check, _wire
+from turnkeep._backend import Owner, Wait
+from turnkeep._errors import QuotaError, UnsupportedError, ValidationError
+from turnkeep._types import Category, Fact, Hit, Relation
+from turnkeep.context.tokens import estimate_tokens
+from turnkeep_backends.http.api import Api, batched
+from turnkeep_backends.http.catalog import Catalog
+from turnkeep_backends.http.replies import fact_id, parsing
+from turnkeep_backends.http.sealing import pack_metadata, preview, unpack_metadata
+from turnkeep_backends.http.transport import GatedError, Reply
+
+_MAX_HITS, _MAX_FORGET = 50, 100
+_TOKENS_PER_FACT = 15
+_FACT_ID = re.compile(r"m_([0-9]{1,18})")
+_HEADER_SAFE = re.compile(r"[!-~]([ -~]*[!-~])?")
+_NO_AS_OF = (
+    f"as_of needs a database, or `turnkeep serve` with the header {_wire.OPTIONS_HEADER} "
+    "passed on to it."
+)
+
+
+class RemoteMemory:
+    def __init__(self, api: Api, catalog: Catalog) -> None:
+        self._api = api
+        self._catalog = catalog
+
+    def _own(self, route: str, owner: Owner, **fields: Any) -> Any:
+        """Call a route that only Turnkeep's server has."""
+        if not self._api.is_turnkeep():
+            raise UnsupportedError(f"memory.{route} needs a database or `turnkeep serve`.")
+        body = self._api.post(f"{_wire.PREFIX}/memory/{route}", owner, fields).body
+        is_read = route not in ("add", "forget", "feedback")
+        self._api.meter.count(adds=route == "add", retrievals=is_read)
+        return body
+
+    def _own_fact(self, route: str, owner: Owner, **fields: Any) -> Fact | None:
+        body = self._own(route, owner, **fields)
+        with parsing("A fact"):
+            return _own_fact(body["fact"]) if body["fact"] else None
+
+    def _options(self, as_of: datetime | None, wait: Wait, **more: Any) -> dict[str, Any]:
+        if not (options := self._api.asking(wait, as_of=as_of, **more)) and as_of is not None:
+            raise UnsupportedError(_NO_AS_OF)
+        return options
+
+    def _body(self, reply: Reply, as_of: datetime | None) -> Any:
+        body = self._api.retrieved(reply)
+        if as_of is not None and _wire.OPTIONS_HEADER not in reply.headers:
+            raise UnsupportedError(_NO_AS_OF)
+        return body
+
+    def _hits(self, owner: Owner, body: Any) -> builtins.list[Hit[Fact]]:
+        with parsing("A list of facts"):
+            hits = [Hit(_fact(row), float(row.get("score") or 0)) for row in body["memories"] or ()]
+        if not hits:
+            self._api.confirm(owner.tenant)
+        return hits
+
+    def list(
+        self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Fact]:
+        options = self._options(as_of, wait)
+        if limit == 0:
+            return []
+        # A segment of dots alone would be taken for a step up the path.
+        tenant, user = (quote(name, safe="").replace(".", "%2E") for name in owner)
+        path = f"/v1/memory/{tenant}/{user}/list?limit={limit or 0}&offset={offset}"
+        reply = self._api.transport.request("GET", path, **options)
+        return [hit.item for hit in self._hits(owner, self._body(reply, as_of))]
+
+    def get(self, owner: Owner, fact_id: str) -> Fact | None:
+        if self._api.is_turnkeep():
+            with suppress(GatedError):
+                return self._own_fact("get", owner, fact_id=fact_id)
+        return next((f for f in self.list(owner, None, 0, None, Wait(0)) if f.id == fact_id), None)
+
+    def search(
+        self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Hit[Fact]]:
+        return self._query(owner, query, limit, as_of, wait)
+
+    def recall(self, owner: Owner, query: str, as_of: datetime | None, wait: Wait) -> Fact | None:
+        hits = self._query(owner, query, 1, as_of, wait, best=True)
+        return hits[0].item if hits else None
+
+    def _query(
+        self,
+        owner: Owner,
+        query: str,
+        limit: int,
+        as_of: datetime | None,
+        wait: Wait,
+        *,
+        best: bool = False,
+    ) -> builtins.list[Hit[Fact]]:
+        options = self._options(as_of, wait, limit=limit, best=best)
+        if not limit or not (options or query.strip()):
+            return []
+        fields = {"prompt": preview(query), "k": min(limit, _MAX_HITS)}
+        reply = self._api.post("/v1/memory/query", owner, fields, **options)
+        return self._hits(owner, self._body(reply, as_of))
+
+    def context(
+        self, owner: Owner, query: str, tokens: int, as_of: datetime | None, wait: Wait
+    ) -> str:
+        options = self._options(as_of, wait, tokens=tokens)
+        if not tokens or not (options or query.strip()):
+            return ""
+        fields = {"prompt": preview(query), "k": min(1 + tokens // _TOKENS_PER_FACT, _MAX_HITS)}
+        body = self._body(self._api.post("/v1/memory/recall", owner, fields, **options), as_of)
+        with parsing("A recall"):
+            text: str = body.get("context") or ""
+            if not text.strip() and not options:
+                text = "\n".join(f"- {_text(row)}" for row in body.get("memories") or ())
+        if not text:
+            self._api.confirm(owner.tenant)
+        return _within(text, tokens)
+
+    def add(
+        self,
+        owner: Owner,
+        text: str,
+        category: Category | None,
+        occurred_at: datetime | None,
+        metadata: dict[str, Any] | None,
+    ) -> Fact | None:
+        if self._api.is_turnkeep():
+            about = {"category": category, "occurred_at": occurred_at, "metadata": metadata}
+            with suppress(GatedError):
+                return self._own_fact("add", owner, text=text, **about)
+        if category is not None or occurred_at is not None:
+            raise UnsupportedError("category and occurred_at need a database or `turnkeep serve`.")
+        request = {"text": preview(text), "source": "api", "client_ref": secrets.token_urlsafe(18)}
+        details = {"metadata": packed} if (packed := pack_metadata(metadata)) else {}
+        headers = self._as_user(owner)
+        self._catalog.remember(owner)
+        body = self._api.transport.request(
+            "POST", "/memory/add", request | details, headers=headers
+        ).body
+        with parsing("A fact"):
+            if body.get("status") != "skipped" and body.get("id") is None:
+                raise QuotaError("The service's plan has no adds left, so the fact was not stored.")
+            self._api.meter.count(adds=1)
+            if body.get("id") is not None:
+                return _fact(body)
+            held = body.get("memory_ids")
+            return Fact(id=fact_id(held[0]), text=text, metadata=metadata or {}) if held else None
+
+    def _as_user(self, owner: Owner) -> dict[str, str]:
+        """Return the headers for the routes that name no tenant, and so use the key's own."""
+        if owner.tenant != self._api.home_tenant():
+            raise UnsupportedError("This service adds and forgets facts in the key's tenant only.")
+        if not _HEADER_SAFE.fullmatch(owner.user):
+            raise UnsupportedError("This service adds and forgets facts for ASCII user ids only.")
+        return {"x-end-user-id": owner.user}
+
+    def forget(self, owner: Owner, fact_id: str) -> builtins.list[str]:
+        if self._api.is_turnkeep():
+            with suppress(GatedError):
+                body = self._own("forget", owner, fact_id=fact_id)
+                with parsing("A list of facts"):
+                    return builtins.list(body["ids"])
+        return self.forget_all(owner, [fact_id])
+
+    def forget_all(self, owner: Owner, ids: builtins.list[str]) -> builtins.list[str]:
+        """Forget facts through the vendor's route."""
+        numbers = [int(match[1]) for name in ids if (match := _FACT_ID.fullmatch(name))]
+        forgotten: builtins.list[str] = []
+        for batch in batched(numbers, _MAX_FORGET):
+            reply = self._api.transport.request(
+                "DELETE", "/memory/forget", {"memory_ids": batch}, headers=self._as_user(owner)
+            )
+            with parsing("A list of facts"):
+                forgotten += map(fact_id, reply.body or ())
+        return forgotten
+
+    def feedback(
+        self, owner: Owner, fact_id: str, helpful: bool | None, favourite: bool | None
+    ) -> Fact | None:
+        opinion = {"helpful": helpful, "favourite": favourite}
+        return self._own_fact("feedback", owner, fact_id=fact_id, **opinion)
+
+    def versions(self, owner: Owner, fact_id: str) -> builtins.list[Fact]:
+        body = self._own("versions", owner, fact_id=fact_id)
+        with parsing("A list of facts"):
+            return [_own_fact(fact) for fact in body["facts"]]
+
+    def relations(self, owner: Owner, fact_id: str) -> builtins.list[Relation]:
+        body = self._own("relations", owner, fact_id=fact_id)
+        with parsing("A list of relations"):
+            found = map(_wire.read_relation, body["relations"])
+            return [replace(relation, other=_unescaped(relation.other)) for relation in found]
+
+
+def _own_fact(data: Mapping[str, Any]) -> Fact:
+    return _unescaped(_wire.read(Fact, data))
+
+
+def _fact(row: Mapping[str, Any]) -> Fact:
+    if isinstance(row.get("fact"), dict):
+        return _own_fact(row["fact"])
+    metadata = dict(row.get("metadata") or {})
+    if isinstance(metadata.get("metadata"), dict):
+        metadata |= metadata.pop("metadata")
+    fact = Fact(
+        id=fact_id(row.get("memory_id") or row["id"]),
+        text=_text(row),
+        occurred_at=_time(row.get("occurred_at")),
+        created_at=_time(row.get("created_at")),
+        session_id=metadata.pop("session_id", None),
+        source=row.get("source"),
+        metadata=metadata,
+        tags=tuple(row.get("tags") or ()),
+        importance=row.get("importance"),
+    )
+    return _unescaped(fact)
+
+
+def _text(row: Mapping[str, Any]) -> str:
+    return str(row.get("raw_text") or row.get("value") or row["text"])
+
+
+def _time(value: object) -> datetime | None:
+    try:
+        return _check.when(value, "A time")
+    except ValidationError:
+        return None
+
+
+def _unescaped(fact: Fact) -> Fact:
+    metadata, about = unpack_metadata(fact.metadata)
+    if about:
+        # It was drawn from the shadow of a tenant's item.
+        fact = replace(fact, source=about.get("source"), source_ids=(about.get("id", ""),))
+    return replace(fact, metadata=metadata)
+
+
+def _within(text: str, tokens: int) -> str:
+    """Return the whole lines, from the first on, that fit a budget."""
+    lines = text.split("\n")
+    while lines and estimate_tokens("\n".join(lines)) > tokens:
+        lines.pop()
+    return "\n".join(lines)

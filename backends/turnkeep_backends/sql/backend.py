@@ -1,0 +1,121 @@
+"""The back end on SQL, put together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from turnkeep._backend import Owner, ThreadKey
+from turnkeep._errors import ValidationError
+from turnkeep._meter import Meter
+from turnkeep._models import Extractor, Statement, Utterance
+from turnkeep._types import Removed, Usage
+from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.history import SqlHistory
+from turnkeep_backends.sql.memory import Facts
+from turnkeep_backends.sql.opening import open_database
+from turnkeep_backends.sql.queue import Kind, Queue
+from turnkeep_backends.sql.removal import Removal
+from turnkeep_backends.sql.search import Search
+from turnkeep_backends.sql.state import SqlState
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.sql.threads import SqlClaims, SqlThread
+from turnkeep_backends.sql.worker import Worker
+from turnkeep_memory.extraction.extractor import DefaultExtractor
+from turnkeep_memory.extraction.policy import Policy
+from turnkeep_memory.search.embedder import Embedding
+
+ExtractorOption = Extractor | Callable[[str], Iterable[str]] | Literal["default"] | None
+
+
+class Engine:
+    def __init__(
+        self,
+        url: str,
+        *,
+        embedding: Embedding,
+        extractor: ExtractorOption,
+        policy: Policy | None,
+        encryption_key: str | Sequence[str] | None,
+        schema: str | None,
+        worker: bool,
+        timeout: float,
+    ) -> None:
+        if not isinstance(policy, Policy | None):
+            raise ValidationError("policy must be a turnkeep.Policy")
+        chosen, codec = _choose(extractor, embedding), Codec(encryption_key)
+        models: dict[Kind, object] = {"extract": chosen, "index": embedding.embedder}
+        db = open_database(url, schema=schema, timeout=timeout)
+        try:
+            codec.unlock(db)
+        except BaseException:
+            db.close()
+            raise
+        jobs = Queue(db, codec, [kind for kind, model in models.items() if model is not None])
+        self.tables = tables = Tables(
+            db=db,
+            codec=codec,
+            jobs=jobs,
+            worker=Worker(jobs, enabled=worker),
+            meter=Meter(),
+            embedding=embedding,
+            extractor=chosen,
+            policy=Policy() if policy is None else policy,
+        )
+        search = Search(tables)
+        self.memory = Facts(tables)
+        self._removal = Removal(tables, self.memory, search)
+        self.history = SqlHistory(tables, search, self._removal)
+        self.state = SqlState(tables, search, self._removal)
+        self.claims = SqlClaims(tables)
+        tables.worker.start({"extract": self.memory.form, "index": search.index})
+
+    @property
+    def usage(self) -> Usage:
+        return self.tables.meter.usage
+
+    def thread(self, key: ThreadKey) -> SqlThread:
+        return SqlThread(self.tables, self._removal, key)
+
+    def default_tenant(self) -> str:
+        return "default"
+
+    def erase_user(self, owner: Owner) -> Removed:
+        return self._removal.erase_user(owner)
+
+    def erase_tenant(self, tenant: str) -> Removed:
+        return self._removal.erase_tenant(tenant)
+
+    def sweep(self, tenant: str | None, idle: float | None) -> Removed:
+        return self._removal.sweep(tenant, idle)
+
+    def wait(self, timeout: float | None, *, tenant: str | None = None) -> bool:
+        return self.tables.worker.wait(timeout, self.tables.jobs.kinds, tenant=tenant)
+
+    def close(self) -> None:
+        self.tables.worker.stop()
+        self.tables.db.close()
+
+    def __repr__(self) -> str:
+        return repr(self.tables.db)
+
+
+class _FunctionExtractor:
+    def __init__(self, function: Callable[[str], Iterable[str]]) -> None:
+        self._function = function
+
+    def extract(self, utterances: Sequence[Utterance]) -> Sequence[Statement]:
+        statements = []
+        for utterance in utterances:
+            found = self._function(utterance.text) or ()
+            texts = [found] if isinstance(found, str) else found
+            statements += [Statement(utterance.id, text) for text in texts]
+        return statements
+
+
+def _choose(option: ExtractorOption, embedding: Embedding) -> Extractor | None:
+    if option is None or isinstance(option, Extractor):
+        return option
+    if callable(option):
+        return _FunctionExtractor(option)
+    if option == "default":
+        return DefaultExtractor(embedding.embedder)
+    raise ValidationError("extractor must have an `extract` method, or be a function or None")

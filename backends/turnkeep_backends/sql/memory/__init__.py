@@ -1,0 +1,5 @@
+"""Facts on SQL: dated sayings and the verdicts between them, read through a cached ledger."""
+
+from turnkeep_backends.sql.memory.facts import Facts
+
+__all__ = ["Facts"]

@@ -1,0 +1,349 @@
+"""The memory store: each call of the back end, as transactions over a user's ledger."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from heapq import nlargest
+from typing import Any
+
+from turnkeep._backend import Owner, Wait
+from turnkeep._types import Category, Fact, Hit, Relation
+from turnkeep_backends.sql import clock, users
+from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.memory.briefing import brief
+from turnkeep_backends.sql.memory.forming import Forming, embed
+from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
+from turnkeep_backends.sql.memory.ranking import FITS, Ranked, rank
+from turnkeep_backends.sql.memory.rows import Rows
+from turnkeep_backends.sql.memory.timeline import Details, Version
+from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_words
+from turnkeep_backends.sql.queue import Apply, Job
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.extraction import rules
+from turnkeep_memory.extraction.dates import resolve_dates
+
+_REPLAY_WINDOW = 30 * 86_400 * clock.SECOND
+_EMBEDDED_BY_A_READ = 256
+_MOST_VOTES = 5
+
+
+class Facts:
+    """The `MemoryStore`. Methods that take a transaction expect the user to be locked in it."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._db = tables.db
+        self._rows = Rows(tables)
+        self._stones = Tombstones(tables.codec)
+        self._forming = Forming(tables, self._rows, self._stones)
+
+    def list(
+        self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Fact]:
+        with self._reading(self._settled(owner, wait)) as ledger:
+            held = [version for version in ledger.timeline.versions if version.holds(as_of)]
+            return [ledger.fact(version) for version in held[::-1][offset:][:limit]]
+
+    def total(self, owner: Owner) -> int:
+        """Return how many facts are current. This does not count as a retrieval."""
+        user = users.find(self._db, owner)
+        with self._reading(user and user.id) as ledger:
+            return sum(version.until is None for version in ledger.timeline.versions)
+
+    def get(self, owner: Owner, fact_id: str) -> Fact | None:
+        with self._reading(self._settled(owner)) as ledger:
+            return ledger.fact(version) if (version := ledger.find(fact_id)) else None
+
+    def versions(self, owner: Owner, fact_id: str) -> builtins.list[Fact]:
+        with self._reading(self._settled(owner)) as ledger:
+            version = ledger.find(fact_id)
+            return [ledger.fact(each) for each in version.lineage()] if version else []
+
+    def relations(self, owner: Owner, fact_id: str) -> builtins.list[Relation]:
+        with self._reading(self._settled(owner)) as ledger:
+            links = version.links if (version := ledger.find(fact_id)) else {}
+            return [
+                Relation(kind=verdict.kind, other=ledger.fact(other), reason=verdict.reason)
+                for other, verdict in links.items()
+            ]
+
+    def search(
+        self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
+    ) -> builtins.list[Hit[Fact]]:
+        with self._ranking(owner, query, as_of, wait, limit) as (ledger, ranked):
+            return [Hit(ledger.fact(entry.version), entry.score) for entry in ranked[:limit]]
+
+    def recall(self, owner: Owner, query: str, as_of: datetime | None, wait: Wait) -> Fact | None:
+        with self._ranking(owner, query, as_of, wait) as (ledger, ranked):
+            return next((ledger.fact(e.version) for e in ranked if e.relevance >= FITS), None)
+
+    def context(
+        self, owner: Owner, query: str, tokens: int, as_of: datetime | None, wait: Wait
+    ) -> str:
+        return self.briefing(owner, query, tokens, as_of, wait)[0]
+
+    def briefing(
+        self,
+        owner: Owner,
+        query: str,
+        tokens: int,
+        as_of: datetime | None,
+        wait: Wait,
+        *,
+        limit: int | None = None,
+        categories: Collection[Category] | None = None,
+    ) -> tuple[str, builtins.list[Hit[Fact]]]:
+        """Return the text of `context` and the facts in it, of which there are at most `limit`."""
+        with self._ranking(owner, query, as_of, wait) as (ledger, ranked):
+            text, told = brief(ledger, ranked, tokens, as_of, limit, categories)
+            return text, [Hit(ledger.fact(entry.version), entry.score) for entry in told]
+
+    def add(
+        self,
+        owner: Owner,
+        text: str,
+        category: Category | None,
+        occurred_at: datetime | None,
+        metadata: dict[str, Any] | None,
+        *,
+        source: str = "api",
+        session_id: str | None = None,
+        tags: Sequence[str] = (),
+        importance: float | None = None,
+        pay: Callable[[], None] = lambda: None,
+    ) -> Fact | None:
+        """`pay` is called once, in the write's transaction if there is one, and may refuse it."""
+        tables, text = self._tables, text.strip()
+        tables.meter.count(adds=1)
+        if tables.policy.excludes(text, tables.embedding.embedder):
+            pay()
+            return None
+        said_at = occurred_at or clock.from_micros(clock.now())
+        details = Details(
+            category=category or rules.judge(rules.plain(text))[1],
+            session_id=session_id,
+            source=source,
+            metadata=metadata or {},
+            tags=[*tags],
+            importance=importance,
+        )
+        wording = Wording.of(resolve_dates(text, said_at))
+        known = users.find(self._db, owner)
+        store = self._forming.prepare(
+            known and known.id, [Draft(wording=wording, said_at=said_at, details=details)]
+        )
+        with self._db.write() as tx:
+            user_id = users.lock(tx, owner).id
+            pay()
+            (number,) = store(tx, user_id)
+            with self._rows.ledger(tx, user_id) as ledger:
+                return ledger.fact(ledger.timeline.by_number[number])
+
+    def ingest(
+        self,
+        owner: Owner,
+        text: str,
+        *,
+        source: str,
+        session_id: str | None,
+        occurred_at: datetime | None,
+        metadata: dict[str, Any] | None,
+        replay_key: str | None,
+    ) -> bool:
+        """Queue the extraction of words that history does not keep.
+
+        Return False, and queue nothing, if `replay_key` was seen in the last 30 days.
+        """
+        tables, now = self._tables, clock.now()
+        tables.meter.count(adds=1)
+        with self._db.write() as tx:
+            user_id = users.lock(tx, owner).id
+            expired = "DELETE FROM ingested WHERE user_id = ? AND created_at < ?"
+            tx.query(expired, user_id, now - _REPLAY_WINDOW)
+            if replay_key is not None and not tx.query(
+                "INSERT INTO ingested (user_id, digest, created_at) VALUES (?, ?, ?)"
+                " ON CONFLICT DO NOTHING RETURNING 1",
+                user_id,
+                tables.codec.digest(replay_key),
+                now,
+            ):
+                return False
+            tables.jobs.extract(
+                tx,
+                user_id,
+                None,
+                text,
+                occurred_at=occurred_at or clock.from_micros(now),
+                source=source,
+                session_id=session_id,
+                metadata=metadata,
+            )
+        return True
+
+    def feedback(
+        self, owner: Owner, fact_id: str, helpful: bool | None, favourite: bool | None
+    ) -> Fact | None:
+        def changes(version: Version) -> dict[str, Any]:
+            votes = version.votes + (0 if helpful is None else 1 if helpful else -1)
+            return {"votes": max(-_MOST_VOTES, min(_MOST_VOTES, votes)), "favourite": favourite}
+
+        return self._change(owner, fact_id, changes)
+
+    def update(
+        self,
+        owner: Owner,
+        fact_id: str,
+        *,
+        tags: Sequence[str] | None = None,
+        importance: float | None = None,
+        metadata: dict[str, Any] | None = None,
+        source: str | None = None,
+    ) -> Fact | None:
+        """Replace the fields that are given. Return None if there is no such fact."""
+        changes = {
+            "tags": None if tags is None else [*tags],
+            "importance": importance,
+            "metadata": metadata,
+            "source": source,
+        }
+        return self._change(owner, fact_id, lambda _: changes)
+
+    def forget(self, owner: Owner, fact_id: str) -> builtins.list[str]:
+        return self.forget_many(owner, [fact_id])
+
+    def forget_many(self, owner: Owner, fact_ids: Iterable[str]) -> builtins.list[str]:
+        """Forget facts and their versions in one write, and return the ids removed."""
+        with self._db.write() as tx:
+            if (user := users.lock_existing(tx, owner)) is None:
+                return []
+            with self._rows.ledger(tx, user.id) as ledger:
+                lineage: dict[Version, None] = {}
+                for version in map(ledger.find, fact_ids):
+                    if version and version not in lineage:
+                        lineage |= dict.fromkeys(version.lineage())
+                sayings = [saying for each in lineage for saying in each.sayings]
+                stones = [
+                    Tombstone(mark, clock.to_micros(saying.said_at), saying.source_id)
+                    for saying in sayings
+                    for mark in (
+                        of_words(ledger.wordings[saying.wording].text),
+                        *saying.details.origins,
+                    )
+                ]
+                if sayings:
+                    self._stones.add(tx, user.id, stones)
+                    self._rows.delete(tx, user.id, sayings)
+                return [each.id for each in lineage]
+
+    def form(self, jobs: Sequence[Job]) -> Apply:
+        """Handle a batch of one user's "extract" jobs."""
+        user_id = jobs[0].user_id
+        store = self._forming.prepare(user_id, [*self._forming.extract(jobs)])
+
+        def apply(tx: Tx) -> None:
+            store(tx, user_id)
+
+        return apply
+
+    def delete_derived(self, tx: Tx, user_id: int, source_ids: Sequence[str]) -> builtins.list[str]:
+        """Unsay what these turns or items said. Return the facts that rested on them alone."""
+        sql = "SELECT id FROM sayings WHERE user_id = ? AND source_id IN (...)"
+        if not (doomed := {row[0] for row in tx.query_in(sql, user_id, values=source_ids)}):
+            return []
+        gone, heirs = [], {}
+        with self._rows.ledger(tx, user_id) as ledger:
+            sayings = [ledger.sayings[row_id] for row_id in sorted(doomed)]
+            for version in {ledger.timeline.by_number[s.number]: None for s in sayings}:
+                heir = next((s for s in version.sayings if s.id not in doomed), None)
+                if heir is None:
+                    gone.append(version.id)
+                else:
+                    heirs[heir.id] = replace(heir.details, number=version.number, **version.marks)
+        self._rows.update(tx, user_id, heirs)
+        self._rows.delete(tx, user_id, sayings)
+        return gone
+
+    def count(self, tx: Tx, user_id: int) -> int:
+        """Return how many facts the user has, earlier versions included."""
+        with self._rows.ledger(tx, user_id) as ledger:
+            return len(ledger.timeline.versions)
+
+    def drop_caches(self) -> None:
+        self._rows.drop()
+
+    def dump(self, db: Reader, user_id: int) -> Iterator[dict[str, Any]]:
+        """Yield a user's memory as JSON entries. Read from a snapshot to get one moment."""
+        # Building its validators is too slow to do at every start.
+        from turnkeep_backends.sql.memory import transfer
+
+        return transfer.dump(self._rows, self._stones, db, user_id)
+
+    def load(
+        self,
+        tx: Tx,
+        user_id: int,
+        entries: Iterable[Mapping[str, Any]],
+        source_id_map: Mapping[str, str],
+    ) -> int:
+        """Add all the entries of one user's dump, and return how many sayings were not yet held.
+
+        `source_id_map` gives the ids here of the turns and items that the entries cite.
+        """
+        from turnkeep_backends.sql.memory import transfer
+
+        return transfer.load(self._rows, self._stones, tx, user_id, entries, source_id_map)
+
+    def _settled(self, owner: Owner, wait: Wait | None = None) -> int | None:
+        """Count a retrieval, wait for the user's jobs, and return the user's id if there is one."""
+        self._tables.meter.count(retrievals=1)
+        if (user := users.find(self._db, owner)) and wait:
+            self._tables.settle(user.id, "extract", wait)
+        return user and user.id
+
+    @contextmanager
+    def _reading(self, user_id: int | None) -> Iterator[Ledger]:
+        if user_id is None:
+            yield Ledger()
+            return
+        with self._db.snapshot() as tx, self._rows.ledger(tx, user_id) as ledger:
+            yield ledger
+
+    @contextmanager
+    def _ranking(
+        self, owner: Owner, query: str, as_of: datetime | None, wait: Wait, count: int = 0
+    ) -> Iterator[tuple[Ledger, builtins.list[Ranked]]]:
+        user_id = self._settled(owner, wait)
+        with self._reading(user_id) as ledger:
+            newest = nlargest(_EMBEDDED_BY_A_READ, ledger.unembedded)
+            stale = {row_id: ledger.wordings[row_id].text for row_id in newest}
+            empty = not ledger.wordings
+        if empty or user_id is None:
+            yield Ledger(), []
+            return
+        vector = self._tables.embedding.query(query) if query.strip() else None
+        if vector is not None and (vectors := embed(self._tables.embedding, [*stale.values()])):
+            with self._db.write() as tx:
+                if users.lock_id(tx, user_id):
+                    self._rows.set_vectors(tx, user_id, dict(zip(stale, vectors, strict=True)))
+        chance = 0.0 if vector is None else self._tables.embedding.chance(vector)
+        with self._reading(user_id) as ledger:
+            yield ledger, rank(ledger, query, vector, chance, as_of, count)
+
+    def _change(
+        self, owner: Owner, fact_id: str, changes: Callable[[Version], dict[str, Any]]
+    ) -> Fact | None:
+        with self._db.write() as tx:
+            if (user := users.lock_existing(tx, owner)) is None:
+                return None
+            with self._rows.ledger(tx, user.id) as ledger:
+                if (version := ledger.find(fact_id)) is None:
+                    return None
+                given = {k: value for k, value in changes(version).items() if value is not None}
+                changed = {s.id: replace(s.details, **given) for s in version.sayings}
+                self._rows.update(tx, user.id, changed)
+            with self._rows.ledger(tx, user.id) as ledger:
+                return ledger.fact(ledger.find(fact_id) or version)

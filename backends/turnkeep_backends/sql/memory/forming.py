@@ -1,0 +1,132 @@
+"""Turns a user's words into stored sayings: the slow part first, then a write with no model."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import get_args
+
+from turnkeep._errors import ValidationError
+from turnkeep._models import Classifier, Statement, Utterance
+from turnkeep._types import Category, Vectors
+from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.memory import relating, tombstones
+from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
+from turnkeep_backends.sql.memory.rows import Rows
+from turnkeep_backends.sql.memory.timeline import Details
+from turnkeep_backends.sql.queue import Job
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.extraction.dates import resolve_dates
+from turnkeep_memory.extraction.extractor import DefaultExtractor
+from turnkeep_memory.search.embedder import Embedding, pack, unpack
+
+logger = logging.getLogger("turnkeep")
+
+_LONGEST = 10_000
+_RECENT = 4
+
+
+class Forming:
+    def __init__(self, tables: Tables, rows: Rows, stones: tombstones.Tombstones) -> None:
+        self._tables = tables
+        self._rows = rows
+        self._stones = stones
+
+    def extract(self, jobs: Sequence[Job]) -> Iterator[Draft]:
+        """Yield what the extractor finds in the jobs' words and the policy allows."""
+        extractor, policy = self._tables.extractor, self._tables.policy
+        embedder = self._tables.embedding.embedder
+        said = {f"u{job.id}": (job, job.words) for job in jobs}
+        utterances = {
+            key: Utterance(key, text, words.occurred_at)
+            for key, (_, words) in said.items()
+            if (text := policy.redact(words.text, embedder)).strip()
+        }
+        if extractor is None or not utterances:
+            return
+        found: dict[str, dict[str, Category]] = {key: {} for key in utterances}
+        for statement in extractor.extract(list(utterances.values())):
+            if not _is_statement(statement):
+                raise ValidationError("`extract` must return Statements with a text and a category")
+            if statement.utterance_id not in found:
+                logger.warning("A statement was refused: it cites a turn that was not given")
+            elif 0 < len(text := statement.text.strip()) <= _LONGEST:
+                found[statement.utterance_id].setdefault(text, statement.category)
+        for key, statements in found.items():
+            job, words = said[key]
+            origins = tombstones.origins(job, words)
+            for text, category in statements.items():
+                if not policy.excludes(text, embedder):
+                    yield Draft(
+                        wording=Wording.of(resolve_dates(text, words.occurred_at)),
+                        said_at=words.occurred_at,
+                        source_id=job.subject,
+                        job_id=job.id,
+                        details=Details(
+                            category=category,
+                            session_id=job.session_id,
+                            source=words.source,
+                            metadata=words.metadata,
+                            origins=origins,
+                        ),
+                    )
+
+    def prepare(
+        self, user_id: int | None, drafts: Sequence[Draft]
+    ) -> Callable[[Tx, int], list[int]]:
+        """Embed and classify. Return what stores the drafts for a locked user, giving their ids."""
+        if not drafts:
+            return lambda tx, user_id: []
+        tables = self._tables
+        if user_id is not None:
+            drafts = self._unforgotten(tables.db, user_id, drafts)
+        vectors = embed(tables.embedding, [draft.wording.text for draft in drafts])
+        for draft, vector in zip(drafts, vectors, strict=False):
+            draft.wording.vector = vector
+        own = tables.extractor if isinstance(tables.extractor, Classifier) else None
+        recent = _RECENT if own else 0
+        if user_id is None:
+            seen, groups = 0, relating.candidates(Ledger(), drafts, recent=recent)
+        else:
+            with tables.db.snapshot() as tx, self._rows.ledger(tx, user_id) as ledger:
+                seen, groups = ledger.revision, relating.candidates(ledger, drafts, recent=recent)
+        by_rules = partial(relating.by_rules, by_meaning=tables.embedding.is_default)
+        planned = relating.by_classifier(own, groups) if own else by_rules(groups)
+
+        def store(tx: Tx, user_id: int) -> list[int]:
+            with self._rows.ledger(tx, user_id) as ledger:
+                kept, verdicts = drafts, planned
+                if ledger.revision != seen:
+                    # Another writer came between. The rules judge what it added.
+                    kept = self._unforgotten(tx, user_id, drafts)
+                    verdicts = by_rules(relating.candidates(ledger, kept), planned)
+                return self._rows.insert(tx, user_id, ledger, kept, verdicts) if kept else []
+
+        return store
+
+    def _unforgotten(self, db: Reader, user_id: int, drafts: Sequence[Draft]) -> Sequence[Draft]:
+        if drafts and drafts[0].job_id is None:
+            return drafts  # To add a fact by name is to say it anew.
+        reworded = not isinstance(self._tables.extractor, DefaultExtractor)
+        return self._stones.sift(db, user_id, drafts, reworded=reworded)
+
+
+def embed(embedding: Embedding, texts: Sequence[str]) -> list[Vectors]:
+    """Return each text's vector as it will be stored, or nothing: a later read makes up for it."""
+    try:
+        vectors = embedding.embed(texts) if embedding.embedder and texts else None
+    except Exception as error:
+        # Only the type: a provider's message may quote the text.
+        logger.warning("The embedder raised %s; facts are embedded later.", type(error).__name__)
+        return []
+    return [] if vectors is None else [unpack(pack(vector)) for vector in vectors]
+
+
+def _is_statement(value: object) -> bool:
+    return (
+        isinstance(value, Statement)
+        and isinstance(value.utterance_id, str)
+        and isinstance(value.text, str)
+        and value.category in get_args(Category)
+    )

@@ -1,0 +1,181 @@
+"""One user's memory in process: wordings, sayings and verdicts, and what is derived from them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from turnkeep._models import Verdict
+from turnkeep._types import Fact, Vectors
+from turnkeep_backends.sql.memory.themes import of_statement
+from turnkeep_backends.sql.memory.timeline import Details, Saying, Timeline, Version
+from turnkeep_memory.relations import Reading, read
+from turnkeep_memory.search.index import Index
+
+NEIGHBOURS = 16
+"""Of the wordings that share a key with a new one, so many on each side in time are judged."""
+_ROW_BYTES = 1200
+_VERDICT_BYTES = 300
+
+
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Wording:
+    """A text that a user has said, however many times."""
+
+    text: str
+    keys: list[str]
+    themes: list[str]
+    id: int = 0
+    vector: Vectors | None = None
+    first: datetime | None = None
+    last: datetime | None = None
+    _reading: Reading | None = field(default=None)
+
+    @classmethod
+    def of(cls, text: str) -> Wording:
+        reading = read(text)
+        return cls(
+            text=text,
+            keys=sorted(reading.keys),
+            themes=of_statement(text, reading),
+            _reading=reading,
+        )
+
+    @property
+    def reading(self) -> Reading:
+        if self._reading is None:
+            self._reading = read(self.text)
+        return self._reading
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class Draft:
+    """A saying that is not stored yet."""
+
+    wording: Wording
+    said_at: datetime
+    details: Details
+    source_id: str | None = None
+    job_id: int | None = None
+    created_at: datetime | None = None
+
+
+class Ledger:
+    """The caller serialises calls."""
+
+    def __init__(self) -> None:
+        self.uncommitted: object | None = None
+        """A transaction whose writes this holds, until it is known to have committed."""
+        self.clear()
+
+    def clear(self) -> None:
+        self.revision = 0
+        self.wordings: dict[int, Wording] = {}
+        self.by_text: dict[str, Wording] = {}
+        self.sayings: dict[int, Saying] = {}
+        self.verdicts: dict[int, dict[int, Verdict]] = {}
+        self.index: Index[int] = Index()
+        self.unembedded: set[int] = set()
+        self.pinned: set[int] = set()
+        """The wordings that have been instructions or favourites."""
+        self._postings: dict[str, list[tuple[datetime, int]]] = defaultdict(list)
+        self._timeline: Timeline | None = None
+        self._bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._bytes + self.index.nbytes
+
+    @property
+    def timeline(self) -> Timeline:
+        if self._timeline is None:
+            self._timeline = Timeline(self.sayings.values(), self.verdicts)
+        return self._timeline
+
+    def put_wording(self, wording: Wording) -> None:
+        if wording.id not in self.wordings:
+            self.wordings[wording.id] = self.by_text[wording.text] = wording
+            self.index.put(wording.id, wording.text, order=wording.id, labels=wording.themes)
+            self.unembedded.add(wording.id)
+            self._bytes += 3 * _ROW_BYTES + 2 * len(wording.text)
+        if wording.vector is not None:
+            self.wordings[wording.id].vector = wording.vector
+            self.index.set_vector(wording.id, wording.vector)
+            self.unembedded.discard(wording.id)
+
+    def put_verdict(self, earlier: int, later: int, verdict: Verdict) -> None:
+        self.verdicts.setdefault(later, {})[earlier] = verdict
+        self._bytes += _VERDICT_BYTES
+        if self._timeline and {earlier, later} <= self._timeline.by_wording.keys():
+            self._timeline = None
+
+    def put_saying(self, saying: Saying) -> None:
+        if saying.details.category == "instruction" or saying.details.favourite:
+            self.pinned.add(saying.wording)
+        if known := self.sayings.get(saying.id):
+            known.details = saying.details
+            return
+        self.sayings[saying.id] = saying
+        self._bytes += _ROW_BYTES
+        self.post(self.wordings[saying.wording], saying.said_at)
+        if self._timeline and (last := self._timeline.last) and saying.place < last.place:
+            self._timeline = None
+        if self._timeline:
+            self._timeline.add(saying)
+
+    def post(self, wording: Wording, said_at: datetime) -> None:
+        """List a wording under its keys at the first and the last time that it was said."""
+        before = {time for time in (wording.first, wording.last) if time}
+        wording.first, wording.last = min([said_at, *before]), max([said_at, *before])
+        after = {wording.first, wording.last}
+        for key in wording.keys:
+            postings = self._postings[key]
+            for time in before - after:
+                del postings[bisect_left(postings, (time, wording.id))]
+            for time in after - before:
+                insort(postings, (time, wording.id))
+
+    def judged(self, earlier: Wording, later: Wording) -> bool:
+        return earlier.id in self.verdicts.get(later.id, ())
+
+    def neighbours(self, keys: Iterable[str], said_at: datetime) -> set[int]:
+        """Return the wordings that a statement with these keys may bear on."""
+        found: set[int] = set()
+        for key in keys:
+            postings = self._postings.get(key, [])
+            at = bisect_left(postings, (said_at, float("inf")))
+            found.update(id for _, id in postings[max(0, at - NEIGHBOURS) : at + NEIGHBOURS])
+        return found
+
+    def find(self, fact_id: str) -> Version | None:
+        prefix, _, number = fact_id.partition("_")
+        valid = prefix == "m" and number.isascii() and number.isdecimal() and len(number) < 20
+        return self.timeline.by_number.get(int(number)) if valid else None
+
+    def text(self, version: Version) -> str:
+        return self.wordings[version.sayings[0].wording].text
+
+    def fact(self, version: Version) -> Fact:
+        first, all_details = version.sayings[0], [saying.details for saying in version.sayings]
+        metadata = {k: v for details in reversed(all_details) for k, v in details.metadata.items()}
+        return Fact(
+            id=version.id,
+            text=self.text(version),
+            category=first.details.category,
+            occurred_at=first.said_at,
+            created_at=first.created_at,
+            session_id=first.details.session_id,
+            source=first.details.source,
+            source_ids=tuple({s.source_id: None for s in version.sayings if s.source_id}),
+            metadata=deepcopy(metadata),
+            current=version.until is None,
+            classified_as=version.verdict.kind,
+            reason=version.verdict.reason,
+            favourite=version.favourite,
+            tags=tuple(version.marks["tags"]),
+            importance=version.importance,
+        )

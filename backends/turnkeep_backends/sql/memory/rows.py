@@ -1,0 +1,192 @@
+"""Moves ledgers between the tables and a cache, reading only what has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from weakref import WeakSet
+
+from turnkeep._models import Verdict
+from turnkeep._types import Vectors
+from turnkeep_backends.sql import clock
+from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
+from turnkeep_backends.sql.memory.timeline import Details, Saying
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.search.cache import IndexCache
+from turnkeep_memory.search.embedder import pack, unpack
+
+_SINCE = "WHERE user_id = ? AND revision > ?"
+
+
+class Rows:
+    """Methods that write expect the user to be locked."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._codec = tables.codec
+        self._model = tables.embedding.name
+        self._cache: IndexCache[Ledger] = IndexCache()
+        self._writers: WeakSet[Tx] = WeakSet()
+
+    @contextmanager
+    def ledger(self, tx: Tx, user_id: int) -> Iterator[Ledger]:
+        """Lend the user's ledger, at least as new as `tx` sees it.
+
+        The transaction comes first so that no thread waits for the database with a ledger in hand.
+        """
+        with self._cache.use(user_id, Ledger) as ledger:
+            if ledger.uncommitted not in (None, tx):
+                ledger.clear()
+                ledger.uncommitted = None
+            if tx in self._writers and ledger.uncommitted is None:
+                ledger.uncommitted = tx
+                tx.after_commit.append(partial(self._confirm, tx, user_id))
+            try:
+                self.refresh(tx, user_id, ledger)
+            except BaseException:
+                ledger.clear()
+                raise
+            yield ledger
+
+    def _confirm(self, tx: Tx, user_id: int) -> None:
+        with self._cache.use(user_id, Ledger) as ledger:
+            if ledger.uncommitted is tx:
+                ledger.uncommitted = None
+
+    def refresh(self, db: Reader, user_id: int, ledger: Ledger) -> None:
+        head = db.one("SELECT revision, epoch FROM memories WHERE user_id = ?", user_id)
+        revision, epoch = head or (0, 0)
+        if revision <= ledger.revision:
+            return
+        if epoch > ledger.revision:
+            ledger.clear()
+        codec, since = self._codec, (user_id, ledger.revision)
+        for row_id, model, body, stored in db.query(
+            f"SELECT id, model, body, vector FROM wordings {_SINCE} ORDER BY id", *since
+        ):
+            text, keys, themes = codec.unpack_json(body)
+            vector = unpack(codec.unpack(stored)) if model == self._model else None
+            ledger.put_wording(
+                Wording(id=row_id, text=text, keys=keys, themes=themes, vector=vector)
+            )
+        for earlier, later, kind, reason in db.query(
+            f"SELECT earlier, later, kind, reason FROM verdicts {_SINCE}", *since
+        ):
+            ledger.put_verdict(earlier, later, Verdict(kind, codec.unpack_text(reason)))
+        for row_id, wording, source_id, said_at, created_at, details in db.query(
+            "SELECT id, wording_id, source_id, said_at, created_at, details"
+            f" FROM sayings {_SINCE} ORDER BY said_at, id",
+            *since,
+        ):
+            ledger.put_saying(
+                Saying(
+                    id=row_id,
+                    wording=wording,
+                    source_id=source_id,
+                    said_at=clock.from_micros(said_at),
+                    created_at=clock.from_micros(created_at),
+                    details=Details(**codec.unpack_json(details)),
+                )
+            )
+        ledger.revision = revision
+
+    def drop(self, user_id: int | None = None) -> None:
+        self._cache.drop(lambda key: user_id in (None, key))
+
+    def insert(
+        self,
+        tx: Tx,
+        user_id: int,
+        ledger: Ledger,
+        drafts: Sequence[Draft],
+        verdicts: Mapping[tuple[str, str], Verdict],
+    ) -> list[int]:
+        """Store sayings, and the verdicts between texts that are then held. Return their ids."""
+        codec, revision = self._codec, self._revise(tx, user_id)
+        fresh: dict[str, int] = {}
+
+        def id_of(text: str) -> int | None:
+            return ledger.by_text[text].id if text in ledger.by_text else fresh.get(text)
+
+        ids = []
+        for draft in drafts:
+            if id_of((wording := draft.wording).text) is None:
+                fresh[wording.text] = tx.value(
+                    "INSERT INTO wordings (user_id, revision, body, model, vector)"
+                    " VALUES (?, ?, ?, ?, ?) RETURNING id",
+                    user_id,
+                    revision,
+                    codec.pack_json([wording.text, wording.keys, wording.themes]),
+                    *self._vector(wording.vector),
+                )
+            ids.append(
+                tx.value(
+                    "INSERT INTO sayings (user_id, revision, wording_id, source_id, said_at,"
+                    " created_at, details) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                    user_id,
+                    revision,
+                    id_of(wording.text),
+                    draft.source_id,
+                    clock.to_micros(draft.said_at),
+                    clock.to_micros(draft.created_at) or clock.now(),
+                    self._details(draft.details),
+                )
+            )
+        tx.many(
+            "INSERT INTO verdicts (user_id, revision, earlier, later, kind, reason)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            [
+                (user_id, revision, *pair, verdict.kind, codec.pack_text(verdict.reason))
+                for texts, verdict in verdicts.items()
+                if verdict.kind != "new" and None not in (pair := tuple(map(id_of, texts)))
+            ],
+        )
+        return ids
+
+    def update(self, tx: Tx, user_id: int, changed: Mapping[int, Details]) -> None:
+        revision = self._revise(tx, user_id)
+        tx.many(
+            "UPDATE sayings SET revision = ?, details = ? WHERE id = ?",
+            [(revision, self._details(details), row_id) for row_id, details in changed.items()],
+        )
+
+    def set_vectors(self, tx: Tx, user_id: int, vectors: Mapping[int, Vectors]) -> None:
+        revision = self._revise(tx, user_id)
+        tx.many(
+            "UPDATE wordings SET revision = ?, model = ?, vector = ? WHERE id = ?",
+            [(revision, *self._vector(vector), row_id) for row_id, vector in vectors.items()],
+        )
+
+    def delete(self, tx: Tx, user_id: int, sayings: Sequence[Saying]) -> None:
+        """Delete sayings, and with the last of a wording its text, vector and verdicts."""
+        self._revise(tx, user_id)
+        tx.query("UPDATE memories SET epoch = revision WHERE user_id = ?", user_id)
+        tx.query_in("DELETE FROM sayings WHERE id IN (...)", values=[s.id for s in sayings])
+        tx.query_in(
+            "DELETE FROM wordings WHERE NOT EXISTS"
+            " (SELECT 1 FROM sayings WHERE wording_id = wordings.id) AND id IN (...)",
+            values=sorted({saying.wording for saying in sayings}),
+        )
+        tx.after_commit.append(partial(self.drop, user_id))
+
+    def _revise(self, tx: Tx, user_id: int) -> int:
+        self._writers.add(tx)
+        revision: int = tx.value(
+            "UPDATE users SET version = version + 1 WHERE id = ? RETURNING version", user_id
+        )
+        tx.query(
+            "INSERT INTO memories (user_id, revision) VALUES (?, ?)"
+            " ON CONFLICT (user_id) DO UPDATE SET revision = excluded.revision",
+            user_id,
+            revision,
+        )
+        return revision
+
+    def _vector(self, vector: Vectors | None) -> tuple[str | None, bytes | None]:
+        if vector is None:
+            return None, None
+        return self._model, self._codec.pack(pack(vector), compress=False)
+
+    def _details(self, details: Details) -> bytes | None:
+        return self._codec.pack_json(details.as_json())

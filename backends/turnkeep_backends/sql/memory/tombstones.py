@@ -1,0 +1,117 @@
+"""Keeps what was forgotten from coming back with a replay. A tombstone holds no words."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from turnkeep import _json
+from turnkeep_backends.sql import clock, ids
+from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.memory.ledger import Draft
+from turnkeep_backends.sql.queue import Job, Words
+from turnkeep_memory.extraction.dates import strip_dates
+
+
+class Tombstone(NamedTuple):
+    fingerprint: str
+    said_at: int
+    source_id: str | None
+    job_id: int = 0
+
+
+def of_words(text: str) -> str:
+    return _fingerprint("words", re.findall(r"\w+", strip_dates(text).casefold()) or text)
+
+
+def origins(job: Job, words: Words) -> list[str]:
+    """Return the fingerprints of a turn or item: by where it was said, by when, and by its key."""
+    is_item = job.subject is not None and ids.item_row(job.subject) is not None
+    where = ("item", job.subject) if is_item else ("turn", job.session_id, words.text)
+    marks: list[tuple[object, ...]] = [
+        where,
+        ("time", clock.to_micros(words.occurred_at), words.text),
+    ]
+    if words.replay_key is not None:
+        marks.append(("key", job.session_id, words.replay_key, words.text))
+    return [_fingerprint(*mark) for mark in marks]
+
+
+def _fingerprint(*parts: object) -> str:
+    return hashlib.sha256(_json.encode(parts)).hexdigest()[:32]
+
+
+class Tombstones:
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+
+    def add(self, tx: Tx, user_id: int, stones: Iterable[Tombstone]) -> None:
+        queued = tx.value("SELECT max(id) FROM jobs WHERE user_id = ?", user_id) or 0
+        codec = self._codec
+        tx.many(
+            "INSERT INTO tombstones (user_id, digest, fingerprint, said_at, source_id, job_id)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (user_id, digest) DO UPDATE SET"
+            " source_id = excluded.source_id, job_id = excluded.job_id, said_at = CASE WHEN"
+            " excluded.said_at > tombstones.said_at THEN excluded.said_at"
+            " ELSE tombstones.said_at END",
+            [
+                (user_id, codec.digest(mark), codec.pack_text(mark), said_at, source_id, queued)
+                for mark, said_at, source_id, _ in stones
+            ],
+        )
+
+    def list(self, db: Reader, user_id: int) -> Sequence[Tombstone]:
+        sql = "SELECT fingerprint, said_at, source_id FROM tombstones WHERE user_id = ?"
+        rows = db.query(sql, user_id)
+        return sorted(Tombstone(self._codec.unpack_text(row[0]), *row[1:]) for row in rows)
+
+    def sift(
+        self, db: Reader, user_id: int, drafts: Sequence[Draft], *, reworded: bool
+    ) -> Sequence[Draft]:
+        """Return the drafts that do not replay something forgotten.
+
+        An extractor that rewords may not do so twice alike, so with `reworded` the whole of a
+        replayed turn is left out.
+        """
+        if not db.one("SELECT 1 FROM tombstones WHERE user_id = ? LIMIT 1", user_id):
+            return drafts
+        return [draft for draft in drafts if not self._bars(db, user_id, draft, reworded)]
+
+    def _bars(self, db: Reader, user_id: int, draft: Draft, reworded: bool) -> bool:
+        def find(mark: str) -> Tombstone | None:
+            row = db.one(
+                "SELECT said_at, source_id, job_id FROM tombstones"
+                " WHERE user_id = ? AND digest = ?",
+                user_id,
+                self._codec.digest(mark),
+            )
+            return None if row is None else Tombstone(mark, *row)
+
+        words = find(of_words(draft.wording.text))
+        if words and clock.to_micros(draft.said_at) <= words.said_at:
+            return True
+        if draft.job_id is None or not (words or reworded):
+            return False
+        if words and draft.job_id <= words.job_id:
+            return True
+        where, when, *key = map(find, draft.details.origins)
+        if when or any(key):
+            return True
+        return where is not None and not _said_anew(db, draft, where, keyed=bool(key))
+
+
+def _said_anew(db: Reader, draft: Draft, stone: Tombstone, *, keyed: bool) -> bool:
+    """Whether the same words in the same session can be told from a replay of the turn."""
+    if draft.source_id is None:
+        return True
+    sql = "SELECT occurred_at FROM turns WHERE id = ?"
+    turn = db.one(sql, ids.turn_row(draft.source_id) or 0)
+    if turn is None:
+        return False
+    if turn[0] is not None:
+        return bool(turn[0] > stone.said_at)
+    # History stores a turn with a key once, so one beside the first is another turn.
+    return keyed and db.one(sql, ids.turn_row(stone.source_id or "") or 0) is not None

@@ -1,0 +1,151 @@
+"""A user's memory as JSON entries, for export and import. docs/memory.md describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
+
+from turnkeep._errors import ValidationError
+from turnkeep._models import Verdict
+from turnkeep._types import Category, RelationKind
+from turnkeep_backends.sql import clock
+from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.memory import relating
+from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
+from turnkeep_backends.sql.memory.rows import Rows
+from turnkeep_backends.sql.memory.timeline import Details
+from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones
+
+# `InstanceOf[str]` stands for any text: `str` would refuse a lone surrogate.
+
+
+class _Saying(BaseModel):
+    type: Literal["saying"]
+    text: pydantic.InstanceOf[str]
+    said_at: AwareDatetime
+    created_at: AwareDatetime | None = None
+    source_id: str | None = None
+    category: Category = "fact"
+    session_id: pydantic.InstanceOf[str] | None = None
+    source: pydantic.InstanceOf[str] | None = None
+    metadata: dict[Any, Any] = {}
+    tags: list[pydantic.InstanceOf[str]] = []
+    importance: pydantic.FiniteFloat | None = None
+    votes: int = 0
+    favourite: bool = False
+    origins: list[str] = []
+
+
+class _Verdict(BaseModel):
+    type: Literal["verdict"]
+    earlier: pydantic.InstanceOf[str]
+    later: pydantic.InstanceOf[str]
+    kind: RelationKind
+    reason: pydantic.InstanceOf[str] = ""
+
+
+class _Tombstone(BaseModel):
+    type: Literal["tombstone"]
+    fingerprint: str
+    said_at: AwareDatetime
+    source_id: str | None = None
+
+
+_ENTRY: TypeAdapter[_Saying | _Verdict | _Tombstone] = TypeAdapter(
+    Annotated[_Saying | _Verdict | _Tombstone, Field(discriminator="type")]
+)
+_DETAILS = _Saying.model_fields.keys() & Details.__dataclass_fields__.keys()
+
+
+def dump(rows: Rows, stones: Tombstones, db: Reader, user_id: int) -> Iterator[dict[str, Any]]:
+    rows.refresh(db, user_id, ledger := Ledger())
+    for saying in sorted(ledger.sayings.values(), key=lambda saying: saying.place):
+        yield {
+            "type": "saying",
+            "text": ledger.wordings[saying.wording].text,
+            "said_at": saying.said_at.isoformat(),
+            "created_at": saying.created_at.isoformat(),
+            "source_id": saying.source_id,
+        } | {name: value for name, value in saying.details.as_json().items() if name in _DETAILS}
+    for earlier, later, verdict in sorted(
+        (ledger.wordings[earlier].text, ledger.wordings[later].text, (verdict.kind, verdict.reason))
+        for later, verdicts in ledger.verdicts.items()
+        for earlier, verdict in verdicts.items()
+    ):
+        kind, reason = verdict
+        yield {
+            "type": "verdict",
+            "earlier": earlier,
+            "later": later,
+            "kind": kind,
+            "reason": reason,
+        }
+    for stone in stones.list(db, user_id):
+        yield {
+            "type": "tombstone",
+            "fingerprint": stone.fingerprint,
+            "said_at": clock.from_micros(stone.said_at).isoformat(),
+            "source_id": stone.source_id,
+        }
+
+
+def load(
+    rows: Rows,
+    stones: Tombstones,
+    tx: Tx,
+    user_id: int,
+    entries: Iterable[Mapping[str, Any]],
+    source_ids: Mapping[str, str],
+) -> int:
+    drafts: list[Draft] = []
+    verdicts: relating.Verdicts = {}
+    buried: list[Tombstone] = []
+    for entry in map(parse_entry, entries):
+        if isinstance(entry, _Verdict):
+            verdicts[entry.earlier, entry.later] = Verdict(entry.kind, entry.reason)
+            continue
+        # An id that was not mapped could be that of another turn here.
+        source_id = source_ids.get(entry.source_id or "")
+        if isinstance(entry, _Tombstone):
+            buried.append(Tombstone(entry.fingerprint, clock.to_micros(entry.said_at), source_id))
+        else:
+            drafts.append(
+                Draft(
+                    wording=Wording.of(entry.text),
+                    said_at=entry.said_at,
+                    created_at=entry.created_at,
+                    source_id=source_id,
+                    details=Details(**{name: getattr(entry, name) for name in _DETAILS}),
+                )
+            )
+    dumped = {draft.wording.text for draft in drafts}
+    with rows.ledger(tx, user_id) as ledger:
+        held: set[tuple[str, datetime, str | None]] = {
+            (ledger.wordings[saying.wording].text, saying.said_at, saying.source_id)
+            for saying in ledger.sayings.values()
+        }
+        drafts = [d for d in drafts if (d.wording.text, d.said_at, d.source_id) not in held]
+        drafts = list(stones.sift(tx, user_id, drafts, reworded=False))
+        # The dump has the last word on its own statements, even by saying nothing.
+        groups = [
+            [pair for pair in pairs if not dumped.issuperset(side.text for side in pair)]
+            for pairs in relating.candidates(ledger, drafts, among_drafts=False)
+        ]
+        if drafts:
+            rows.insert(tx, user_id, ledger, drafts, relating.by_rules(groups, verdicts))
+    stones.add(tx, user_id, buried)
+    return len(drafts)
+
+
+def parse_entry(entry: Mapping[str, Any]) -> _Saying | _Verdict | _Tombstone:
+    try:
+        return _ENTRY.validate_python(entry)
+    except pydantic.ValidationError as error:
+        # Pydantic's message would quote the entry.
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"][:2])) or "type"
+        raise ValidationError(f"A memory entry is malformed at {where}: {first['type']}") from None

@@ -1,0 +1,55 @@
+"""From a URL to a database in the newest format."""
+
+import re
+from urllib.parse import unquote
+
+from turnkeep._errors import UnsupportedError, ValidationError
+from turnkeep_backends.sql.database import Database
+from turnkeep_backends.sql.schema import migrate
+from turnkeep_backends.sql.sqlite import MEMORY, Sqlite
+
+
+def open_database(url: str, *, schema: str | None, timeout: float) -> Database:
+    db = _connect(url, schema, timeout)
+    try:
+        migrate(db)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def sqlite_path(url: str) -> str | None:
+    """Return the file that a URL names, or None if it is not SQLite's."""
+    scheme, rest = _split(url)
+    if scheme is None:
+        return url
+    if scheme != "sqlite":
+        return None
+    if rest and not rest.startswith("/"):
+        raise ValidationError("A SQLite URL is sqlite:///relative.db or sqlite:////absolute.db")
+    return unquote(rest[1:]) or MEMORY
+
+
+def _split(url: str) -> tuple[str | None, str]:
+    # A SQLAlchemy URL names a driver after a plus sign.
+    match = re.match(r"\s*([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", url, re.IGNORECASE | re.DOTALL)
+    return (match[1].lower(), match[2].strip()) if match else (None, url)
+
+
+def _connect(url: str, schema: str | None, timeout: float) -> Database:
+    if (path := sqlite_path(url)) is not None:
+        if schema is not None:
+            raise UnsupportedError("schema= is for PostgreSQL")
+        if re.search(r"\b(dbname|password)=", path):
+            raise ValidationError("Give PostgreSQL's address as a postgresql:// URL")
+        return Sqlite(path, timeout=timeout)
+    scheme, rest = _split(url)
+    if scheme not in ("postgresql", "postgres"):
+        raise ValidationError(
+            f"{scheme}:// is not a database that Turnkeep knows. Use a path, sqlite:/// or "
+            "postgresql://."
+        )
+    from turnkeep_backends.sql.postgres import Postgres
+
+    return Postgres(f"postgresql://{rest}", schema=schema, timeout=timeout)

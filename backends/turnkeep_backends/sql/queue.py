@@ -1,0 +1,277 @@
+"""The job table: work that a write leaves for the background, in the same transaction.
+
+A worker leases a batch of one user's jobs, does the slow part outside any transaction, and then
+deletes the jobs and applies the result in one. So a job takes effect once, whoever dies when.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from turnkeep_backends.sql import clock, users
+from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.database import Database, Tx
+
+Kind: TypeAlias = Literal["extract", "index"]
+
+LEASE_SECONDS = 10.0
+_BATCH = 64
+_MAX_PASSED = 256
+# Seconds before each retry. While the quick ones last, the user's later jobs wait their turn.
+_QUICK_RETRIES = (0.1, 0.5, 2.0)
+_RETRIES = (*_QUICK_RETRIES, 15.0, 60.0, 300.0, 1800.0, 7200.0)
+_IN_LINE = f"attempts <= {len(_QUICK_RETRIES)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """What an "extract" job carries: its own copy, so that it outlives the turn or value."""
+
+    text: str = field(repr=False)
+    occurred_at: datetime
+    """With the offset that the writer gave, which tells whose day "yesterday" counts from."""
+    source: str
+    metadata: dict[str, Any] = field(repr=False)
+    """The scalar values of the write's metadata."""
+    replay_key: str | None = None
+    """What the writer named the turn by, if anything: the same again marks a replay."""
+
+    @classmethod
+    def unpack(cls, codec: Codec, stored: bytes | None) -> "Words":
+        text, when, *rest = codec.unpack_json(stored)
+        return cls(text, datetime.fromisoformat(when), *rest)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int
+    user_id: int
+    subject: str | None
+    """The public id of the turn or item (see `ids`), which may be gone by now."""
+    session_id: str | None
+    attempts: int
+    stored_words: bytes | None = field(repr=False)
+    codec: Codec = field(repr=False)
+
+    @property
+    def words(self) -> Words:
+        return Words.unpack(self.codec, self.stored_words)
+
+
+Apply: TypeAlias = Callable[[Tx], None]
+"""Stores a batch's result. It runs with the user locked, and calls no model."""
+Handler: TypeAlias = Callable[[Sequence[Job]], Apply]
+"""Does the slow part for jobs of one user and one kind, oldest first."""
+
+
+class FailedJob(NamedTuple):
+    id: int
+    kind: str
+    tenant: str
+    user: str
+    attempts: int
+    error: str
+    retry_at: datetime | None
+
+
+class Queue:
+    def __init__(self, db: Database, codec: Codec, kinds: Iterable[Kind]) -> None:
+        self._db = db
+        self._codec = codec
+        self.kinds = tuple(kinds)
+        """The kinds that this process has a model for. No other is queued."""
+        self.on_queued: Callable[[], None] = lambda: None
+
+    def index(self, tx: Tx, user_id: int, subjects: Iterable[str], session_id: str | None) -> None:
+        """Queue the embedding of turns or items."""
+        self._add(tx, user_id, "index", session_id, ((subject, None) for subject in subjects))
+
+    def extract(
+        self,
+        tx: Tx,
+        user_id: int,
+        subject: str | None,
+        text: str,
+        *,
+        occurred_at: datetime,
+        source: str,
+        session_id: str | None,
+        metadata: dict[str, Any] | None,
+        replay_key: str | None = None,
+    ) -> None:
+        """Queue the extraction of a user's own words."""
+        if "extract" in self.kinds and text.strip():
+            scalars = {k: v for k, v in (metadata or {}).items() if not isinstance(v, dict | list)}
+            words = self._codec.pack_json(
+                [text, occurred_at.isoformat(), source, scalars, replay_key]
+            )
+            self._add(tx, user_id, "extract", session_id, [(subject, words)])
+
+    def _add(
+        self,
+        tx: Tx,
+        user_id: int,
+        kind: Kind,
+        session_id: str | None,
+        jobs: Iterable[tuple[str | None, bytes | None]],
+    ) -> None:
+        if kind in self.kinds:
+            tx.many(
+                "INSERT INTO jobs (user_id, kind, session, subject, payload, due_at)"
+                " VALUES (?, ?, ?, ?, ?, 0)",
+                [(user_id, kind, session_id, *job) for job in jobs],
+            )
+            if self.on_queued not in tx.after_commit:
+                tx.after_commit.append(self.on_queued)
+
+    def cancel_extraction(self, tx: Tx, user_id: int, subjects: Sequence[str]) -> None:
+        tx.query_in(
+            "DELETE FROM jobs WHERE user_id = ? AND kind = 'extract' AND subject IN (...)",
+            user_id,
+            values=subjects,
+        )
+
+    def take(self, kind: Kind, worker: str, first: Sequence[int] = ()) -> list[Job]:
+        """Lease the next batch, looking at the users in `first` before the others."""
+        for user_id in first:
+            if batch := self._take_from(user_id, kind, worker):
+                return batch
+        # The oldest due job's user, passing over those who have an earlier job running or failing.
+        passed = [0]
+        while len(passed) <= _MAX_PASSED and (
+            oldest := self._db.query_in(
+                "SELECT user_id FROM jobs WHERE kind = ? AND due_at <= ?"
+                " AND user_id NOT IN (...) ORDER BY id LIMIT 1",
+                kind,
+                clock.now(),
+                values=passed,
+            )
+        ):
+            if batch := self._take_from(oldest[0][0], kind, worker):
+                return batch
+            passed += oldest[0]
+        return []
+
+    def _take_from(self, user_id: int, kind: Kind, worker: str) -> list[Job]:
+        if not self._next_batch(user_id, kind):
+            return []
+        with self._db.write(durable=False) as tx:
+            users.lock_id(tx, user_id)
+            batch = self._next_batch(user_id, kind)
+            self._lease(tx, batch, worker)
+        return batch
+
+    def _next_batch(self, user_id: int, kind: Kind) -> list[Job]:
+        now = clock.now()
+        rows = self._db.query(
+            "SELECT due_at, id, user_id, subject, session, attempts, payload FROM jobs"
+            f" WHERE user_id = ? AND kind = ? AND ({_IN_LINE} OR due_at <= ? OR worker IS NOT NULL)"
+            " ORDER BY id LIMIT ?",
+            user_id,
+            kind,
+            now,
+            _BATCH,
+        )
+        batch: list[Job] = []
+        for due_at, job_id, _, subject, session, attempts, payload in rows:
+            # A job that has failed runs alone, so that it cannot take others down with it.
+            if due_at > now or (batch and (attempts or batch[0].attempts)):
+                break
+            batch.append(Job(job_id, user_id, subject, session, attempts, payload, self._codec))
+        return batch
+
+    def _lease(self, tx: Tx, batch: Sequence[Job], worker: str) -> None:
+        tx.query_in(
+            "UPDATE jobs SET worker = ?, due_at = ? WHERE id IN (...)",
+            worker,
+            clock.now() + int(LEASE_SECONDS * clock.SECOND),
+            values=[job.id for job in batch],
+        )
+
+    def renew(self, batch: Sequence[Job], worker: str) -> None:
+        with self._db.write(durable=False) as tx:
+            self._lease(tx, self._still_held(tx, batch, worker), worker)
+
+    def finish(self, batch: Sequence[Job], worker: str, apply: Apply) -> None:
+        """Apply a batch's result, unless some of it was cancelled or taken over meanwhile."""
+        with self._db.write() as tx:
+            if len(self._still_held(tx, batch, worker)) == len(batch):
+                tx.query_in("DELETE FROM jobs WHERE id IN (...)", values=[job.id for job in batch])
+                apply(tx)
+            else:
+                self.release(batch, worker)
+
+    def release(self, batch: Sequence[Job], worker: str) -> None:
+        """Give jobs back at once."""
+        with self._db.write() as tx:
+            held = [job.id for job in self._still_held(tx, batch, worker)]
+            tx.query_in("UPDATE jobs SET worker = NULL, due_at = 0 WHERE id IN (...)", values=held)
+
+    def fail(self, batch: Sequence[Job], worker: str, error: str) -> None:
+        """Record why a batch failed, and when each job is to be tried again."""
+        with self._db.write() as tx:
+            for job in self._still_held(tx, batch, worker):
+                pauses = _RETRIES[job.attempts :]
+                tx.query(
+                    "UPDATE jobs SET worker = NULL, attempts = attempts + 1, due_at = ?, error = ?"
+                    " WHERE id = ?",
+                    clock.now() + int(pauses[0] * clock.SECOND) if pauses else None,
+                    error,
+                    job.id,
+                )
+
+    def _still_held(self, tx: Tx, batch: Sequence[Job], worker: str) -> list[Job]:
+        """Lock the batch's user, and return the jobs that are still this worker's."""
+        users.lock_id(tx, batch[0].user_id)
+        ids = [job.id for job in batch]
+        held = tx.query_in(
+            "SELECT id FROM jobs WHERE worker = ? AND id IN (...)", worker, values=ids
+        )
+        return [job for job in batch if (job.id,) in held]
+
+    def has_any(self, kind: Kind) -> bool:
+        """Whether any job of this kind will ever be due."""
+        sql = "SELECT 1 FROM jobs WHERE kind = ? AND due_at IS NOT NULL LIMIT 1"
+        return self._db.one(sql, kind) is not None
+
+    def is_busy(
+        self,
+        kinds: Sequence[Kind],
+        *,
+        user_id: int | None = None,
+        tenant: str | None = None,
+        except_session: str | None = None,
+    ) -> bool:
+        """Whether a job is running or about to run; one that keeps failing does not count."""
+        conditions = {
+            " AND user_id = ?": user_id,
+            " AND user_id IN (SELECT id FROM users WHERE tenant = ?)": tenant,
+            " AND coalesce(session, '') <> ?": except_session,
+        }
+        given = {sql: value for sql, value in conditions.items() if value is not None}
+        sql = f"SELECT 1 FROM jobs WHERE {_IN_LINE}{''.join(given)} AND kind IN (...) LIMIT 1"
+        return bool(self._db.query_in(sql, *given.values(), values=kinds))
+
+    def pending(self) -> int:
+        """Return how many jobs have not failed and are still to run."""
+        return int(self._db.value("SELECT count(*) FROM jobs WHERE error IS NULL"))
+
+    def failed(self) -> list[FailedJob]:
+        """Return the jobs whose last attempt failed."""
+        rows = self._db.query(
+            "SELECT j.id, kind, tenant, name, attempts, error, due_at FROM jobs j"
+            " JOIN users u ON u.id = j.user_id WHERE error IS NOT NULL ORDER BY j.id"
+        )
+        return [FailedJob._make((*row[:-1], clock.from_micros(row[-1]))) for row in rows]
+
+    def retry_failed(self) -> int:
+        """Give every failed job a fresh start, and return how many there were."""
+        with self._db.write() as tx:
+            tx.after_commit.append(self.on_queued)
+            return len(
+                tx.query(
+                    "UPDATE jobs SET attempts = 0, error = NULL, due_at = 0, worker = NULL"
+                    " WHERE error IS NOT NULL RETURNING id"
+                )
+            )

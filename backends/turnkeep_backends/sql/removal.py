@@ -1,0 +1,172 @@
+"""Everything that deletes, so that what hangs on a row goes with it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from turnkeep._backend import SHARED_USER, WORKING_SOURCE, Owner
+from turnkeep._types import Deleted, Removed
+from turnkeep._wire import BOOKS
+from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql.client_books import ClientBooks
+from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.memory import Facts
+from turnkeep_backends.sql.search import Search
+from turnkeep_backends.sql.tables import Tables
+
+_COUNT_RECORDS = "SELECT count(*) FROM records r JOIN sessions s ON s.id = r.session_id"
+
+
+class Removal:
+    """Methods that take a transaction expect the user to be locked in it."""
+
+    def __init__(self, tables: Tables, facts: Facts, search: Search) -> None:
+        self._db = tables.db
+        self._jobs = tables.jobs
+        self._facts = facts
+        self._search = search
+
+    def facts_of(self, tx: Tx, user_id: int, source_ids: Sequence[str]) -> list[str]:
+        """Remove the facts that rest only on these turns or items, and those still to come."""
+        users.lock_id(tx, user_id)
+        self._jobs.cancel_extraction(tx, user_id, source_ids)
+        return self._facts.delete_derived(tx, user_id, source_ids)
+
+    def turns(
+        self,
+        tx: Tx,
+        user_id: int,
+        turn_ids: Sequence[str],
+        source: str | None,
+        delete_derived_facts: bool,
+    ) -> Deleted:
+        rows = tx.query_in(
+            "SELECT t.id, s.id, s.name, s.source FROM turns t"
+            " JOIN sessions s ON s.id = t.session_id WHERE s.user_id = ? AND t.id IN (...)",
+            user_id,
+            values=sorted({row for row in map(ids.turn_row, turn_ids) if row is not None}),
+        )
+        rows = [row for row in rows if source in (None, row[3])]
+        row_ids = [row[0] for row in rows]
+        tx.query_in("DELETE FROM turns WHERE id IN (...)", values=row_ids)
+        sessions = sorted({row[1] for row in rows})
+        tx.query_in("UPDATE sessions SET epoch = epoch + 1 WHERE id IN (...)", values=sessions)
+        names = sorted({row[2] for row in rows})
+        return self._after_turns(tx, user_id, names, row_ids, delete_derived_facts)
+
+    def session(
+        self, tx: Tx, user_id: int, name: str, source: str | None, delete_derived_facts: bool
+    ) -> Deleted:
+        sql = "SELECT source, id FROM sessions WHERE user_id = ? AND name = ?"
+        rows: dict[str, int] = dict(tx.query(sql, user_id, name))
+        if source is not None and rows.keys() - {source, WORKING_SOURCE}:
+            rows = {source: rows[source]} if source in rows else {}
+        doomed = list(rows.values())
+        turns = tx.query_in("SELECT id FROM turns WHERE session_id IN (...)", values=doomed)
+        tx.query_in("DELETE FROM sessions WHERE id IN (...)", values=doomed)
+        row_ids = [row_id for (row_id,) in turns]
+        return self._after_turns(tx, user_id, [name], row_ids, delete_derived_facts)
+
+    def _after_turns(
+        self, tx: Tx, user_id: int, sessions: list[str], row_ids: list[int], with_facts: bool
+    ) -> Deleted:
+        if not row_ids:
+            return Deleted()
+        users.note_removal(tx, user_id)
+        sql = "DELETE FROM summaries WHERE user_id = ? AND session IN (...)"
+        tx.query_in(sql, user_id, values=sessions)
+        turn_ids = [ids.turn_id(row_id) for row_id in sorted(row_ids)]
+        return Deleted(turn_ids, self.facts_of(tx, user_id, turn_ids) if with_facts else [])
+
+    def erase_user(self, owner: Owner) -> Removed:
+        with self._db.write() as tx:
+            if shared := users.lock_existing(tx, Owner(owner.tenant, SHARED_USER)):
+                users.note_removal(tx, shared.id)
+            removed = self._erase(tx, owner)
+        return self._scrubbed(removed)
+
+    def erase_tenant(self, tenant: str) -> Removed:
+        with self._db.write() as tx:
+            names = [
+                name for (name,) in tx.query("SELECT name FROM users WHERE tenant = ?", tenant)
+            ]
+            names.sort(key=lambda name: name != SHARED_USER)
+            removed = sum((self._erase(tx, Owner(tenant, name)) for name in names), Removed())
+        return self._scrubbed(removed)
+
+    def _erase(self, tx: Tx, owner: Owner) -> Removed:
+        if (user := users.lock_existing(tx, owner)) is None:
+            return Removed()
+
+        def count(table: str, where: str = "user_id = ?") -> int:
+            return int(tx.value(f"SELECT count(*) FROM {table} WHERE {where}", user.id))
+
+        sessions = "SELECT count(DISTINCT name) FROM sessions WHERE user_id = ?"
+        removed = Removed(
+            sessions=tx.value(sessions, user.id),
+            turns=count("turns"),
+            records=tx.value(f"{_COUNT_RECORDS} WHERE s.user_id = ?", user.id),
+            items=sum(
+                count("items", f"{column} = ? AND source <> '{BOOKS}'")
+                for column in ("user_id", "owner_id")
+            ),
+            facts=self._facts.count(tx, user.id),
+            jobs=count("jobs"),
+        )
+        tx.query("DELETE FROM users WHERE id = ?", user.id)
+        return removed
+
+    def _scrubbed(self, removed: Removed) -> Removed:
+        self._search.drop_caches()
+        self._facts.drop_caches()
+        return replace(removed, not_removed=self._db.scrub())
+
+    def sweep(self, tenant: str | None, idle: float | None) -> Removed:
+        """Work in small transactions, so that running agents are not held up."""
+        now, removed = clock.now(), Removed()
+        of_tenant, params = (
+            ("1 = 1", ())
+            if tenant is None
+            else ("user_id IN (SELECT id FROM users WHERE tenant = ?)", (tenant,))
+        )
+        expired = f"SELECT DISTINCT user_id FROM items WHERE expires_at <= ? AND {of_tenant}"
+        for (user_id,) in self._db.query(expired, now, *params):
+            with self._db.write() as tx:
+                users.note_removal(tx, user_id)
+                users.lock_id(tx, user_id)
+                sql = "DELETE FROM items WHERE user_id = ? AND expires_at <= ? RETURNING id"
+                removed += Removed(items=len(tx.query(sql, user_id, now)))
+        if idle is not None:
+            cutoff = now - round(idle * clock.SECOND)
+            for user_id, name in self._db.query(
+                f"SELECT user_id, name FROM sessions WHERE {of_tenant} GROUP BY user_id, name"
+                " HAVING max(updated_at) <= ? AND max(pinned) = 0",
+                *params,
+                cutoff,
+            ):
+                removed += self._sweep_session(user_id, name, cutoff)
+        return removed
+
+    def _sweep_session(self, user_id: int, name: str, cutoff: int) -> Removed:
+        with self._db.write() as tx:
+            if (row := tx.one("SELECT tenant, name FROM users WHERE id = ?", user_id)) is None:
+                return Removed()
+            if (books := ClientBooks(tx, owner := Owner(*row), name)).keep(cutoff):
+                return Removed()
+            users.lock_id(tx, user_id)
+            # It may have been written or pinned since it was found. The update locks its rows.
+            rows = tx.query(
+                "UPDATE sessions SET pinned = pinned WHERE user_id = ? AND name = ?"
+                " RETURNING updated_at, pinned",
+                user_id,
+                name,
+            )
+            if not rows or any(updated_at > cutoff or pinned for updated_at, pinned in rows):
+                return Removed()
+            records = tx.value(
+                f"{_COUNT_RECORDS} WHERE s.user_id = ? AND s.name = ?", user_id, name
+            )
+            deleted = self.session(tx, user_id, name, None, delete_derived_facts=owner.is_guest)
+            books.delete()
+        return Removed(
+            sessions=1, turns=len(deleted.ids), records=records, facts=len(deleted.fact_ids)
+        )

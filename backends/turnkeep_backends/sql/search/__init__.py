@@ -1,0 +1,153 @@
+"""Search over turns and items on SQL: the ranker's indexes, checked against the store."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import chain, islice
+from typing import Any
+
+from turnkeep._backend import ItemQuery, Metric, Owner, Wait
+from turnkeep._errors import ValidationError
+from turnkeep._types import Hit, Item, Turn, Vectors
+from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql.items import UNEXPIRED, load_items, with_keys
+from turnkeep_backends.sql.queue import Apply, Job
+from turnkeep_backends.sql.search.indexing import embed_jobs, request
+from turnkeep_backends.sql.search.mirror import Mirror, reread
+from turnkeep_backends.sql.search.scopes import Items, OwnVectors, Scope, Turns, X
+from turnkeep_backends.sql.search.summaries import session_summary
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
+from turnkeep_backends.sql.users import UserRow
+from turnkeep_memory.search.cache import IndexCache
+from turnkeep_memory.search.matches import Matches, Query
+from turnkeep_memory.search.nearest import VectorIndex
+from turnkeep_memory.search.turns import rank_turns, turn_query
+
+_REQUEST_AGAIN_SECONDS = 60
+_FIRST_FILTERED, _FILTERED_AT_ONCE = 16, 256
+
+
+class Search:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._db = tables.db
+        self._cache: IndexCache[Mirror[Any]] = IndexCache()
+
+    def turns(
+        self, owner: Owner, query: str, session_id: str | None, limit: int, wait: Wait
+    ) -> list[Hit[Turn]]:
+        if not limit or not query.strip() or (user := users.find(self._db, owner)) is None:
+            return []
+        vector = self._tables.embedding.query(query)
+        scope = Turns(self._tables, user.id, _width(vector), session_id)
+        matches = self._match(user, scope, turn_query(query, vector), wait)
+        best = dict(islice(rank_turns(matches), limit))
+        found = self._db.query_in(f"{SELECT_TURNS} WHERE t.id IN (...)", values=list(best))
+        turns = {row[0]: read_turn(self._tables.codec, row) for row in found}
+        return [Hit(turns[row_id], score) for row_id, score in best.items() if row_id in turns]
+
+    def items(self, owner: Owner, text: str, query: ItemQuery, wait: Wait) -> list[Hit[Item]]:
+        if query.limit == 0 or not text.strip() or (user := users.find(self._db, owner)) is None:
+            return []
+        vector = self._tables.embedding.query(text)
+        scope = Items(self._tables, user.id, _width(vector), query)
+        matches = self._match(user, scope, Query(text, vector), wait)
+        return self._page(matches.ranked(matches.similarity()), query)
+
+    def nearest(
+        self, owner: Owner, vector: Vectors, metric: Metric, query: ItemQuery
+    ) -> list[Hit[Item]]:
+        if (user := users.find(self._db, owner)) is None:
+            return []
+        scope = OwnVectors(self._tables, user.id, query)
+
+        def rank(index: VectorIndex[int]) -> Iterator[tuple[int, float]]:
+            try:
+                return index.nearest(vector, metric)
+            except ValidationError:
+                # An expired vector of another length is no reason to refuse.
+                for row_id in scope.expired():
+                    index.remove(row_id)
+                return index.nearest(vector, metric)
+
+        if query.keys is not None:
+            few = scope.new_index()
+            scope.load(few, with_keys(self._db, user.id, query))
+            return self._page(rank(few), query)
+        with self._mirror(scope) as mirror:
+            chunks = []
+            for index in mirror.indexes(user):
+                if mirror.fits:
+                    return self._page(rank(index), query)
+                chunks.append(list(rank(index)))
+        ranked = sorted(chain.from_iterable(reversed(chunks)), key=lambda hit: -hit[1])
+        return self._page(iter(ranked), query)
+
+    def summary(self, owner: Owner, session_id: str) -> str:
+        return session_summary(self._tables, owner, session_id)
+
+    def index(self, jobs: Sequence[Job]) -> Apply:
+        return embed_jobs(self._tables, jobs)
+
+    def drop_caches(self) -> None:
+        self._cache.drop()
+
+    def _mirror(self, scope: Scope[X]) -> AbstractContextManager[Mirror[X]]:
+        # Not all of it, so that one large scope does not push out every other.
+        budget = self._cache.max_bytes * 7 // 8
+        return self._cache.use(scope.key, lambda: Mirror(self._db, scope, budget))
+
+    def _match(self, user: UserRow, scope: Turns | Items, query: Query, wait: Wait) -> Matches[int]:
+        """Compare the query with the scope, giving rows that lack an embedding time to get one."""
+        with self._mirror(scope) as mirror:
+            matches = Matches.join(index.match(query) for index in mirror.indexes(user))
+            if not mirror.lacking:
+                return matches
+            lacking, now = [], time.monotonic()
+            if mirror.requested_at is None or now - mirror.requested_at > _REQUEST_AGAIN_SECONDS:
+                lacking, mirror.requested_at = sorted(mirror.lacking, reverse=True), now
+        request(self._tables, scope, lacking)
+        self._tables.settle(user.id, "index", wait)
+        if not wait.seconds or (latest := reread(self._db, user)) == user:
+            return matches
+        with self._mirror(scope) as mirror:
+            return Matches.join(index.match(query) for index in mirror.indexes(latest))
+
+    def _page(self, ranked: Iterator[tuple[int, float]], query: ItemQuery) -> list[Hit[Item]]:
+        """Read down the ranking until the page is full of unexpired items that pass the filter."""
+        limit = sys.maxsize if query.limit is None else query.limit
+        passing = islice(self._passing(ranked, query), query.offset, None)
+        # A plain first page is nearly always the head of the ranking, which saves a query.
+        candidates = passing if query.where or query.offset else ranked
+        hits: list[Hit[Item]] = []
+        while batch := dict(islice(candidates, limit - len(hits))):
+            scores = {ids.item_id(row_id): score for row_id, score in batch.items()}
+            items = load_items(self._db, self._tables.codec, list(batch))
+            # An item may have been overwritten since its value passed.
+            passed = (item for item in items if query.where is None or query.where(item.value))
+            hits += [Hit(item, scores[item.id]) for item in passed]
+            candidates = passing
+        return hits
+
+    def _passing(
+        self, ranked: Iterator[tuple[int, float]], query: ItemQuery
+    ) -> Iterator[tuple[int, float]]:
+        where, size = query.where, _FIRST_FILTERED
+        sql = f"SELECT id, {'value' if where else '0'} FROM items WHERE {UNEXPIRED} AND id IN (...)"
+        while batch := dict(islice(ranked, size)):
+            rows = self._db.query_in(sql, clock.now(), values=list(batch))
+            values = {row[0]: row[1] for row in rows}
+            for row_id, score in batch.items():
+                if row_id in values and (
+                    where is None or where(self._tables.codec.unpack_json(values[row_id]))
+                ):
+                    yield row_id, score
+            size = min(2 * size, _FILTERED_AT_ONCE)
+
+
+def _width(vector: Vectors | None) -> int | None:
+    return None if vector is None else len(vector)

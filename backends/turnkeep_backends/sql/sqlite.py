@@ -1,0 +1,241 @@
+"""The SQLite dialect: one file in WAL mode, fully synchronous."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from turnkeep._errors import DataError, TurnkeepError, UnavailableError, ValidationError
+from turnkeep_backends.sql.database import Database, Row, Tx
+
+MEMORY = ":memory:"
+
+_MIN_VERSION = (3, 35)
+_MAX_CONNECTIONS = 16
+# Checking a file reads all of it, so damage in a larger one is reported when a read meets it.
+_CHECKED_BYTES = 32 * 2**20
+
+
+class _SqliteTx(Tx):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def query(self, sql: str, *params: Any) -> list[Row]:
+        return self._connection.execute(sql, params).fetchall()
+
+    def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._connection.executemany(sql, rows)
+
+
+class Sqlite(Database):
+    column_types: ClassVar[Mapping[str, str]] = {
+        "id": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "ref_id": "INTEGER PRIMARY KEY",
+        "name": "TEXT",
+        "value": "BLOB",
+        "bytes": "BLOB",
+    }
+    shares_tables = False
+    row_address = ("rowid", "rowid = ?")
+
+    def __init__(self, path: str, *, timeout: float) -> None:
+        super().__init__()
+        if sqlite3.sqlite_version_info < _MIN_VERSION:
+            raise UnavailableError(f"SQLite 3.35 or later is needed, not {sqlite3.sqlite_version}")
+        self._file = None if path == MEMORY else Path(path).expanduser().absolute()
+        self._timeout = timeout
+        self._idle: list[sqlite3.Connection] = []
+        self._lent = 0
+        # A database in memory exists only within its one connection.
+        self._capacity = self._allowed = _MAX_CONNECTIONS if self._file else 1
+        self._closed = self._accepted = False
+        self._make_locks()
+        if self._file:
+            self._inspect(self._file)
+        self.watch_process()
+
+    def _make_locks(self) -> None:
+        self._pool = threading.Condition(threading.Lock())
+        # Writers in one process queue here, because SQLite's own wait sleeps and polls.
+        self._writer = threading.Lock()
+
+    def _inspect(self, file: Path) -> None:
+        """Refuse a file that is damaged or no database, without changing it."""
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            size = file.stat().st_size if file.exists() else 0
+        except OSError as error:
+            raise UnavailableError(f"Cannot open {file}: {error.strerror}") from error
+        if file.is_dir():
+            raise ValidationError(f"{file} is a directory, not a database file")
+        # SQLite takes a file of one byte for an empty database.
+        if size == 1:
+            raise DataError(f"{file} is not a Turnkeep database")
+        if 0 < size <= _CHECKED_BYTES:
+            try:
+                with closing(self._connect()) as connection:
+                    sound = connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+            except sqlite3.Error as error:
+                raise self._translate(error) from error
+            if not sound:
+                raise DataError(f"{file} is damaged. Restore it from a backup.")
+
+    def _connect(self) -> sqlite3.Connection:
+        uri = self._file.as_uri() if self._file else MEMORY
+        # The last writable connection to close folds a leftover WAL into the file.
+        if not self._accepted and self._file and Path(f"{self._file}-wal").exists():
+            uri += "?mode=ro"
+        connection = sqlite3.connect(
+            uri,
+            uri=True,
+            timeout=self._timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
+        try:
+            for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+                connection.execute(f"PRAGMA {setting}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._pool:
+            if self._lent >= self._allowed and not self._pool.wait_for(
+                lambda: self._lent < self._allowed, self._timeout
+            ):
+                raise self._busy()
+            if self._closed:
+                raise UnavailableError("This Keep is closed")
+            self._lent += 1
+            # The last one used has the warmest page cache.
+            connection = self._idle.pop() if self._idle else None
+        try:
+            connection = connection or self._connect()
+            yield connection
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
+        finally:
+            with self._pool:
+                self._lent -= 1
+                if connection:
+                    self._idle.append(connection)
+                if self._closed:
+                    self._close_idle()
+                self._pool.notify_all()
+
+    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]:
+        with self._connection() as connection:
+            return connection.execute(sql, params).fetchall()
+
+    @contextmanager
+    def _transaction(self, *, write: bool, durable: bool) -> Iterator[Tx]:
+        if write and not self._writer.acquire(timeout=self._timeout):
+            raise self._busy()
+        try:
+            with self._connection() as connection:
+                try:
+                    if not durable:
+                        connection.execute("PRAGMA synchronous = NORMAL")
+                    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                    yield _SqliteTx(connection)
+                    connection.execute("COMMIT")
+                finally:
+                    if connection.in_transaction:
+                        connection.execute("ROLLBACK")
+                    if not durable:
+                        connection.execute("PRAGMA synchronous = FULL")
+        finally:
+            if write:
+                self._writer.release()
+
+    def _busy(self) -> UnavailableError:
+        return UnavailableError(f"{self!r} stayed locked for {self._timeout:g} seconds")
+
+    def _translate(self, error: sqlite3.Error) -> TurnkeepError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            return DataError(f"{self._file} is not a Turnkeep database, or is damaged")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+            return DataError(f"{self!r} is damaged ({error}). Restore it from a backup.")
+        if code == sqlite3.SQLITE_BUSY:
+            return self._busy()
+        if code == sqlite3.SQLITE_TOOBIG:
+            return ValidationError("A value is too large for SQLite")
+        return UnavailableError(f"{self!r} cannot be used: {error}")
+
+    def table_names(self) -> set[str]:
+        rows = self.query("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return {name for (name,) in rows}
+
+    def prepare_migration(self, tx: Tx) -> None:
+        """A write transaction already holds the whole file."""
+
+    def accept(self) -> None:
+        with self._pool:
+            self._accepted = True
+            if self._file:
+                self._close_idle()
+        deadline = time.monotonic() + self._timeout
+        with self._connection() as connection:
+            while True:
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                    return
+                except sqlite3.OperationalError as error:
+                    # This pragma does not wait for a lock as other statements do.
+                    busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                    if not busy or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+
+    def scrub(self) -> tuple[str, ...]:
+        # `secure_delete` misses the stale copies that rebalancing leaves inside live pages.
+        try:
+            with self._writer, self._connection() as connection:
+                connection.execute("VACUUM")
+                blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        except UnavailableError as error:
+            return (f"Deleted bytes may remain in the file until an erasure completes: {error}",)
+        if blocked:
+            return ("Deleted bytes remain in the WAL, which another process is still reading",)
+        return ()
+
+    def size(self) -> int:
+        return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def close(self) -> None:
+        with self._pool:
+            self._closed = True
+            self._close_idle()
+
+    def before_fork(self) -> None:
+        # A child that inherits a connection believes that it holds the parent's file locks.
+        with self._pool:
+            self._allowed = 0
+            self._pool.wait_for(lambda: not self._lent, self._timeout)
+            if self._file:
+                self._close_idle()
+
+    def after_fork_in_parent(self) -> None:
+        with self._pool:
+            self._allowed = self._capacity
+            self._pool.notify_all()
+
+    def after_fork_in_child(self) -> None:
+        self._make_locks()
+        self._lent, self._allowed = 0, self._capacity
+
+    def __repr__(self) -> str:
+        return f"SQLite database {self._file or MEMORY}"

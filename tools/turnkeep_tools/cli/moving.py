@@ -1,0 +1,154 @@
+"""`turnkeep export` and `turnkeep import`."""
+
+import hashlib
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import IO, Annotated
+
+import typer
+
+from turnkeep._errors import ValidationError
+from turnkeep._keep import Keep
+from turnkeep_tools.cli.options import (
+    AnyUserId,
+    App,
+    AsJson,
+    Schema,
+    Tenant,
+    Url,
+    engine_if_any,
+    open_engine,
+    open_keep,
+    user_of,
+)
+from turnkeep_tools.cli.output import print_json, progress
+from turnkeep_tools.cli.upkeep import run_jobs
+
+
+def export(
+    url: Url = None,
+    user: AnyUserId = None,
+    tenant: Tenant = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", dir_okay=False, help="A new file. Default: stdout."),
+    ] = None,
+    schema: Schema = None,
+) -> None:
+    """Write everything, or one tenant or user, as JSON Lines. The file is not encrypted."""
+    from turnkeep_tools.transfer.entries import to_line
+    from turnkeep_tools.transfer.exporting import export_entries
+
+    with (
+        open_engine(url, schema) as engine,
+        _destination(output) as file,
+        progress("Exporting") as advance,
+        # Ends the snapshot at once if the reader of the pipe goes away.
+        closing(export_entries(engine, tenant=tenant, user=user)) as entries,
+    ):
+        for count, entry in enumerate(entries):
+            file.write(to_line(entry))
+            if not count % 1000:
+                advance(count, None)
+
+
+@contextmanager
+def _destination(path: Path | None) -> Iterator[IO[bytes]]:
+    if path is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    if path.exists():
+        raise ValidationError(f"{path} exists already, and is left as it is")
+    path.touch(mode=0o600)
+    try:
+        with path.open("wb") as file:
+            yield file
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def import_(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            exists=True,
+            dir_okay=False,
+            allow_dash=True,
+            help="An export or a transcript; - is stdin.",
+        ),
+    ],
+    url: Url = None,
+    user: Annotated[str | None, typer.Option(help="A transcript's user.")] = None,
+    session: Annotated[str | None, typer.Option(help="A transcript's session.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="A transcript's tenant.")] = None,
+    rate: Annotated[
+        float | None, typer.Option(min=0.001, help="A transcript's turns a second, at most.")
+    ] = None,
+    day_first: Annotated[
+        bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2026.")
+    ] = None,
+    jobs: Annotated[
+        bool, typer.Option(help="Extract and index now, or leave that to your app or a worker.")
+    ] = True,
+    app: App = None,
+    as_json: AsJson = False,
+    schema: Schema = None,
+) -> None:
+    """Store an export, or a chat transcript. Importing twice stores nothing twice."""
+    from turnkeep_backends.sql.keys import engine_of
+    from turnkeep_tools.transfer.checking import is_export
+    from turnkeep_tools.transfer.importing import import_export
+    from turnkeep_tools.transfer.transcripts import import_transcript
+
+    with ExitStack() as stack:
+        source = _readable_twice(file, stack)
+        if is_export(source):
+            if any(option is not None for option in (user, session, tenant, rate)):
+                raise ValidationError(
+                    "This is an export, which names its own users. --user, --session, --tenant "
+                    "and --rate are for transcripts."
+                )
+        elif user is None or session is None:
+            raise ValidationError("This is not an export. A transcript needs --user and --session.")
+        keep = stack.enter_context(open_keep(url, schema, create=True, app=app))
+        with progress("Importing") as advance:
+            if user is None or session is None:
+                counts = import_export(engine_of(keep), source, advance)
+            else:
+                counts = import_transcript(
+                    source,
+                    user_of(keep, user, tenant),
+                    session,
+                    digest=_digest_for(keep),
+                    day_first=day_first,
+                    rate=rate,
+                    progress=advance,
+                )
+        if as_json:
+            print_json({"stored": counts["stored"], "present": counts["present"]})
+        else:
+            typer.echo(f"Stored {counts['stored']:,}; {counts['present']:,} were there already.")
+        if jobs and (engine := engine_if_any(keep)):
+            run_jobs(engine)
+
+
+def _readable_twice(path: Path, stack: ExitStack) -> IO[bytes]:
+    file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+    if file.seekable():
+        return file
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(file, copy)
+    return copy
+
+
+def _digest_for(keep: Keep) -> Callable[[str], str]:
+    # Idempotency keys are not encrypted, and a plain hash would confirm a guess at the text.
+    if (engine := engine_if_any(keep)) and engine.tables.codec.cipher:
+        return engine.tables.codec.digest
+    return lambda text: hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -1,0 +1,86 @@
+"""Signing in, and telling the inspector's own forms from another site's."""
+
+import hmac
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Form, HTTPException, Request
+from starlette.responses import RedirectResponse, Response
+
+from turnkeep_backends.sql.keys import Keys
+from turnkeep_tools.server.caller import Caller
+from turnkeep_tools.server.gate import KEY_HEADER
+
+routes = APIRouter()
+
+_COOKIE = "turnkeep_inspector"
+_DURATION = timedelta(hours=12)
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    caller: Caller
+    form_token: str = field(repr=False)
+    """Goes in each form. Another site can make a browser send the cookie, but cannot read this."""
+
+
+def _visit(request: Request) -> Visit:
+    keys: Keys = request.app.state.keys
+    if secret := request.headers.get(KEY_HEADER):
+        key = keys.find(secret)
+    else:
+        key = keys.signed_in(secret := request.cookies.get(_COOKIE, ""))
+    if key is None:
+        raise HTTPException(401, "")
+    form_token = hmac.new(secret.encode(), b"form", "sha256").hexdigest()
+    return Visit(Caller(request.app.state.engine, keys, key), form_token)
+
+
+async def _same_origin(request: Request) -> None:
+    """SameSite alone would trust every other port of this host, and its sibling domains."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        ours = site in ("same-origin", "none")
+    else:
+        ours = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get(
+            "host"
+        )
+    if not ours:
+        raise HTTPException(403, "This form came from another site, so nothing was changed.")
+
+
+Visiting = Annotated[Visit, Depends(_visit)]
+
+
+async def _own_form(visit: Visiting, token: Annotated[str, Form()] = "") -> None:
+    if not hmac.compare_digest(token.encode("utf-8", "replace"), visit.form_token.encode()):
+        raise HTTPException(403, "This form is out of date. Go back, reload and try again.")
+
+
+OWN_FORM = (Depends(_same_origin), Depends(_own_form))
+"""The dependencies of every route that changes something."""
+
+
+@routes.post("/sign-in", dependencies=[Depends(_same_origin)])
+def sign_in(request: Request, key: Annotated[str, Form()] = "") -> Response:
+    keys: Keys = request.app.state.keys
+    if (found := keys.find(key.strip())) is None:
+        raise HTTPException(401, "That key is unknown or has been revoked.")
+    response = RedirectResponse("./", 303)
+    response.set_cookie(
+        _COOKIE,
+        keys.sign_in(found, _DURATION),
+        # With no path, a browser keeps the cookie to the inspector's, under whatever prefix.
+        path=None,
+        secure=request.url.scheme == "https",
+        httponly=True,
+        samesite="strict",
+    )
+    return response
+
+
+@routes.post("/sign-out", dependencies=OWN_FORM)
+def sign_out(request: Request, visit: Visiting) -> Response:
+    visit.caller.keys.sign_out(request.cookies.get(_COOKIE, ""))
+    return RedirectResponse("./", 303)

@@ -1,0 +1,237 @@
+"""Turnkeep's own routes, for what the MemorySync API lacks. Over a limit they answer 402."""
+
+from typing import Annotated
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from turnkeep import _check, _wire
+from turnkeep._backend import Owner
+from turnkeep._types import Category, Fact, Hit, Relation, Removed, Turn
+from turnkeep_tools.server.caller import Caller, Calling
+from turnkeep_tools.server.fields import (
+    NO_UNKNOWN_FIELDS,
+    Count,
+    FactText,
+    ForTenant,
+    ForUser,
+    JsonObject,
+    Name,
+    Query,
+    Time,
+    Waiting,
+    checked,
+)
+from turnkeep_tools.server.replies import Routes, problems
+
+routes = Routes(
+    prefix=_wire.PREFIX, tags=["turnkeep"], responses=problems({402: "The key is at its limit."})
+)
+
+
+class ListFacts(Waiting, ForUser):
+    limit: Count | None = None
+    offset: Count = 0
+    as_of: Time | None = None
+
+
+class RecallFact(Waiting, ForUser):
+    query: Query
+    as_of: Time | None = None
+
+
+class SearchFacts(RecallFact):
+    limit: Count = 10
+
+
+class BuildContext(RecallFact):
+    tokens: Count = 200
+
+
+class AddFact(ForUser):
+    text: FactText
+    category: Category | None = None
+    occurred_at: Time | None = None
+    metadata: JsonObject | None = None
+
+
+class ForFact(ForUser):
+    fact_id: Name
+
+
+class GiveFeedback(ForFact):
+    helpful: bool | None = None
+    favourite: bool | None = None
+
+
+class SearchTurns(Waiting, ForUser):
+    query: Query
+    session_id: Name | None = None
+    limit: Count = 10
+
+
+class ForSession(ForUser):
+    session_id: Name
+
+
+class WaitForJobs(ForTenant):
+    timeout: float = Field(_wire.MAX_WAIT, ge=0, description=f"Seconds, cut to {_wire.MAX_WAIT:g}.")
+
+
+class EraseUser(ForUser):
+    model_config = NO_UNKNOWN_FIELDS
+
+
+class EraseTenant(ForTenant):
+    model_config = NO_UNKNOWN_FIELDS
+
+
+class SweepTenant(EraseTenant):
+    idle: Annotated[float, Field(ge=0), checked(_check.seconds)] | None = None
+
+
+class OneFact(TypedDict):
+    fact: Fact | None
+
+
+class Facts(TypedDict):
+    facts: list[Fact]
+
+
+class FactHits(TypedDict):
+    hits: list[Hit[Fact]]
+
+
+class TurnHits(TypedDict):
+    hits: list[Hit[Turn]]
+
+
+class Relations(TypedDict):
+    relations: list[Relation]
+
+
+class Context(TypedDict):
+    context: str
+
+
+class Summary(TypedDict):
+    summary: str
+
+
+class Forgotten(TypedDict):
+    ids: list[str]
+
+
+class Waited(TypedDict):
+    idle: bool
+
+
+def _reader(caller: Caller, body: ForUser) -> Owner:
+    owner = caller.owner(body)
+    caller.charge_retrieval()
+    return owner
+
+
+@routes.post("/memory/list")
+def list_facts(caller: Calling, body: ListFacts) -> Facts:
+    """List the current facts, newest first. One retrieval."""
+    owner, memory = _reader(caller, body), caller.engine.memory
+    return {"facts": memory.list(owner, body.limit, body.offset, body.as_of, body.patience)}
+
+
+@routes.post("/memory/get")
+def get_fact(caller: Calling, body: ForFact) -> OneFact:
+    """Read one fact, current or not. One retrieval."""
+    return {"fact": caller.engine.memory.get(_reader(caller, body), body.fact_id)}
+
+
+@routes.post("/memory/search")
+def search_facts(caller: Calling, body: SearchFacts) -> FactHits:
+    """Rank the current facts, best first. One retrieval."""
+    owner, memory = _reader(caller, body), caller.engine.memory
+    return {"hits": memory.search(owner, body.query, body.limit, body.as_of, body.patience)}
+
+
+@routes.post("/memory/recall")
+def recall_fact(caller: Calling, body: RecallFact) -> OneFact:
+    """Find the one best fact, or null when nothing fits. One retrieval."""
+    owner, memory = _reader(caller, body), caller.engine.memory
+    return {"fact": memory.recall(owner, body.query, body.as_of, body.patience)}
+
+
+@routes.post("/memory/context")
+def build_context(caller: Calling, body: BuildContext) -> Context:
+    """Write the facts that bear on a query as text for a prompt. One retrieval."""
+    owner, memory = _reader(caller, body), caller.engine.memory
+    return {"context": memory.context(owner, body.query, body.tokens, body.as_of, body.patience)}
+
+
+@routes.post("/memory/add")
+def add_fact(caller: Calling, body: AddFact) -> OneFact:
+    """Store text as one fact; null if the policy excludes it. One add."""
+    owner, memory = caller.owner(body), caller.engine.memory
+    about = body.category, body.occurred_at, body.metadata
+    return {"fact": memory.add(owner, body.text, *about, pay=caller.charge_add)}
+
+
+@routes.post("/memory/forget")
+def forget_fact(caller: Calling, body: ForFact) -> Forgotten:
+    """Remove a fact and its versions. Free."""
+    return {"ids": caller.engine.memory.forget(caller.owner(body), body.fact_id)}
+
+
+@routes.post("/memory/feedback")
+def give_feedback(caller: Calling, body: GiveFeedback) -> OneFact:
+    """Move a fact up or down the ranking. Free."""
+    owner, memory = caller.owner(body), caller.engine.memory
+    return {"fact": memory.feedback(owner, body.fact_id, body.helpful, body.favourite)}
+
+
+@routes.post("/memory/versions")
+def list_versions(caller: Calling, body: ForFact) -> Facts:
+    """List every version of a fact, oldest first. One retrieval."""
+    return {"facts": caller.engine.memory.versions(_reader(caller, body), body.fact_id)}
+
+
+@routes.post("/memory/relations")
+def list_relations(caller: Calling, body: ForFact) -> Relations:
+    """List the facts that one is linked to, with how and why. One retrieval."""
+    return {"relations": caller.engine.memory.relations(_reader(caller, body), body.fact_id)}
+
+
+@routes.post("/history/search")
+def search_turns(caller: Calling, body: SearchTurns) -> TurnHits:
+    """Find turns by words and meaning, in one session or in all. One retrieval."""
+    owner, history = _reader(caller, body), caller.engine.history
+    return {"hits": history.search(owner, body.query, body.session_id, body.limit, body.patience)}
+
+
+@routes.post("/history/summary")
+def summarise_session(caller: Calling, body: ForSession) -> Summary:
+    """Summarise a session. One retrieval."""
+    return {"summary": caller.engine.history.summary(_reader(caller, body), body.session_id)}
+
+
+@routes.post("/jobs/wait")
+def wait_for_jobs(caller: Calling, body: WaitForJobs) -> Waited:
+    """Wait until none of a tenant's jobs is due or running. Free."""
+    timeout = min(body.timeout, _wire.MAX_WAIT)
+    return {"idle": caller.engine.wait(timeout, tenant=caller.tenant(body.tenant_id))}
+
+
+@routes.post("/users/erase")
+def erase_user(caller: Calling, body: EraseUser) -> Removed:
+    """Remove everything of a user. Free."""
+    return caller.engine.erase_user(caller.owner(body))
+
+
+@routes.post("/tenants/erase")
+def erase_tenant(caller: Calling, body: EraseTenant) -> Removed:
+    """Remove everything of a tenant but its keys and their usage. Free."""
+    return caller.engine.erase_tenant(caller.tenant(body.tenant_id))
+
+
+@routes.post("/tenants/sweep")
+def sweep_tenant(caller: Calling, body: SweepTenant) -> Removed:
+    """Remove expired items, and unpinned sessions not written for `idle` seconds. Free."""
+    return caller.engine.sweep(caller.tenant(body.tenant_id), body.idle)

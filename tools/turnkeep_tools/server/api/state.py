@@ -1,0 +1,250 @@
+"""`/v1/state/*` of the MemorySync API."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from turnkeep import _check, _json, _wire
+from turnkeep._backend import SHARED_USER, ItemQuery, NewItem, Wait
+from turnkeep._errors import QuotaError, ValidationError
+from turnkeep._types import Item, SessionInfo
+from turnkeep_tools.server.api.history import Deletion, deletion
+from turnkeep_tools.server.caller import Calling
+from turnkeep_tools.server.fields import (
+    DEFAULT_WAIT,
+    NO_UNKNOWN_FIELDS,
+    Count,
+    ForUser,
+    JsonObject,
+    Label,
+    Name,
+    Namespace,
+    Prefix,
+    Query,
+)
+from turnkeep_tools.server.options import Options
+from turnkeep_tools.server.replies import Routes
+
+routes = Routes(prefix="/v1/state", tags=["state"])
+
+PageSize = Annotated[int, Field(ge=1, le=5000)]
+
+
+class ForSource(ForUser):
+    source: Label = "api"
+
+
+class GetState(ForSource):
+    namespace: Namespace
+    key: Name
+
+
+class PutState(GetState):
+    value: JsonObject
+    text: str | None = Field(None, description="What search ranks; by default the value's JSON.")
+    index: bool = True
+    extract: bool = False
+    replace_derived_facts: bool = False
+    metadata: JsonObject | None = None
+
+
+class ListState(ForSource):
+    namespace_prefix: Prefix = Field([])
+    limit: PageSize = 100
+    offset: Count = 0
+
+
+class SearchState(ForSource):
+    query: Query
+    namespace_prefix: Prefix = Field([])
+    limit: int = Field(10, ge=1, le=100)
+
+
+class DeleteState(ForSource):
+    model_config = NO_UNKNOWN_FIELDS
+
+    namespace: Namespace
+    keys: list[Name] | None = Field(None, max_length=1000, description="Null for every key.")
+    delete_derived_facts: bool = False
+
+
+class ListNamespaces(ForSource):
+    prefix: Prefix = Field([])
+    max_depth: Count | None = None
+    limit: PageSize = 100
+    offset: Count = 0
+
+
+class StateItem(TypedDict):
+    id: str
+    namespace: tuple[str, ...]
+    key: str
+    value: dict[str, Any]
+    text: str
+    source: str
+    created_at: datetime
+    updated_at: datetime
+    score: NotRequired[float]
+
+
+class Nothing(TypedDict):
+    """An empty object."""
+
+
+class Put(TypedDict):
+    item: StateItem | Nothing
+    created: bool
+    request_id: str | None
+    deleted_fact_ids: list[str]
+    status: Literal["ok", "skipped"]
+
+
+class Got(TypedDict):
+    item: StateItem | None
+
+
+class StatePage(TypedDict):
+    items: list[StateItem]
+    total: int
+
+
+class Namespaces(TypedDict):
+    namespaces: list[tuple[str, ...]]
+    sessions: NotRequired[list[SessionInfo]]
+    packs: NotRequired[list[StateItem]]
+
+
+def _item(item: Item) -> StateItem:
+    return {
+        "id": item.id,
+        "namespace": item.namespace,
+        "key": item.key,
+        "value": item.value,
+        "text": _json.text(item.value) if item.text is None else item.text,
+        "source": item.source,
+        "created_at": item.created_at,
+        "updated_at": item.updated_at,
+    }
+
+
+def _belongs_to(body: PutState) -> str | None:
+    """Return the user with whom our client wants one of the tenant's items to be erased."""
+    with suppress(LookupError, TypeError, ValidationError):
+        user = _check.name(body.value[_wire.ENVELOPE]["owner"], "owner")
+        if body.user_id == SHARED_USER != user:
+            return user
+    return None
+
+
+@routes.post("/put")
+def put_state(caller: Calling, body: PutState) -> Put:
+    """Store a value under a key. One add, or free if the key already holds it."""
+    owner = caller.owner(body)
+    new = NewItem(
+        namespace=tuple(body.namespace),
+        key=body.key,
+        value=body.value,
+        source=body.source,
+        text=body.text,
+        index=body.index,
+        extract=body.extract,
+        replace_derived_facts=body.replace_derived_facts,
+        metadata=body.metadata,
+        belongs_to=_belongs_to(body),
+    )
+    try:
+        with caller.atomically():
+            [(item, dropped)] = caller.engine.state.put_reporting(owner, [new])
+            if item.created:
+                caller.charge_add()
+    except QuotaError:
+        return Put(item={}, created=False, request_id=None, deleted_fact_ids=[], status="skipped")
+    return {
+        "item": _item(item),
+        "created": item.created,
+        "request_id": item.id if item.created and body.extract else None,
+        "deleted_fact_ids": dropped,
+        "status": "ok",
+    }
+
+
+@routes.post("/get")
+def get_state(caller: Calling, body: GetState) -> Got:
+    """Read the value under a key. One retrieval."""
+    owner = caller.owner(body)
+    if not caller.may_retrieve():
+        return {"item": None}
+    item = caller.engine.state.get(owner, body.source, tuple(body.namespace), body.key)
+    return {"item": _item(item) if item else None}
+
+
+@routes.post("/list")
+def list_state(caller: Calling, body: ListState) -> StatePage:
+    """List the values under a prefix, strictly last written first. One retrieval.
+
+    A list that starts after a put was acknowledged includes it and every put before it.
+    """
+    owner, state = caller.owner(body), caller.engine.state
+    if not caller.may_retrieve():
+        return {"items": [], "total": 0}
+    query = ItemQuery(
+        source=body.source,
+        prefix=tuple(body.namespace_prefix),
+        limit=body.limit,
+        offset=body.offset,
+    )
+    with caller.engine.tables.db.snapshot():
+        items = state.list(owner, query)
+        is_last_page = len(items) < body.limit and (items or not body.offset)
+        total = body.offset + len(items) if is_last_page else state.count(owner, query)
+    return {"items": [_item(item) for item in items], "total": total}
+
+
+@routes.post("/search")
+def search_state(caller: Calling, body: SearchState) -> StatePage:
+    """Rank the values under a prefix, by cosine if embedded and else by words. One retrieval."""
+    owner = caller.owner(body)
+    if not caller.may_retrieve():
+        return {"items": [], "total": 0}
+    query = ItemQuery(source=body.source, prefix=tuple(body.namespace_prefix), limit=body.limit)
+    hits = caller.engine.state.search(owner, body.query, query, Wait(DEFAULT_WAIT))
+    return {"items": [{**_item(hit.item), "score": hit.score} for hit in hits], "total": len(hits)}
+
+
+@routes.post("/delete")
+def delete_state(caller: Calling, body: DeleteState) -> Deletion:
+    """Delete keys from one namespace. Free."""
+    return deletion(
+        caller.engine.state.delete(
+            caller.owner(body),
+            body.source,
+            tuple(body.namespace),
+            body.keys,
+            body.delete_derived_facts,
+        )
+    )
+
+
+@routes.post("/namespaces")
+def list_state_namespaces(caller: Calling, body: ListNamespaces, options: Options) -> Namespaces:
+    """List the namespaces that hold a value, sorted. One retrieval."""
+    owner, state = caller.owner(body), caller.engine.state
+    if not caller.may_retrieve():
+        return {"namespaces": []}
+    query = ItemQuery(source=body.source, prefix=tuple(body.prefix))
+    with caller.engine.tables.db.snapshot():
+        found = state.namespaces(owner, query)
+        cut = sorted({namespace[: body.max_depth] for namespace in found})
+        reply: Namespaces = {"namespaces": cut[body.offset :][: body.limit]}
+        if options.sessions:
+            reply["sessions"] = caller.engine.history.sessions(owner, None, None, 0)
+            reply["packs"] = [
+                _item(pack)
+                for place in found
+                if place[-1] == _wire.PACKS
+                for pack in state.list(owner, ItemQuery(source=body.source, prefix=place, limit=1))
+            ]
+    return reply

@@ -1,0 +1,83 @@
+"""Assembles the application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from anyio.to_thread import current_default_thread_limiter
+from fastapi import FastAPI
+from starlette.concurrency import run_in_threadpool
+
+from turnkeep import _wire
+from turnkeep._keep import Keep
+from turnkeep_backends.sql.keys import Keys, engine_of
+from turnkeep_tools.inspector import add_inspector
+from turnkeep_tools.server.api import end_user, extensions, history, memory, service, state
+from turnkeep_tools.server.errors import handle_errors
+from turnkeep_tools.server.gate import KEY_HEADER, Gate
+from turnkeep_tools.server.replies import problems
+
+_THREADS = 256
+_DESCRIPTION = f"""\
+Verbatim history, namespaced state and extracted memory for agents.
+
+The routes under `{_wire.PREFIX}` are Turnkeep's own. The others follow the MemorySync API: when a
+key is at its limit, their writes answer `skipped` and their reads come back empty.
+"""
+_REFUSALS = problems(
+    {
+        400: "The body is not JSON.",
+        401: "The key is missing, unknown or revoked.",
+        403: "The key belongs to another tenant.",
+        413: f"The body is larger than {_wire.MAX_BODY_BYTES:,} bytes.",
+        422: "A field is malformed or past a limit.",
+        503: "The database is unreachable. A retry may work.",
+    }
+)
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        # The gate asks for the key, so no route declares it.
+        schema = super().openapi()
+        scheme = {"type": "apiKey", "in": "header", "name": KEY_HEADER}
+        schema["components"]["securitySchemes"] = {"ApiKey": scheme}
+        schema["security"] = [{"ApiKey": []}]
+        return schema
+
+
+def create_app(keep: Keep, *, close: bool = False) -> FastAPI:
+    """Return an ASGI application that serves a database. With `close`, it closes `keep` at the end.
+
+    Raises `UnsupportedError` if `keep` is itself a client of a service.
+    """
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # A read that waits for jobs holds a thread, and forty of those would stall every request.
+        threads = current_default_thread_limiter()
+        threads.total_tokens = max(threads.total_tokens, _THREADS)
+        yield
+        if close:
+            await run_in_threadpool(keep.close)
+
+    engine = engine_of(keep)
+    app = _App(
+        title="Turnkeep",
+        version=version("turnkeep"),
+        description=_DESCRIPTION,
+        lifespan=lifespan,
+        redirect_slashes=False,
+        # Both of FastAPI's documentation pages load scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.keys = keys = Keys(engine.tables.db)
+    app.add_middleware(Gate, engine=engine, keys=keys, version=app.version)
+    handle_errors(app)
+    for module in (state, history, memory, end_user, extensions, service):
+        app.include_router(module.routes, responses=_REFUSALS)
+    app.include_router(service.open_routes)
+    add_inspector(app, engine, keys)
+    return app

@@ -1,0 +1,75 @@
+"""Who is calling: what their key reaches, and what their calls cost."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from turnkeep._backend import Owner
+from turnkeep._errors import QuotaError
+from turnkeep_backends.sql.backend import Engine
+from turnkeep_backends.sql.keys import Key, Keys, Unit
+from turnkeep_tools.server.fields import ForUser
+
+
+@dataclass(slots=True)
+class Caller:
+    engine: Engine
+    keys: Keys
+    key: Key
+    exhausted: bool = False
+    """Whether this request ran into one of the key's limits."""
+
+    @property
+    def home_tenant(self) -> str:
+        """The tenant of routes that name none."""
+        return self.key.tenant or self.engine.default_tenant()
+
+    def tenant(self, tenant: str) -> str:
+        """Return `tenant` if the key reaches it. Every tenant in a request comes through here."""
+        if self.key.tenant not in (None, tenant):
+            raise HTTPException(403, "This API key belongs to another tenant.")
+        return tenant
+
+    def owner(self, body: ForUser) -> Owner:
+        return Owner(self.tenant(body.tenant_id), body.user_id)
+
+    def charge_add(self) -> None:
+        """Count an add, or raise `QuotaError`."""
+        self._charge("adds")
+
+    def charge_retrieval(self) -> None:
+        """Count a retrieval, or raise `QuotaError`."""
+        self._charge("retrievals")
+
+    def may_retrieve(self) -> bool:
+        """Count a retrieval. False at the limit, where the MemorySync API answers with nothing."""
+        try:
+            self.charge_retrieval()
+        except QuotaError:
+            return False
+        return True
+
+    @contextmanager
+    def atomically(self) -> Iterator[None]:
+        """Join a write with its charge, so that one over the limit is undone.
+
+        Writing first tells a retry, which is free, from a write that has to be paid for.
+        """
+        with self.engine.tables.db.write():
+            yield
+
+    def _charge(self, unit: Unit) -> None:
+        if not self.keys.charge(self.key, unit):
+            self.exhausted = True
+            raise QuotaError(f"This API key has used all of its {unit}.")
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+Calling = Annotated[Caller, Depends(_caller)]

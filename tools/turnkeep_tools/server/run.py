@@ -1,0 +1,40 @@
+"""Runs the application on uvicorn."""
+
+import json
+import os
+
+import uvicorn
+from fastapi import FastAPI
+
+from turnkeep._connect import connect
+from turnkeep_backends.sql.keys import engine_of
+from turnkeep_tools.server.app import create_app
+
+_OPTIONS = "_TURNKEEP_SERVE_OPTIONS"
+
+
+def run(url: str, *, schema: str | None, host: str, port: int, workers: int, jobs: bool) -> None:
+    """Serve a database until the process is told to stop."""
+    # The environment is all that uvicorn hands on to its workers.
+    os.environ[_OPTIONS] = json.dumps({"url": url, "schema": schema, "worker": jobs})
+    uvicorn.run(
+        f"{__name__}:{open_app.__name__}",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        # Paths and query strings hold user ids and what was searched for.
+        access_log=False,
+        server_header=False,
+        ws="none",
+        # Longer than clients and load balancers keep an idle connection, so that they close first.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=30,
+    )
+
+
+def open_app() -> FastAPI:
+    keep = connect(**(options := json.loads(os.environ[_OPTIONS])))
+    if options["worker"]:
+        engine_of(keep).tables.worker.watch()
+    return create_app(keep, close=True)

@@ -1,0 +1,152 @@
+"""The lines of an export. docs/format.md describes them."""
+
+import base64
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from turnkeep import _check, _json
+from turnkeep._errors import ValidationError
+from turnkeep_backends.sql import clock
+from turnkeep_backends.sql.memory.transfer import parse_entry
+
+FORMAT = 1
+HEADER, END = "turnkeep", "end"
+MEMORY_TYPES = ("saying", "verdict", "tombstone")
+
+Entry = dict[str, Any]
+Check = Callable[[Any, str], Any]
+
+# As escapes, a high and a low surrogate side by side would read back as one character.
+_ESCAPABLE = re.compile("(?<![\ud800-\udbff])[\udc00-\udfff]|[\ud800-\udbff](?![\udc00-\udfff])")
+
+
+def to_line(entry: Entry) -> bytes:
+    text = _json.text(entry) + "\n"
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        text = _ESCAPABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        return text.encode("utf-8", "surrogatepass")
+
+
+def write_time(micros: int | None) -> str | None:
+    return None if micros is None else clock.from_micros(micros).isoformat()
+
+
+def write_bytes(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _optional(check: Check) -> Check:
+    return lambda value, what: None if value is None else check(value, what)
+
+
+def _datetime(value: object, what: str) -> datetime | None:
+    return _check.when(_check.text(value, what), what)
+
+
+def _time(value: object, what: str) -> int | None:
+    return clock.to_micros(_datetime(value, what))
+
+
+def _bytes(value: object, what: str) -> bytes:
+    try:
+        return base64.b64decode(_check.text(value, what), validate=True)
+    except ValueError:
+        raise ValidationError(f"{what} must be base64") from None
+
+
+def _flag(value: object, what: str) -> int:
+    if not isinstance(value, bool):
+        raise ValidationError(f"{what} must be true or false")
+    return int(value)
+
+
+_SESSION: dict[str, Check] = {"session": _check.name, "source": _check.label}
+_TIMES: dict[str, Check] = {"created_at": _time, "updated_at": _time}
+_METADATA: dict[str, Check] = {"metadata": _optional(_check.json_object)}
+
+FIELDS: dict[str, dict[str, Check]] = {
+    HEADER: {"format": _check.count},
+    "user": {"tenant": _check.label, "user": _check.name},
+    "session": {
+        **_SESSION,
+        **_TIMES,
+        "revision": _optional(_check.name),
+        "pinned": _flag,
+        "claimed": _flag,
+    },
+    "turn": {
+        **_SESSION,
+        **_METADATA,
+        "id": _check.name,
+        "role": _check.role,
+        "content": _check.text,
+        "payload": _json.encode_checked,
+        "seq": _optional(_check.count),
+        "ref": _optional(_check.name),
+        "idempotency_key": _optional(_check.name),
+        "occurred_at": _optional(_datetime),
+        "created_at": _time,
+    },
+    "record": {
+        **_SESSION,
+        "key": lambda value, what: _check.name(value, what, _check.MAX_RECORD_KEY_BYTES),
+        "value": _bytes,
+    },
+    "item": {
+        **_TIMES,
+        **_METADATA,
+        "id": _check.name,
+        "source": _check.label,
+        "namespace": lambda value, _: _check.namespace(value),
+        "key": _check.name,
+        "value": _check.json_object,
+        "text": _optional(_check.text),
+        "index": _flag,
+        "vectors": _optional(lambda value, what: _check.vectors(value, what, 2)),
+        "ttl": _optional(_check.seconds),
+        "expires_at": _optional(_time),
+        "owner": _optional(_check.name),
+    },
+    "extraction": {
+        **_METADATA,
+        "source_id": _optional(_check.name),
+        "session": _optional(_check.name),
+        "source": _check.label,
+        "text": _check.text,
+        "occurred_at": _datetime,
+        "replay_key": _optional(_check.text),
+    },
+    "api_key": {
+        "id": _check.name,
+        "digest": _check.name,
+        "tenant": _optional(_check.label),
+        "max_adds": _optional(_check.count),
+        "max_retrievals": _optional(_check.count),
+        "adds": _check.count,
+        "retrievals": _check.count,
+        "created_at": _time,
+        "revoked_at": _optional(_time),
+    },
+    "api_usage": {
+        "key_id": _check.name,
+        "day": _check.count,
+        "adds": _check.count,
+        "retrievals": _check.count,
+    },
+    END: {},
+}
+
+
+def read_entry(raw: Entry) -> tuple[str, Entry]:
+    """Return a line's type, and its fields as the tables hold them."""
+    kind = raw.get("type")
+    if kind in MEMORY_TYPES:
+        parse_entry(raw)
+        return kind, raw
+    if not isinstance(kind, str) or kind not in FIELDS:
+        raise ValidationError(f"the type {kind!r:.40} is unknown")
+    return kind, {name: check(raw.get(name), name) for name, check in FIELDS[kind].items()}

@@ -1,0 +1,184 @@
+"""Writes a database as JSON entries, from one snapshot and a few rows at a time."""
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from turnkeep._backend import SHARED_USER, Owner
+from turnkeep._errors import ValidationError
+from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql.backend import Engine
+from turnkeep_backends.sql.database import Row
+from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
+from turnkeep_backends.sql.queue import Words
+from turnkeep_tools.transfer.entries import (
+    END,
+    FIELDS,
+    FORMAT,
+    HEADER,
+    Entry,
+    write_bytes,
+    write_time,
+)
+
+_PAGE = 100
+
+
+def export_entries(
+    engine: Engine, *, tenant: str | None, user: str | None
+) -> Generator[Entry, None, None]:
+    """Yield everything, a tenant's data, or one user's with the tenant items that are theirs."""
+    exporter = _Exporter(engine)
+    with engine.tables.db.snapshot():
+        if user is None:
+            anyone = "SELECT 1 FROM users WHERE tenant = ? LIMIT 1"
+            if tenant is not None and not engine.tables.db.one(anyone, tenant):
+                raise ValidationError(f"There is no tenant {tenant!r}")
+            body = exporter.everyone(tenant)
+        else:
+            owner = Owner(tenant or engine.default_tenant(), user)
+            if (found := users.find(engine.tables.db, owner)) is None:
+                raise ValidationError(f"There is no user {user!r} in tenant {owner.tenant!r}")
+            body = exporter.one_user(found.id, owner)
+        yield {"type": HEADER, "format": FORMAT}
+        yield from body
+        yield {"type": END}
+
+
+class _Exporter:
+    def __init__(self, engine: Engine) -> None:
+        self._db = engine.tables.db
+        self._codec = engine.tables.codec
+        self._memory = engine.memory
+
+    def _pages(self, key: str, rest: str, *params: Any, start: int | str = -1) -> Iterator[Row]:
+        """Yield the rows of `SELECT key, rest` in order of `key`; `rest` ends in a WHERE clause."""
+        sql = f"SELECT {key}, {rest} AND {key} > ? ORDER BY {key} LIMIT {_PAGE}"
+        while rows := self._db.query(sql, *params, start):
+            yield from rows
+            start = rows[-1][0]
+
+    def everyone(self, tenant: str | None) -> Iterator[Entry]:
+        of_tenant, params = ("1 = 1", ()) if tenant is None else ("tenant = ?", (tenant,))
+        # Tenants' items come first, because users' facts may cite them.
+        for test in ("=", "<>"):
+            select = f"tenant, name FROM users WHERE {of_tenant} AND name {test} ?"
+            for user_id, *owner in self._pages("id", select, *params, SHARED_USER):
+                yield from self._user(user_id, Owner(*owner))
+        if tenant is None:
+            yield from self._keys()
+
+    def one_user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
+        if self._db.one("SELECT 1 FROM items WHERE owner_id = ? LIMIT 1", user_id):
+            yield {"type": "user", "tenant": owner.tenant, "user": SHARED_USER}
+            yield from self._items("owner_id", user_id)
+        yield from self._user(user_id, owner)
+
+    def _user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
+        yield {"type": "user", "tenant": owner.tenant, "user": owner.user}
+        yield from self._sessions(user_id)
+        yield from self._turns(user_id)
+        yield from self._records(user_id)
+        yield from self._items("user_id", user_id)
+        yield from self._memory.dump(self._db, user_id)
+        yield from self._extractions(user_id)
+
+    def _sessions(self, user_id: int) -> Iterator[Entry]:
+        for _, name, source, revision, pinned, claim, created_at, updated_at in self._pages(
+            "s.id",
+            "s.name, s.source, revision, pinned, c.session_id, created_at, updated_at"
+            " FROM sessions s LEFT JOIN claims c ON c.session_id = s.id WHERE user_id = ?",
+            user_id,
+        ):
+            yield {
+                "type": "session",
+                "session": name,
+                "source": source,
+                "revision": revision,
+                "pinned": bool(pinned),
+                "claimed": claim is not None,
+                "created_at": write_time(created_at),
+                "updated_at": write_time(updated_at),
+            }
+
+    def _turns(self, user_id: int) -> Iterator[Entry]:
+        plain = ("session", "source", "role", "seq", "ref", "idempotency_key")
+        for row_id, content, payload, metadata, occurred_at, created_at, *rest in self._pages(
+            "t.id",
+            "content, payload, metadata, occurred_at, t.created_at, name, source, role, seq, ref,"
+            " idempotency_key FROM turns t JOIN sessions s ON s.id = t.session_id"
+            " WHERE t.user_id = ?",
+            user_id,
+        ):
+            yield {
+                "type": "turn",
+                "id": ids.turn_id(row_id),
+                **dict(zip(plain, rest, strict=True)),
+                "content": self._codec.unpack_text(content),
+                "payload": self._codec.unpack_json(payload),
+                "metadata": self._codec.unpack_json(metadata),
+                "occurred_at": write_time(occurred_at),
+                "created_at": write_time(created_at),
+            }
+
+    def _records(self, user_id: int) -> Iterator[Entry]:
+        threads = "name, source FROM sessions WHERE user_id = ? AND revision IS NOT NULL"
+        for row_id, name, source in self._pages("id", threads, user_id):
+            records = "value FROM records WHERE session_id = ?"
+            for key, value in self._pages("key", records, row_id, start=""):
+                yield {
+                    "type": "record",
+                    "session": name,
+                    "source": source,
+                    "key": key,
+                    "value": write_bytes(self._codec.unpack(value)),
+                }
+
+    def _items(self, column: str, user_id: int) -> Iterator[Entry]:
+        for _, owner, indexed, ttl, metadata, *row in self._pages(
+            "version",
+            "(SELECT name FROM users u WHERE u.id = owner_id), indexed, ttl, metadata,"
+            f" {ITEM_COLUMNS} FROM items WHERE {column} = ? AND {UNEXPIRED}",
+            user_id,
+            clock.now(),
+        ):
+            item = read_item(self._codec, tuple(row))
+            yield {
+                "type": "item",
+                "id": item.id,
+                "source": item.source,
+                "namespace": list(item.namespace),
+                "key": item.key,
+                "value": item.value,
+                "text": item.text,
+                "index": bool(indexed),
+                "vectors": None if item.vectors is None else item.vectors.tolist(),
+                "metadata": self._codec.unpack_json(metadata),
+                "owner": owner,
+                "ttl": None if ttl is None else ttl / clock.SECOND,
+                "expires_at": item.expires_at and item.expires_at.isoformat(),
+                "created_at": item.created_at.isoformat(),
+                "updated_at": item.updated_at.isoformat(),
+            }
+
+    def _extractions(self, user_id: int) -> Iterator[Entry]:
+        jobs = "subject, session, payload FROM jobs WHERE user_id = ? AND kind = 'extract'"
+        for _, subject, session, payload in self._pages("id", jobs, user_id):
+            words = Words.unpack(self._codec, payload)
+            yield {
+                "type": "extraction",
+                "source_id": subject,
+                "session": session,
+                "source": words.source,
+                "text": words.text,
+                "occurred_at": words.occurred_at.isoformat(),
+                "metadata": words.metadata,
+                "replay_key": words.replay_key,
+            }
+
+    def _keys(self) -> Iterator[Entry]:
+        for kind, table in (("api_key", "api_keys"), ("api_usage", "api_usage")):
+            for row in self._db.query(f"SELECT {', '.join(FIELDS[kind])} FROM {table}"):
+                yield {"type": kind} | {
+                    name: write_time(value) if name.endswith("_at") else value
+                    for name, value in zip(FIELDS[kind], row, strict=True)
+                }

@@ -1,0 +1,258 @@
+"""Stores an export. What the database holds already, or holds a later version of, stays."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import chain, islice
+from typing import IO
+
+from turnkeep._backend import NewItem, Owner
+from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql.backend import Engine
+from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.items import pack_namespace
+from turnkeep_backends.sql.queue import Words
+from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session
+from turnkeep_tools.transfer.checking import check_export, read_export
+from turnkeep_tools.transfer.entries import END, HEADER, MEMORY_TYPES, Entry
+from turnkeep_tools.transfer.scratch import Scratch
+
+_BATCH = 500
+_PAGE = 100
+
+
+def import_export(
+    engine: Engine, file: IO[bytes], progress: Callable[[int, int], object]
+) -> Counter[str]:
+    """Check a whole export, then store it in small transactions. It can be run again.
+
+    Return how many entries were "stored" and how many were "present" already.
+    """
+    total, done = check_export(engine.tables.db, file), 0
+    entries = read_export(file)
+    with Scratch() as notes:
+        importer = _Importer(engine, notes)
+        for first in entries:
+            with engine.tables.db.write() as tx:
+                importer.lock(tx)
+                for _, kind, entry in chain([first], islice(entries, _BATCH - 1)):
+                    importer.take(tx, kind, entry)
+                    done += 1
+            progress(done, total)
+    return importer.counts
+
+
+class _Importer:
+    def __init__(self, engine: Engine, notes: Scratch) -> None:
+        self._engine = engine
+        self._tables = engine.tables
+        self._codec = engine.tables.codec
+        self._notes = notes
+        self._owner: Owner | None = None
+        self._user_id = 0
+        self._memory: list[Entry] = []
+        self.counts: Counter[str] = Counter()
+
+    def lock(self, tx: Tx) -> None:
+        if self._owner:
+            self._user_id = users.lock(tx, self._owner).id
+
+    def take(self, tx: Tx, kind: str, entry: Entry) -> None:
+        if kind in MEMORY_TYPES:
+            self._memory.append(entry)
+            return
+        self._store_memory(tx)
+        if kind == "user":
+            self._owner = Owner(entry["tenant"], entry["user"])
+            self.lock(tx)
+            self._note_extractions(tx)
+        elif kind not in (HEADER, END):
+            stored = getattr(self, f"_store_{kind}")(tx, entry)
+            self.counts["stored" if stored else "present"] += 1
+
+    def _new_id(self, exported_id: str | None) -> str | None:
+        return self._notes.first(["id", self._tenant, exported_id])
+
+    @property
+    def _tenant(self) -> str:
+        assert self._owner is not None
+        return self._owner.tenant
+
+    def _session(self, tx: Tx, entry: Entry) -> SessionRow:
+        return open_session(tx, self._user_id, entry["session"], entry["source"])
+
+    def _store_session(self, tx: Tx, entry: Entry) -> bool:
+        held = tx.value(
+            "SELECT updated_at FROM sessions WHERE user_id = ? AND name = ? AND source = ?",
+            self._user_id,
+            entry["session"],
+            entry["source"],
+        )
+        session = self._session(tx, entry)
+        if held is not None:
+            self._note_turns(tx, session)
+        if held is None or held <= entry["updated_at"]:
+            self._notes.add(["newest", session.id], "")
+        tx.query(
+            "UPDATE sessions SET epoch = epoch + 1, pinned = pinned | ?, updated_at = ?,"
+            " created_at = CASE WHEN revision IS NULL THEN ? ELSE created_at END,"
+            + (
+                " revision = coalesce(revision, ?)"
+                if (held or 0) > entry["updated_at"]
+                else " revision = coalesce(?, revision)"
+            )
+            + " WHERE id = ?",
+            entry["pinned"],
+            max(held or 0, entry["updated_at"]),
+            entry["created_at"],
+            entry["revision"],
+            session.id,
+        )
+        if entry["claimed"]:
+            tx.query(
+                "INSERT INTO claims (session_id, tenant, source, name) VALUES (?, ?, ?, ?)"
+                " ON CONFLICT DO NOTHING",
+                session.id,
+                self._tenant,
+                session.source,
+                session.name,
+            )
+        return held is None or held < entry["updated_at"]
+
+    def _note_turns(self, tx: Tx, session: SessionRow) -> None:
+        after = (-1, 0)
+        while rows := tx.query(
+            "SELECT place, id, ref, idempotency_key, created_at, content FROM turns"
+            f" WHERE session_id = ? AND (place, id) > (?, ?) ORDER BY place, id LIMIT {_PAGE}",
+            session.id,
+            *after,
+        ):
+            for _, row_id, ref, key, created_at, content in rows:
+                name = _turn_name(session, ref, key, created_at, self._codec.unpack_text(content))
+                self._notes.add(name, ids.turn_id(row_id))
+            after = rows[-1][:2]
+
+    def _store_turn(self, tx: Tx, entry: Entry) -> bool:
+        session, row_id = self._session(tx, entry), None
+        same = {name: entry[name] for name in ("ref", "idempotency_key", "created_at", "content")}
+        if (turn_id := self._notes.first(_turn_name(session, *same.values()), remove=True)) is None:
+            row_id = insert_turn(
+                self._tables,
+                tx,
+                session,
+                **same,
+                role=entry["role"],
+                payload_json=entry["payload"],
+                occurred_at=entry["occurred_at"],
+                extract=False,
+                seq=entry["seq"],
+                metadata=entry["metadata"],
+            )
+            turn_id = None if row_id is None else ids.turn_id(row_id)
+            if entry["seq"] is not None and entry["seq"] > session.top_seq:
+                tx.query("UPDATE sessions SET top_seq = ? WHERE id = ?", entry["seq"], session.id)
+        if turn_id:
+            self._notes.add(["id", self._tenant, entry["id"]], turn_id)
+        return row_id is not None
+
+    def _store_record(self, tx: Tx, entry: Entry) -> bool:
+        address = self._session(tx, entry).id, entry["key"]
+        held = tx.value("SELECT value FROM records WHERE session_id = ? AND key = ?", *address)
+        is_newest = self._notes.first(["newest", address[0]]) is not None
+        if held is not None and (not is_newest or self._codec.unpack(held) == entry["value"]):
+            return False
+        tx.query(
+            "INSERT INTO records (session_id, key, value) VALUES (?, ?, ?)"
+            " ON CONFLICT (session_id, key) DO UPDATE SET value = excluded.value",
+            *address,
+            self._codec.pack(entry["value"]),
+        )
+        return True
+
+    def _store_item(self, tx: Tx, entry: Entry) -> bool:
+        assert self._owner is not None
+        held = tx.one(
+            "SELECT id, updated_at FROM items"
+            " WHERE user_id = ? AND source = ? AND namespace = ? AND key = ?",
+            self._user_id,
+            entry["source"],
+            pack_namespace(entry["namespace"]),
+            entry["key"],
+        )
+        if held and held[1] >= entry["updated_at"]:
+            self._notes.add(["id", self._tenant, entry["id"]], ids.item_id(held[0]))
+            return False
+        fields = ("namespace", "key", "value", "source", "text", "vectors", "metadata", "ttl")
+        new = NewItem(
+            **{name: entry[name] for name in fields},
+            index=bool(entry["index"]),
+            belongs_to=entry["owner"],
+        )
+        [item] = self._engine.state.put(self._owner, [new])
+        tx.query(
+            "UPDATE items SET created_at = ?, updated_at = ?, expires_at = ? WHERE id = ?",
+            *(entry[name] for name in ("created_at", "updated_at", "expires_at")),
+            ids.item_row(item.id),
+        )
+        self._notes.add(["id", self._tenant, entry["id"]], item.id)
+        return True
+
+    def _store_memory(self, tx: Tx) -> None:
+        if entries := self._memory:
+            cited = {entry.get("source_id") for entry in entries}
+            new_ids = {old: new for old in cited if old and (new := self._new_id(old))}
+            stored = self._engine.memory.load(tx, self._user_id, entries, new_ids)
+            sayings = sum(entry["type"] == "saying" for entry in entries)
+            self.counts.update(stored=stored, present=sayings - stored)
+            self._memory = []
+
+    def _note_extractions(self, tx: Tx) -> None:
+        after = 0
+        while rows := tx.query(
+            "SELECT id, payload FROM jobs WHERE user_id = ? AND kind = 'extract' AND id > ?"
+            f" ORDER BY id LIMIT {_PAGE}",
+            self._user_id,
+            after,
+        ):
+            for _, payload in rows:
+                words = Words.unpack(self._codec, payload)
+                said_at = clock.to_micros(words.occurred_at)
+                self._notes.add(["extraction", self._user_id, said_at, words.text], "")
+            after = rows[-1][0]
+
+    def _store_extraction(self, tx: Tx, entry: Entry) -> bool:
+        subject = self._new_id(entry["source_id"])
+        # An item's id stays when its value changes, so the time tells which value is meant.
+        formed = "SELECT 1 FROM sayings WHERE user_id = ? AND source_id = ? AND said_at = ? LIMIT 1"
+        said_at = clock.to_micros(entry["occurred_at"])
+        name = ["extraction", self._user_id, said_at, entry["text"]]
+        queued = self._notes.first(name, remove=True) is not None
+        if queued or tx.one(formed, self._user_id, subject, said_at):
+            return False
+        self._tables.jobs.extract(
+            tx,
+            self._user_id,
+            subject,
+            entry["text"],
+            session_id=entry["session"],
+            **{name: entry[name] for name in ("occurred_at", "source", "metadata", "replay_key")},
+        )
+        return True
+
+    def _store_api_key(self, tx: Tx, entry: Entry) -> bool:
+        return _insert(tx, "api_keys", entry)
+
+    def _store_api_usage(self, tx: Tx, entry: Entry) -> bool:
+        return _insert(tx, "api_usage", entry)
+
+
+def _turn_name(
+    session: SessionRow, ref: str | None, key: str | None, created_at: int, content: str
+) -> list[object]:
+    """Return what a turn is known by in any database."""
+    return ["turn", session.id, *([ref, key] if ref or key else [created_at, content])]
+
+
+def _insert(tx: Tx, table: str, entry: Entry) -> bool:
+    columns, marks = ", ".join(entry), ", ".join("?" * len(entry))
+    sql = f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING RETURNING 1"
+    return bool(tx.query(sql, *entry.values()))
