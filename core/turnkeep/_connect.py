@@ -104,7 +104,10 @@ def connect(
             timeout=timeout,
         )
     return Keep(
-        backend, embedding, tenant=tenant, batch=is_service(url) if batch is None else batch
+        backend,
+        embedding.embedder,
+        tenant=tenant,
+        batch=is_service(url) if batch is None else batch,
     )
 
 

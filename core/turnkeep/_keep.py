@@ -10,6 +10,7 @@ from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Backend
 from turnkeep._errors import ValidationError
 from turnkeep._history import History
 from turnkeep._memory import Memory
+from turnkeep._models import Embedder
 from turnkeep._recalls import Recalls
 from turnkeep._scope import Scope
 from turnkeep._state import State
@@ -19,9 +20,7 @@ from turnkeep.threads.directory import Directory
 from turnkeep.threads.thread import Thread
 
 if TYPE_CHECKING:
-    from turnkeep._models import Embedder
     from turnkeep.context.session import Session
-    from turnkeep_memory.search.embedder import Embedding
 
 
 class User:
@@ -85,10 +84,10 @@ class Keep:
     """
 
     def __init__(
-        self, backend: Backend, embedding: Embedding, *, tenant: str | None, batch: bool
+        self, backend: Backend, embedder: Embedder | None, *, tenant: str | None, batch: bool
     ) -> None:
         self._backend = backend
-        self._embedding = embedding
+        self._embedder = embedder
         self._threads = ThreadCache(backend, batch=batch)
         self._scope = Scope(backend, self._threads, Recalls(), tenant, SHARED_USER)
         self.state = State(self._scope)
@@ -102,7 +101,7 @@ class Keep:
     @property
     def embedder(self) -> Embedder | None:
         """The embedder in use, for a framework that should share it."""
-        return self._embedding.embedder
+        return self._embedder
 
     @property
     def usage(self) -> Usage:

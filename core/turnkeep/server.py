@@ -1,5 +1,5 @@
 """The HTTP API and the inspector as an ASGI app. Needs the `server` extra."""
 
-from turnkeep_tools.server import create_app
+from turnkeep_tools.asgi import create_app
 
 __all__ = ["create_app"]

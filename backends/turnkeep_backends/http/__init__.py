@@ -3,9 +3,9 @@
 import math
 import time
 
-from turnkeep import _wire
 from turnkeep._backend import Owner, ThreadKey
 from turnkeep._types import Removed, Usage
+from turnkeep_backends import wire
 from turnkeep_backends.http.api import Api
 from turnkeep_backends.http.catalog import Catalog, Claims
 from turnkeep_backends.http.erasure import Erasure
@@ -80,13 +80,13 @@ class Remote:
 
     def _wait_for(self, tenant: str, deadline: float) -> bool:
         while True:
-            seconds = min(max(0, deadline - time.monotonic()), _wire.MAX_WAIT)
+            seconds = min(max(0, deadline - time.monotonic()), wire.MAX_WAIT)
             body = {"tenant_id": tenant, "timeout": seconds}
-            path = f"{_wire.PREFIX}/jobs/wait"
+            path = f"{wire.PREFIX}/jobs/wait"
             reply = self._api.transport.request("POST", path, body, waits=seconds)
             with parsing("The state of the jobs"):
                 is_idle = bool(reply.body["idle"])
-            if is_idle or seconds < _wire.MAX_WAIT:
+            if is_idle or seconds < wire.MAX_WAIT:
                 return is_idle
 
     def _tenants(self) -> list[str]:

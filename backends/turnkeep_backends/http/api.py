@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from turnkeep import _wire
 from turnkeep._backend import SHARED_USER, Namespace, Owner, Wait
 from turnkeep._errors import AuthError, QuotaError
 from turnkeep._meter import Meter
 from turnkeep._types import Deleted, Hit, Item, Turn
-from turnkeep._wire import BOOKS
+from turnkeep_backends import wire
 from turnkeep_backends.http.replies import fact_id, parsing, read_item, read_turn
 from turnkeep_backends.http.transport import Reply, Transport
+from turnkeep_backends.wire import BOOKS
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -75,11 +75,11 @@ class Api:
         """
         if not (self.is_turnkeep() and self.transport.passes_options):
             return {}
-        seconds = min(wait.seconds, _wire.MAX_WAIT) if wait else 0
+        seconds = min(wait.seconds, wire.MAX_WAIT) if wait else 0
         if wait:
             asked |= {"wait": seconds, "except_session": wait.except_session}
-        header = json.dumps(asked, default=_wire.to_json)
-        return {"headers": {_wire.OPTIONS_HEADER: header}, "waits": seconds}
+        header = json.dumps(asked, default=wire.to_json)
+        return {"headers": {wire.OPTIONS_HEADER: header}, "waits": seconds}
 
     def ask(
         self, route: str, owner: Owner, fields: Mapping[str, Any], options: Mapping[str, Any]
@@ -89,7 +89,7 @@ class Api:
             return None
         reply = self.post(route, owner, fields, **options)
         body = self.retrieved(reply)
-        return body if _wire.OPTIONS_HEADER in reply.headers else None
+        return body if wire.OPTIONS_HEADER in reply.headers else None
 
     def post(self, path: str, owner: Owner, fields: Mapping[str, Any], **options: Any) -> Reply:
         given = {name: value for name, value in fields.items() if value is not None}
@@ -98,7 +98,7 @@ class Api:
 
     def retrieved(self, reply: Reply) -> Any:
         """Count a read and return its body."""
-        quota = reply.headers.get(_wire.QUOTA_HEADER)
+        quota = reply.headers.get(wire.QUOTA_HEADER)
         self._reports_quota = quota is not None
         if quota == "exhausted":
             raise QuotaError("The service's plan has no retrievals left.")

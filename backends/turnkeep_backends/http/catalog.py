@@ -11,10 +11,10 @@ from typing import Any
 from turnkeep._backend import Namespace, Owner, ThreadKey
 from turnkeep._errors import QuotaError
 from turnkeep._types import Item
-from turnkeep._wire import BOOKS, CLAIMS, ENTRIES, digest
 from turnkeep_backends.http.api import Api, shared
 from turnkeep_backends.http.replies import parsing
 from turnkeep_backends.http.sealing import owned_by
+from turnkeep_backends.wire import BOOKS, CLAIMS, ENTRIES, digest
 
 _SOURCES, _EXPIRING = "sources", "expiring"
 # Another process may erase a listing, so one that is still in use is repeated, free, this often.

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from turnkeep import _wire
 from turnkeep._backend import Namespace, Owner, ThreadKey, Wait
 from turnkeep._errors import DataError, QuotaError, UnsupportedError
 from turnkeep._types import Item, Removed, SessionInfo
-from turnkeep._wire import BOOKS
+from turnkeep_backends import wire
 from turnkeep_backends.http.api import Api, shared
 from turnkeep_backends.http.catalog import Catalog, Claims
 from turnkeep_backends.http.memory import RemoteMemory
@@ -21,6 +20,7 @@ from turnkeep_backends.http.sealing import envelope
 from turnkeep_backends.http.sessions import Session, Sessions
 from turnkeep_backends.http.state import RemoteState
 from turnkeep_backends.http.transport import GatedError
+from turnkeep_backends.wire import BOOKS
 
 _OUT_OF_REACH = (
     "The service cannot list sessions or sources, so what other clients wrote under ones that "
@@ -106,9 +106,9 @@ class Erasure:
         return replace(removed, not_removed=tuple(notes))
 
     def _at_the_server(self, route: str, fields: Mapping[str, Any]) -> Removed:
-        reply = self.api.transport.request("POST", f"{_wire.PREFIX}/{route}", fields)
+        reply = self.api.transport.request("POST", f"{wire.PREFIX}/{route}", fields)
         with parsing("The count of what was removed"):
-            return _wire.read(Removed, reply.body)
+            return wire.read(Removed, reply.body)
 
     def _sessions(self, owner: Owner, claimed: Iterable[str]) -> dict[str, Session]:
         """Return those that this client wrote to. Turnkeep's server sees to the others."""

@@ -12,7 +12,6 @@ from typing import Any
 from turnkeep._backend import WORKING_SOURCE, NewTurn, Owner, ThreadKey, Wait
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import Deleted, Hit, SessionInfo, Turn
-from turnkeep._wire import MAX_WAIT, PIN, read_hit
 from turnkeep_backends.http import turns as wire
 from turnkeep_backends.http.api import Api, in_parallel
 from turnkeep_backends.http.catalog import Catalog
@@ -21,6 +20,7 @@ from turnkeep_backends.http.replies import parsing
 from turnkeep_backends.http.sealing import envelope, pack_metadata, preview
 from turnkeep_backends.http.sessions import Sessions
 from turnkeep_backends.http.threads import RemoteThread
+from turnkeep_backends.wire import MAX_WAIT, PIN, read_hit
 from turnkeep_memory.search.cache import IndexCache
 from turnkeep_memory.search.embedder import Embedding, MiniLM
 from turnkeep_memory.search.index import Index

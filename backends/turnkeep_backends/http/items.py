@@ -22,12 +22,12 @@ from turnkeep import _json
 from turnkeep._backend import Namespace, NewItem, Owner
 from turnkeep._errors import QuotaError, ValidationError
 from turnkeep._types import Item, Vectors
-from turnkeep._wire import BOOKS, ENVELOPE, digest
 from turnkeep_backends.http import sealing
 from turnkeep_backends.http.api import Api
 from turnkeep_backends.http.catalog import Catalog
 from turnkeep_backends.http.replies import parsing
 from turnkeep_backends.http.sealing import ROOM, envelope, is_plain, size
+from turnkeep_backends.wire import BOOKS, ENVELOPE, digest
 from turnkeep_memory.search.words import json_words
 
 _SHELF = ("parts",)

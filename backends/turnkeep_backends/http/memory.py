@@ -10,11 +10,12 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from turnkeep import _check, _wire
+from turnkeep import _check
 from turnkeep._backend import Owner, Wait
 from turnkeep._errors import QuotaError, UnsupportedError, ValidationError
 from turnkeep._types import Category, Fact, Hit, Relation
 from turnkeep.context.tokens import estimate_tokens
+from turnkeep_backends import wire
 from turnkeep_backends.http.api import Api, batched
 from turnkeep_backends.http.catalog import Catalog
 from turnkeep_backends.http.replies import fact_id, parsing
@@ -26,7 +27,7 @@ _TOKENS_PER_FACT = 15
 _FACT_ID = re.compile(r"m_([0-9]{1,18})")
 _HEADER_SAFE = re.compile(r"[!-~]([ -~]*[!-~])?")
 _NO_AS_OF = (
-    f"as_of needs a database, or `turnkeep serve` with the header {_wire.OPTIONS_HEADER} "
+    f"as_of needs a database, or `turnkeep serve` with the header {wire.OPTIONS_HEADER} "
     "passed on to it."
 )
 
@@ -40,7 +41,7 @@ class RemoteMemory:
         """Call a route that only Turnkeep's server has."""
         if not self._api.is_turnkeep():
             raise UnsupportedError(f"memory.{route} needs a database or `turnkeep serve`.")
-        body = self._api.post(f"{_wire.PREFIX}/memory/{route}", owner, fields).body
+        body = self._api.post(f"{wire.PREFIX}/memory/{route}", owner, fields).body
         is_read = route not in ("add", "forget", "feedback")
         self._api.meter.count(adds=route == "add", retrievals=is_read)
         return body
@@ -57,7 +58,7 @@ class RemoteMemory:
 
     def _body(self, reply: Reply, as_of: datetime | None) -> Any:
         body = self._api.retrieved(reply)
-        if as_of is not None and _wire.OPTIONS_HEADER not in reply.headers:
+        if as_of is not None and wire.OPTIONS_HEADER not in reply.headers:
             raise UnsupportedError(_NO_AS_OF)
         return body
 
@@ -200,12 +201,12 @@ class RemoteMemory:
     def relations(self, owner: Owner, fact_id: str) -> builtins.list[Relation]:
         body = self._own("relations", owner, fact_id=fact_id)
         with parsing("A list of relations"):
-            found = map(_wire.read_relation, body["relations"])
+            found = map(wire.read_relation, body["relations"])
             return [replace(relation, other=_unescaped(relation.other)) for relation in found]
 
 
 def _own_fact(data: Mapping[str, Any]) -> Fact:
-    return _unescaped(_wire.read(Fact, data))
+    return _unescaped(wire.read(Fact, data))
 
 
 def _fact(row: Mapping[str, Any]) -> Fact:

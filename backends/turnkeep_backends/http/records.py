@@ -7,12 +7,12 @@ from typing import Any
 from turnkeep._backend import Head, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import Item
-from turnkeep._wire import BOOKS, PACKS
 from turnkeep.threads.lists import mint
 from turnkeep_backends.http import sealing, turns
 from turnkeep_backends.http.api import MAX_PAGE, Api
 from turnkeep_backends.http.packs import Ledger, Pack, is_snapshot, superseded
 from turnkeep_backends.http.replies import parsing
+from turnkeep_backends.wire import BOOKS, PACKS
 
 # How many packs a warm read asks for, beyond those it expects.
 _WINDOW = 4

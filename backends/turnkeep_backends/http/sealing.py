@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from turnkeep import _json
 from turnkeep._backend import Namespace, Owner
 from turnkeep._errors import DataError
-from turnkeep._wire import BOOKS, ENVELOPE
 from turnkeep_backends.http.api import Api
 from turnkeep_backends.http.replies import parsing
+from turnkeep_backends.wire import BOOKS, ENVELOPE
 
 VERSION = 1
 ROOM = 60 * 1024

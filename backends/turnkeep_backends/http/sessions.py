@@ -8,11 +8,11 @@ from datetime import datetime
 
 from turnkeep._backend import WORKING_SOURCE, Owner, ThreadKey
 from turnkeep._types import Deleted, Item, SessionInfo, Turn
-from turnkeep._wire import BOOKS, PACKS, PIN, SESSIONS, digest, read
 from turnkeep_backends.http.api import Api, Page, in_parallel
 from turnkeep_backends.http.catalog import Catalog, Claims
 from turnkeep_backends.http.replies import moment, parsing, read_item
 from turnkeep_backends.http.sealing import envelope
+from turnkeep_backends.wire import BOOKS, PACKS, PIN, SESSIONS, digest, read
 
 
 @dataclass(slots=True)

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import httpx
 import tenacity
 
-from turnkeep import _wire
 from turnkeep._errors import (
     AuthError,
     DataError,
@@ -25,6 +24,7 @@ from turnkeep._errors import (
     ValidationError,
 )
 from turnkeep._process import ProcessAware
+from turnkeep_backends import wire
 
 ATTEMPTS = 5
 FIRST_PAUSE = 0.2
@@ -81,7 +81,7 @@ class Transport(ProcessAware):
         self.is_turnkeep: bool | None = None
         """Whether the service is `turnkeep serve`; None until it has answered."""
         self.passes_options = True
-        """False once a gateway has dropped or refused `_wire.OPTIONS_HEADER`."""
+        """False once a gateway has dropped or refused `wire.OPTIONS_HEADER`."""
         self._client = self._new_client()
         self.watch_process()
 
@@ -108,7 +108,7 @@ class Transport(ProcessAware):
         request = self._client.build_request(
             method,
             path,
-            content=None if body is None else _wire.encode(body),
+            content=None if body is None else wire.encode(body),
             headers=headers,
             timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
         )
@@ -145,14 +145,14 @@ class Transport(ProcessAware):
             arrived = not isinstance(error, _NEVER_SENT)
             raise _PassingError(type(error).__name__, arrived=arrived) from error
         body, status = _json_of(response), response.status_code
-        is_turnkeep = _wire.VERSION_HEADER in response.headers
+        is_turnkeep = wire.VERSION_HEADER in response.headers
         if self.is_turnkeep is None and (is_turnkeep or response.is_success):
             self.is_turnkeep = is_turnkeep
         if response.is_success:
             if body is None and status != 204:
                 raise _PassingError("its reply is not JSON", arrived=True)
-            if _wire.OPTIONS_HEADER in request.headers:
-                self.passes_options = _wire.OPTIONS_HEADER in response.headers
+            if wire.OPTIONS_HEADER in request.headers:
+                self.passes_options = wire.OPTIONS_HEADER in response.headers
             return Reply(body, response.headers, repeated)
 
         cause = f"HTTP {status}"
@@ -161,11 +161,11 @@ class Transport(ProcessAware):
         # Another service's explanation may quote what was sent.
         if is_turnkeep and isinstance(body, dict) and isinstance(body.get("detail"), str):
             cause += f": {body['detail']:.500}"
-        if not is_turnkeep and status in _GATED and _wire.PREFIX in request.url.path:
+        if not is_turnkeep and status in _GATED and wire.PREFIX in request.url.path:
             self.is_turnkeep = False
             raise GatedError(f"{self.url} does not let Turnkeep's own routes through ({cause}).")
-        if not is_turnkeep and status in _GATED and _wire.OPTIONS_HEADER in request.headers:
-            del request.headers[_wire.OPTIONS_HEADER]
+        if not is_turnkeep and status in _GATED and wire.OPTIONS_HEADER in request.headers:
+            del request.headers[wire.OPTIONS_HEADER]
             self.passes_options = False
             raise _PassingError(cause, arrived=False)
         if status in _REFUSALS:

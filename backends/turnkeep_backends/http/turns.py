@@ -9,11 +9,11 @@ from turnkeep import _json
 from turnkeep._backend import RESERVED_PREFIX, Namespace, NewTurn, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import ThreadTurn, Turn
-from turnkeep._wire import BOOKS, ENVELOPE, SESSIONS, digest
 from turnkeep_backends.http import sealing
 from turnkeep_backends.http.api import MAX_APPEND, Api
 from turnkeep_backends.http.replies import parsing
 from turnkeep_backends.http.sealing import ROOM, Sealed, envelope, is_plain, size, wrap
+from turnkeep_backends.wire import BOOKS, ENVELOPE, SESSIONS, digest
 
 PARTS = "parts"
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnkeep._backend import SHARED_USER, ItemQuery, Owner
-from turnkeep._wire import BOOKS, CLAIMS, ENTRIES, PIN, SESSIONS, digest
 from turnkeep_backends.sql import users
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import under_prefix
+from turnkeep_backends.wire import BOOKS, CLAIMS, ENTRIES, PIN, SESSIONS, digest
 
 
 class ClientBooks:

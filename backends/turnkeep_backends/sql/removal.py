@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from turnkeep._backend import SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Deleted, Removed
-from turnkeep._wire import BOOKS
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.client_books import ClientBooks
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.memory import Facts
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.wire import BOOKS
 
 _COUNT_RECORDS = "SELECT count(*) FROM records r JOIN sessions s ON s.id = r.session_id"
 

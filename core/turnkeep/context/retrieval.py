@@ -5,14 +5,15 @@ from itertools import islice
 
 from turnkeep import _check
 from turnkeep.context.steps import Step
-from turnkeep_memory.search.index import Index
-from turnkeep_memory.search.turns import put_turn, rank_turns, turn_query
 
 _MAX_CANDIDATES = 200
 
 
 def retrieve(steps: Sequence[Step], kept: set[int], question: str, room: int) -> set[int]:
     """Return the positions of the best matches within `room`, each with its question or reply."""
+    from turnkeep_memory.search.index import Index
+    from turnkeep_memory.search.turns import put_turn, rank_turns, turn_query
+
     index: Index[int] = Index()
     for position, step in enumerate(steps):
         if position not in kept and step.side != "system":

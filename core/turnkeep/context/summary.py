@@ -8,8 +8,6 @@ from functools import cache
 from turnkeep._errors import ValidationError
 from turnkeep.context.excerpts import within
 from turnkeep.context.steps import Step, Steps
-from turnkeep_memory.search.summary import summarise
-from turnkeep_memory.search.words import keywords
 
 Summarise = Callable[[str, list[dict[str, str]]], str]
 """Given the summary so far and the `role` and `content` of the turns since, returns the next."""
@@ -80,6 +78,9 @@ def _turns(steps: Sequence[Step], io: Steps) -> Iterator[tuple[str, str]]:
 
 def _extend(summary: str, steps: Sequence[Step], tokens: int, io: Steps) -> str:
     """Add the steps' most telling sentences, and condense the older ones as room runs out."""
+    from turnkeep_memory.search.summary import summarise
+    from turnkeep_memory.search.words import keywords
+
     older = summary.splitlines()
     newer = [line for line in summarise(_turns(steps, io)).splitlines() if line not in older]
 

@@ -9,8 +9,8 @@ import pytest
 
 import turnkeep
 from tests.support.proxy import running_proxy
-from turnkeep._wire import BOOKS
 from turnkeep_backends.http import transport
+from turnkeep_backends.wire import BOOKS
 
 
 class Service:

@@ -9,9 +9,9 @@ import uvicorn
 
 import turnkeep
 from turnkeep._backend import SHARED_USER
-from turnkeep._wire import OPTIONS_HEADER
 from turnkeep.server import create_app
 from turnkeep_backends.sql.keys import Keys, engine_of
+from turnkeep_backends.wire import OPTIONS_HEADER
 
 PARCEL = [{"role": "assistant", "content": "The parcel left Oslo."}]
 

@@ -16,7 +16,7 @@ from tests.support.server import TURNKEEP, running_server
 from tests.tools.server.client import Api
 from turnkeep.server import create_app
 from turnkeep_backends.sql.keys import Keys, engine_of
-from turnkeep_tools.server import run as serving
+from turnkeep_tools import asgi
 
 run = partial(cli.run, None)
 
@@ -95,9 +95,9 @@ def test_a_port_in_use_is_a_message(tmp_path):
 
 def test_an_idle_server_runs_the_jobs_that_others_leave(tmp_path, monkeypatch):
     options = {"url": str(tmp_path / "t.db"), "embedder": None, "worker": True}
-    monkeypatch.setenv(serving._OPTIONS, json.dumps(options))
+    monkeypatch.setenv(asgi._OPTIONS, json.dumps(options))
     monkeypatch.setattr("turnkeep_backends.sql.worker._LINGER_SECONDS", 0)
-    with TestClient(serving.open_app()), turnkeep.connect(**options | {"worker": False}) as keep:
+    with TestClient(asgi.open_app()), turnkeep.connect(**options | {"worker": False}) as keep:
         for text in ("I am vegan.", "I have a dog."):
             keep.user("ann").history.append("s", [{"role": "user", "content": text}])
             assert keep.wait(20)

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from turnkeep import Fact, Removed, Turn, _wire
+from turnkeep import Fact, Removed, Turn
+from turnkeep_backends import wire
 
 pytestmark = pytest.mark.backends("sqlite")
 
@@ -22,7 +23,7 @@ def ann(served, api):
 
 @pytest.fixture
 def call(api):
-    return lambda route, **fields: api.call(f"{_wire.PREFIX}/{route}", **fields)
+    return lambda route, **fields: api.call(f"{wire.PREFIX}/{route}", **fields)
 
 
 def test_facts(ann, call):
@@ -31,18 +32,18 @@ def test_facts(ann, call):
     assert "Acme" in earlier.text
 
     def facts(route, **fields):
-        return [_wire.read(Fact, each) for each in call(f"memory/{route}", **fields)["facts"]]
+        return [wire.read(Fact, each) for each in call(f"memory/{route}", **fields)["facts"]]
 
     def one(route, **fields):
-        return _wire.read(Fact, call(f"memory/{route}", **fields)["fact"])
+        return wire.read(Fact, call(f"memory/{route}", **fields)["fact"])
 
     assert (facts("list"), facts("list", as_of=MARCH)) == ([fact], [earlier])
     assert facts("versions", fact_id=fact.id) == [earlier, fact]
     assert one("get", fact_id=earlier.id) == one("recall", query="work", as_of=MARCH) == earlier
     [hit] = call("memory/search", query="work")["hits"]
-    assert _wire.read_hit(Fact, hit).item == fact
+    assert wire.read_hit(Fact, hit).item == fact
     [relation] = call("memory/relations", fact_id=fact.id)["relations"]
-    assert [_wire.read_relation(relation)] == ann.memory.relations(fact.id)
+    assert [wire.read_relation(relation)] == ann.memory.relations(fact.id)
     assert one("feedback", fact_id=fact.id, favourite=True).favourite
     assert set(call("memory/forget", fact_id=fact.id)["ids"]) == {earlier.id, fact.id}
     assert call("memory/get", fact_id=fact.id) == {"fact": None}
@@ -50,7 +51,7 @@ def test_facts(ann, call):
 
 def test_recall_takes_our_options_in_a_header(ann, api, call):
     def recall(header):
-        return api.post("/v1/memory/recall", {_wire.OPTIONS_HEADER: header}, prompt="Where I work")
+        return api.post("/v1/memory/recall", {wire.OPTIONS_HEADER: header}, prompt="Where I work")
 
     options = {"tokens": 100, "as_of": MARCH, "wait": 0}
     context = recall(json.dumps(options)).json()["context"]
@@ -65,10 +66,10 @@ def test_recall_takes_our_options_in_a_header(ann, api, call):
 
 def test_query_and_list_take_the_header_too_and_then_give_whole_facts(ann, api):
     def header(**options):
-        return {_wire.OPTIONS_HEADER: json.dumps({"as_of": MARCH, **options})}
+        return {wire.OPTIONS_HEADER: json.dumps({"as_of": MARCH, **options})}
 
     def facts(response):
-        return [_wire.read(Fact, entry["fact"]) for entry in response.json()["memories"]]
+        return [wire.read(Fact, entry["fact"]) for entry in response.json()["memories"]]
 
     def query(prompt, **options):
         return facts(api.post("/v1/memory/query", header(**options), prompt=prompt))
@@ -83,11 +84,11 @@ def test_query_and_list_take_the_header_too_and_then_give_whole_facts(ann, api):
 
 def test_history_search_summary_and_erasure(ann, api, call):
     best = call("history/search", query="Globex", limit=1)["hits"]
-    assert [_wire.read_hit(Turn, hit).item for hit in best] == ann.history.list("s", limit=1)
+    assert [wire.read_hit(Turn, hit).item for hit in best] == ann.history.list("s", limit=1)
     assert call("history/summary", session_id="s")["summary"] == ann.history.summary("s") != ""
     api.put("k", {}, user_id="bob")
 
-    removed = _wire.read(Removed, call("users/erase"))
+    removed = wire.read(Removed, call("users/erase"))
 
     assert (removed.turns, removed.facts, removed.items) == (2, 2, 0)
     assert (api.turns(), api.keys(user_id="bob")) == ([], ["k"])

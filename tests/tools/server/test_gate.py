@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests.tools.server.client import JSON
-from turnkeep import _wire
+from turnkeep_backends import wire
 
 pytestmark = pytest.mark.backends("sqlite")
 
@@ -125,7 +125,7 @@ def test_every_response_has_its_own_id_and_the_version(served, http, api):
 @pytest.mark.parametrize(
     ("framing", "body"),
     [
-        (f"Content-Length: {_wire.MAX_BODY_BYTES + 1}", lambda: b""),
+        (f"Content-Length: {wire.MAX_BODY_BYTES + 1}", lambda: b""),
         ("Transfer-Encoding: chunked", lambda: (b"100000\r\n" + b" " * 2**20 + b"\r\n") * 33),
     ],
     ids=["declared", "chunked"],

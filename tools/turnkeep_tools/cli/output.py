@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from turnkeep import _wire
+from turnkeep_backends import wire
 
 # Control codes, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,7 +28,7 @@ def safe(text: str) -> str:
 
 def print_json(value: Any) -> None:
     def convert(other: Any) -> Any:
-        return other.tolist() if isinstance(other, np.ndarray) else _wire.to_json(other)
+        return other.tolist() if isinstance(other, np.ndarray) else wire.to_json(other)
 
     typer.echo(json.dumps(value, default=convert, indent=2))
 

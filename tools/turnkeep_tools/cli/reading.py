@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from turnkeep import _json, _wire
+from turnkeep import _json
 from turnkeep._backend import SHARED_USER, Owner
 from turnkeep._errors import ValidationError
 from turnkeep._keep import Keep, User
 from turnkeep._types import Fact, Hit, Item, Turn
+from turnkeep_backends import wire
 from turnkeep_tools.cli.options import (
     AnyUserId,
     AsJson,
@@ -50,7 +51,7 @@ def sessions(
             if len(found) >= limit:
                 break
         if as_json:
-            print_json([_wire.to_json(s) | {"user": u.id, "tenant": u.tenant} for u, s in found])
+            print_json([wire.to_json(s) | {"user": u.id, "tenant": u.tenant} for u, s in found])
             return
         print_table(
             ["Tenant", "User", "Session", "Turns", "Last written (UTC)", "Sources"],

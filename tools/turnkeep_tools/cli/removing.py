@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from turnkeep import _wire
 from turnkeep._errors import ValidationError
 from turnkeep._types import Removed
+from turnkeep_backends import wire
 from turnkeep_tools.cli.options import (
     AnyUserId,
     AsJson,
@@ -92,7 +92,7 @@ def sweep(
 
 
 def _report(removed: Removed, as_json: bool) -> None:
-    counts = _wire.to_json(removed)
+    counts = wire.to_json(removed)
     if as_json:
         print_json(counts)
         return

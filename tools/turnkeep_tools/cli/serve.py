@@ -20,7 +20,7 @@ def serve(
     schema: Schema = None,
 ) -> None:
     """Serve a database over HTTP, with an inspector at /inspector."""
-    from turnkeep_tools.server.run import run
+    from turnkeep_tools.asgi import run
 
     url = resolve_url(url)
     if url.endswith(":memory:"):

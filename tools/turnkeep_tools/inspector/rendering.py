@@ -11,9 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from turnkeep import _json, _wire
+from turnkeep import _json
 from turnkeep._backend import GUEST_PREFIX, SHARED_USER, Owner
 from turnkeep._types import Turn
+from turnkeep_backends import wire
 
 _HEADERS = {
     "content-security-policy": (
@@ -58,7 +59,7 @@ def link(page: str, owner: Owner | None = None, /, **params: Any) -> str:
 def _payload(turn: Turn) -> Any:
     """Our HTTP client sends a thread's payloads as text, in an envelope."""
     with suppress(LookupError, TypeError):
-        return _parsed(turn.payload[_wire.ENVELOPE]["json"], turn.payload)
+        return _parsed(turn.payload[wire.ENVELOPE]["json"], turn.payload)
     return turn.payload
 
 

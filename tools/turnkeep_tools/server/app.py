@@ -1,4 +1,4 @@
-"""Assembles the application."""
+"""Assembles the API's routes, middleware and error handlers."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,10 +9,9 @@ from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 
-from turnkeep import _wire
 from turnkeep._keep import Keep
+from turnkeep_backends import wire
 from turnkeep_backends.sql.keys import Keys, engine_of
-from turnkeep_tools.inspector import add_inspector
 from turnkeep_tools.server.api import end_user, extensions, history, memory, service, state
 from turnkeep_tools.server.errors import handle_errors
 from turnkeep_tools.server.gate import KEY_HEADER, Gate
@@ -22,7 +21,7 @@ _THREADS = 256
 _DESCRIPTION = f"""\
 Verbatim history, namespaced state and extracted memory for agents.
 
-The routes under `{_wire.PREFIX}` are Turnkeep's own. The others follow the MemorySync API: when a
+The routes under `{wire.PREFIX}` are Turnkeep's own. The others follow the MemorySync API: when a
 key is at its limit, their writes answer `skipped` and their reads come back empty.
 """
 _REFUSALS = problems(
@@ -30,7 +29,7 @@ _REFUSALS = problems(
         400: "The body is not JSON.",
         401: "The key is missing, unknown or revoked.",
         403: "The key belongs to another tenant.",
-        413: f"The body is larger than {_wire.MAX_BODY_BYTES:,} bytes.",
+        413: f"The body is larger than {wire.MAX_BODY_BYTES:,} bytes.",
         422: "A field is malformed or past a limit.",
         503: "The database is unreachable. A retry may work.",
     }
@@ -47,11 +46,8 @@ class _App(FastAPI):
         return schema
 
 
-def create_app(keep: Keep, *, close: bool = False) -> FastAPI:
-    """Return an ASGI application that serves a database. With `close`, it closes `keep` at the end.
-
-    Raises `UnsupportedError` if `keep` is itself a client of a service.
-    """
+def create_api(keep: Keep, *, close: bool) -> FastAPI:
+    """Return the API without the inspector. With `close`, it closes `keep` at shutdown."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -79,5 +75,4 @@ def create_app(keep: Keep, *, close: bool = False) -> FastAPI:
     for module in (state, history, memory, end_user, extensions, service):
         app.include_router(module.routes, responses=_REFUSALS)
     app.include_router(service.open_routes)
-    add_inspector(app, engine, keys)
     return app

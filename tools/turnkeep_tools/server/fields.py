@@ -16,9 +16,10 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from turnkeep import _check, _json, _wire
+from turnkeep import _check, _json
 from turnkeep._backend import Wait
 from turnkeep._errors import ValidationError
+from turnkeep_backends import wire
 
 DEFAULT_WAIT = 2.0
 """The seconds that a search or a memory read waits for the user's jobs."""
@@ -94,13 +95,13 @@ class Waiting(Body):
     wait: float = Field(
         default=DEFAULT_WAIT,
         ge=0,
-        description=f"Seconds to wait for jobs, cut to {_wire.MAX_WAIT:g}.",
+        description=f"Seconds to wait for jobs, cut to {wire.MAX_WAIT:g}.",
     )
     except_session: Name | None = Field(default=None, description="Whose jobs are not waited for.")
 
     @property
     def patience(self) -> Wait:
-        return Wait(min(self.wait, _wire.MAX_WAIT), self.except_session)
+        return Wait(min(self.wait, wire.MAX_WAIT), self.except_session)
 
 
 NO_UNKNOWN_FIELDS = ConfigDict(extra="forbid")

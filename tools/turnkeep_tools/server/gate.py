@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnkeep import _wire
 from turnkeep._errors import TurnkeepError
+from turnkeep_backends import wire
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.keys import Keys
 from turnkeep_tools.server.caller import Caller
@@ -34,7 +34,7 @@ class Gate:
         self._engine = engine
         self._keys = keys
         self._headers = [
-            (_wire.VERSION_HEADER.encode(), version.encode()),
+            (wire.VERSION_HEADER.encode(), version.encode()),
             (b"x-content-type-options", b"nosniff"),
             (b"cache-control", b"no-store"),
         ]
@@ -56,9 +56,9 @@ class Gate:
                 ours = [*self._headers, (b"x-request-id", request_id.encode())]
                 if caller := scope["state"].get("caller"):
                     quota = b"exhausted" if caller.exhausted else b"ok"
-                    ours.append((_wire.QUOTA_HEADER.encode(), quota))
-                if _wire.OPTIONS_HEADER in Headers(scope=scope):
-                    ours.append((_wire.OPTIONS_HEADER.encode(), b"received"))
+                    ours.append((wire.QUOTA_HEADER.encode(), quota))
+                if wire.OPTIONS_HEADER in Headers(scope=scope):
+                    ours.append((wire.OPTIONS_HEADER.encode(), b"received"))
                 message["headers"] = [*message["headers"], *ours]
             await send(message)
 
@@ -75,7 +75,7 @@ class Gate:
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"].removeprefix(scope.get("root_path", "")), Headers(scope=scope)
         is_open = path in OPEN_PATHS or f"{path}/".startswith(f"{INSPECTOR}/")
-        limit = _MAX_FORM_BYTES if is_open else _wire.MAX_BODY_BYTES
+        limit = _MAX_FORM_BYTES if is_open else wire.MAX_BODY_BYTES
         refusal = None if is_open else await self._identify(scope, headers.get(KEY_HEADER))
         if refusal is None and int(headers.get("content-length", 0)) > limit:
             refusal = refuse(413, _too_large(limit))

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from turnkeep._errors import ValidationError
-from turnkeep._wire import OPTIONS_HEADER
+from turnkeep_backends.wire import OPTIONS_HEADER
 from turnkeep_tools.server.fields import Count, Name, Time, Waiting
 
 

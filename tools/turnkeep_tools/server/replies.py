@@ -9,7 +9,7 @@ from fastapi import APIRouter
 from starlette.responses import Response
 from typing_extensions import TypedDict
 
-from turnkeep import _wire
+from turnkeep_backends import wire
 
 
 class Problem(TypedDict):
@@ -22,7 +22,7 @@ class Reply(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        return _wire.encode(content)
+        return wire.encode(content)
 
 
 def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Reply:

@@ -5,9 +5,10 @@ from typing import Annotated
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from turnkeep import _check, _wire
+from turnkeep import _check
 from turnkeep._backend import Owner
 from turnkeep._types import Category, Fact, Hit, Relation, Removed, Turn
+from turnkeep_backends import wire
 from turnkeep_tools.server.caller import Caller, Calling
 from turnkeep_tools.server.fields import (
     NO_UNKNOWN_FIELDS,
@@ -25,7 +26,7 @@ from turnkeep_tools.server.fields import (
 from turnkeep_tools.server.replies import Routes, problems
 
 routes = Routes(
-    prefix=_wire.PREFIX, tags=["turnkeep"], responses=problems({402: "The key is at its limit."})
+    prefix=wire.PREFIX, tags=["turnkeep"], responses=problems({402: "The key is at its limit."})
 )
 
 
@@ -75,7 +76,7 @@ class ForSession(ForUser):
 
 
 class WaitForJobs(ForTenant):
-    timeout: float = Field(_wire.MAX_WAIT, ge=0, description=f"Seconds, cut to {_wire.MAX_WAIT:g}.")
+    timeout: float = Field(wire.MAX_WAIT, ge=0, description=f"Seconds, cut to {wire.MAX_WAIT:g}.")
 
 
 class EraseUser(ForUser):
@@ -215,7 +216,7 @@ def summarise_session(caller: Calling, body: ForSession) -> Summary:
 @routes.post("/jobs/wait")
 def wait_for_jobs(caller: Calling, body: WaitForJobs) -> Waited:
     """Wait until none of a tenant's jobs is due or running. Free."""
-    timeout = min(body.timeout, _wire.MAX_WAIT)
+    timeout = min(body.timeout, wire.MAX_WAIT)
     return {"idle": caller.engine.wait(timeout, tenant=caller.tenant(body.tenant_id))}
 
 

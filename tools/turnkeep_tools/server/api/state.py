@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from turnkeep import _check, _json, _wire
+from turnkeep import _check, _json
 from turnkeep._backend import SHARED_USER, ItemQuery, NewItem, Wait
 from turnkeep._errors import QuotaError, ValidationError
 from turnkeep._types import Item, SessionInfo
+from turnkeep_backends import wire
 from turnkeep_tools.server.api.history import Deletion, deletion
 from turnkeep_tools.server.caller import Calling
 from turnkeep_tools.server.fields import (
@@ -133,7 +134,7 @@ def _item(item: Item) -> StateItem:
 def _belongs_to(body: PutState) -> str | None:
     """Return the user with whom our client wants one of the tenant's items to be erased."""
     with suppress(LookupError, TypeError, ValidationError):
-        user = _check.name(body.value[_wire.ENVELOPE]["owner"], "owner")
+        user = _check.name(body.value[wire.ENVELOPE]["owner"], "owner")
         if body.user_id == SHARED_USER != user:
             return user
     return None
@@ -244,7 +245,7 @@ def list_state_namespaces(caller: Calling, body: ListNamespaces, options: Option
             reply["packs"] = [
                 _item(pack)
                 for place in found
-                if place[-1] == _wire.PACKS
+                if place[-1] == wire.PACKS
                 for pack in state.list(owner, ItemQuery(source=body.source, prefix=place, limit=1))
             ]
     return reply

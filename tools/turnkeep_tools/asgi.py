@@ -1,16 +1,31 @@
-"""Runs the application on uvicorn."""
+"""The API and the inspector as one ASGI application, and how uvicorn runs it."""
 
 import json
 import os
 
-import uvicorn
-from fastapi import FastAPI
-
 from turnkeep._connect import connect
+from turnkeep._errors import requires_extra
+from turnkeep._keep import Keep
 from turnkeep_backends.sql.keys import engine_of
-from turnkeep_tools.server.app import create_app
+
+with requires_extra("server"):
+    import uvicorn
+    from fastapi import FastAPI
+
+    from turnkeep_tools.inspector import add_inspector
+    from turnkeep_tools.server.app import create_api
 
 _OPTIONS = "_TURNKEEP_SERVE_OPTIONS"
+
+
+def create_app(keep: Keep, *, close: bool = False) -> FastAPI:
+    """Return an ASGI application that serves a database. With `close`, it closes `keep` at the end.
+
+    Raises `UnsupportedError` if `keep` is itself a client of a service.
+    """
+    app = create_api(keep, close=close)
+    add_inspector(app, engine_of(keep), app.state.keys)
+    return app
 
 
 def run(url: str, *, schema: str | None, host: str, port: int, workers: int, jobs: bool) -> None:
