@@ -20,7 +20,7 @@ class Part:
 
     `"user"` is what the user sent, and `"note"` anything else on the user's side, such as a
     retry prompt. A `"call"` has its arguments as text, and a `"result"` answers one. A tool that
-    the provider runs and answers within one message is `"reasoning"`, which is never edited.
+    the provider runs and answers within one message is `"reasoning"`, which is never shortened.
     """
 
     kind: Kind
@@ -35,6 +35,8 @@ class Part:
     pinned: bool = False
     continues: bool = False
     """Whether it is one reply with the assistant's message before it, though sent apart."""
+    bound: bool = False
+    """Whether it is reasoning that is accepted only after the exact prompt that it came from."""
 
 
 class Codec(ABC, Generic[M]):
@@ -48,8 +50,9 @@ class Codec(ABC, Generic[M]):
     def edit(self, message: M, texts: Mapping[int, str | None]) -> M:
         """Return a copy in which the parts at these positions have new text, or are left out.
 
-        Only `"user"`, `"note"`, `"assistant"` and `"result"` parts get new text. Parts are left
-        out only of a message that mixes system, user and result parts, or has several results.
+        Only `"user"`, `"note"`, `"assistant"` and `"result"` parts get new text. A part is left
+        out only if it is `bound`, or if its message mixes system, user and result parts or has
+        several results.
         """
 
     @abstractmethod
@@ -59,6 +62,20 @@ class Codec(ABC, Generic[M]):
     @abstractmethod
     def result(self, message: M, call: Part, text: str) -> M:
         """Return a message that answers `call`, a part of `message`, with the error `text`."""
+
+    def reply(self, text: str) -> M | None:
+        """Return an assistant's message that holds `text`. With None, roles may not alternate."""
+        return None
+
+    def prepend(self, message: M, text: str) -> M:
+        """Return a copy of a message on the user's side, with `text` before the user's words."""
+        parts = enumerate(self.describe(message))
+        position, part = next((i, part) for i, part in parts if part.kind in ("user", "note"))
+        return self.edit(message, {position: f"{text}\n\n{part.text}"})
+
+    def receipt(self, message: M) -> object:
+        """Return the `Prompt.receipt` that a reply carries in its metadata, or None."""
+        return None
 
     def finish(self, messages: list[M]) -> list[M]:
         """Return the prompt as the provider wants it, without adding to its parts."""

@@ -24,14 +24,19 @@ _KINDS: dict[str, Kind] = {
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 _MEDIA = re.compile("image|audio|video|file|document")
-_OTHER_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "refusal", "audio")
+# Claude's thinking, as its own API and Bedrock's give it.
+_BOUND_BLOCKS = ("thinking", "redacted_thinking", "reasoning_content")
+_GATEWAY_FIELDS = ("thinking_blocks", "reasoning_details")
+_OTHER_FIELDS = ("reasoning", "reasoning_content", "refusal", "audio", *_GATEWAY_FIELDS)
+_OWN_FIELDS = frozenset({"pinned", "turnkeep"})
 _LOW_DETAIL_TOKENS = 85
 
 
 class DictCodec(Codec[Message]):
     """Chat Completions messages, Responses items and Anthropic messages.
 
-    `"pinned": True` pins a message, and is left out of the prompt.
+    `"pinned": True` pins a message, and `"turnkeep"` holds a reply's receipt. Both are left out
+    of the prompt.
     """
 
     def describe(self, message: Message) -> list[Part]:
@@ -61,14 +66,20 @@ class DictCodec(Codec[Message]):
             calls = [*_blocks(message.get("tool_calls")), *_blocks(message.get("function_call"))]
             described = (_call(call, pinned) for call in calls)
             parts += [call for call in described if call.call_id not in listed]
-            parts += [Part("reasoning", _text(v)) for f in _OTHER_FIELDS if (v := message.get(f))]
+            parts += [
+                Part("reasoning", _text(value), bound=_is_bound_field(message, field))
+                for field in _OTHER_FIELDS
+                if (value := message.get(field))
+            ]
         return parts or [Part(kind, name=name, pinned=pinned)]
 
     def edit(self, message: Message, texts: Mapping[int, str | None]) -> Message:
         if _KINDS.get(message.get("role", "tool")) == "result":
             return _with_output(message, texts[0] or "")
-        if isinstance(message["content"], str):
-            return {**message, "content": texts[0]}
+        if None in texts.values():
+            message = {k: v for k, v in message.items() if not _is_bound_field(message, k)}
+        if not isinstance(message.get("content"), list | tuple | Mapping):
+            return message if texts.get(0) is None else {**message, "content": texts[0]}
         blocks = []
         for position, block in enumerate(_blocks(message["content"])):
             if position not in texts:
@@ -86,6 +97,21 @@ class DictCodec(Codec[Message]):
     def note(self, text: str) -> Message:
         return {"role": "user", "content": text}
 
+    def reply(self, text: str) -> Message:
+        return {"role": "assistant", "content": text}
+
+    def prepend(self, message: Message, text: str) -> Message:
+        if isinstance(content := message["content"], str):
+            return {**message, "content": f"{text}\n\n{content}"}
+        blocks = _blocks(content)
+        kinds = (str(block.get("type")) for block in blocks if isinstance(block, Mapping))
+        is_responses = any(kind in ("input_text", "input_image", "input_file") for kind in kinds)
+        first = {"type": "input_text" if is_responses else "text", "text": text}
+        return {**message, "content": [first, *blocks]}
+
+    def receipt(self, message: Message) -> object:
+        return message.get("turnkeep")
+
     def result(self, message: Message, call: Part, text: str) -> Message:
         if "role" not in message:
             return {"type": f"{message['type']}_output", "call_id": call.call_id, "output": text}
@@ -99,8 +125,8 @@ class DictCodec(Codec[Message]):
     def finish(self, messages: list[Message]) -> list[Message]:
         prompt: list[Message] = []
         for message in messages:
-            if "pinned" in message:
-                message = {key: value for key, value in message.items() if key != "pinned"}
+            if not _OWN_FIELDS.isdisjoint(message):
+                message = {key: value for key, value in message.items() if key not in _OWN_FIELDS}
             # Anthropic wants all the results of a message's calls in the next one.
             if prompt and _has_result(message, 0) and _has_result(prompt[-1], -1):
                 prompt[-1] = prompt[-1] | {"content": prompt[-1]["content"] + message["content"]}
@@ -132,6 +158,13 @@ def _is_text(block: Mapping[str, Any]) -> bool:
     return block.get("type", "text") in _TEXT_BLOCKS and isinstance(block.get("text"), str)
 
 
+def _is_bound_field(message: Message, field: str) -> bool:
+    # OpenRouter puts every provider's reasoning in one field, and names each one's format.
+    return field == "thinking_blocks" or (
+        field == "reasoning_details" and "anthropic-claude" in _text(message[field])
+    )
+
+
 def _has_result(message: Message, position: int) -> bool:
     content = message.get("content")
     block = content[position] if content and isinstance(content, list) else None
@@ -149,6 +182,8 @@ def _block(block: Any, kind: Kind, name: str, pinned: bool) -> Part:
             return _call(block, pinned)
         if block.get("type") == "tool_result":
             return _result(block, block.get("tool_use_id"), pinned)
+        if kind == "assistant" and block.get("type") in _BOUND_BLOCKS:
+            return Part("reasoning", _text(block), pinned=pinned, bound=True)
         if kind == "assistant" and not _is_text(block):
             kind = "reasoning"
     text, tokens = _read(block)
