@@ -11,11 +11,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from turnkeep._backend import SHARED_USER, Namespace, Owner, Wait
 from turnkeep._errors import AuthError, QuotaError
-from turnkeep._meter import Meter
 from turnkeep._types import Deleted, Hit, Item, Turn
 from turnkeep_backends import wire
 from turnkeep_backends.http.replies import fact_id, parsing, read_item, read_turn
 from turnkeep_backends.http.transport import Reply, Transport
+from turnkeep_backends.meter import Meter
 from turnkeep_backends.wire import BOOKS
 
 T = TypeVar("T")

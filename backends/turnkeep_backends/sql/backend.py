@@ -5,9 +5,9 @@ from typing import Literal
 
 from turnkeep._backend import Owner, ThreadKey
 from turnkeep._errors import ValidationError
-from turnkeep._meter import Meter
 from turnkeep._models import Extractor, Statement, Utterance
 from turnkeep._types import Removed, Usage
+from turnkeep_backends.meter import Meter
 from turnkeep_backends.sql.codec import Codec
 from turnkeep_backends.sql.history import SqlHistory
 from turnkeep_backends.sql.memory import Facts

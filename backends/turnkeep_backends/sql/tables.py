@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from turnkeep._backend import Wait
-from turnkeep._meter import Meter
 from turnkeep._models import Extractor
+from turnkeep_backends.meter import Meter
 from turnkeep_backends.sql.codec import Codec
 from turnkeep_backends.sql.database import Database
 from turnkeep_backends.sql.queue import Kind, Queue

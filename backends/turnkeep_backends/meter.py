@@ -7,6 +7,8 @@ from turnkeep._types import Usage
 
 
 class Meter(ProcessAware):
+    """The thread-safe counters behind `Keep.usage`."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._adds = self._retrievals = 0
