@@ -230,7 +230,7 @@ def test_the_chart_draws_usage_to_scale_in_light_and_dark(page, api):
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"], ids=["same site", "other site"])
-def test_another_origin_cannot_post_even_with_the_form_token(page, served, api, host):
+def test_another_origin_cannot_post_even_with_the_csrf_token(page, served, api, host):
     fact = api.call("/turnkeep/v1/memory/add", text="I am vegan.")["fact"]
     token = page.locator("[name=token]").input_value()
     action = served.url + address(api, "forget", id=fact["id"])
@@ -246,7 +246,7 @@ def test_another_origin_cannot_post_even_with_the_form_token(page, served, api, 
     assert facts(api) == ["I am vegan."]
 
 
-def test_a_post_needs_the_form_token_and_our_own_origin(served, api):
+def test_a_post_needs_the_csrf_token_and_our_own_origin(served, api):
     fact = api.call("/turnkeep/v1/memory/add", text="I am vegan.")["fact"]
     shown = api.request("GET", address(api, "fact", id=fact["id"]))
     token = re.search(r'name="token" value="(\w+)"', shown.text)[1]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.cli import run
 from turnkeep import ValidationError
-from turnkeep_tools.transfer import reading
+from turnkeep_tools.transfer import json_stream
 from turnkeep_tools.transfer.times import read_time
 
 CHAT = [
@@ -137,7 +137,7 @@ def test_a_time_that_could_mean_two_things_is_refused(spelling):
 def test_objects_are_read_whole_wherever_a_chunk_ends(objects, indent, chunk):
     text = json.dumps(objects, indent=indent, ensure_ascii=bool(indent))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reading, "_CHUNK", chunk)
-        found = list(reading.read_objects(io.BytesIO(text.encode())))
+        patch.setattr(json_stream, "_CHUNK", chunk)
+        found = list(json_stream.read_objects(io.BytesIO(text.encode())))
     assert [value for _, value in found] == objects
     assert all("{" in text.split("\n")[line - 1] for line, _ in found)

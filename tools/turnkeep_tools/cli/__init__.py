@@ -6,8 +6,8 @@ from collections.abc import Callable
 import typer
 
 from turnkeep._errors import TurnkeepError, ValidationError
-from turnkeep_tools.cli import demo, keys, moving, reading, removing, serve, upkeep
-from turnkeep_tools.cli.output import note
+from turnkeep_tools.cli import admin, browse, delete, demo, keys, serve, transfer
+from turnkeep_tools.cli.output import print_stderr
 
 app = typer.Typer(
     help="Serve, inspect and maintain a Turnkeep database.",
@@ -19,15 +19,15 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Look inside": [
         demo.demo,
-        reading.sessions,
-        reading.history,
-        reading.state,
-        reading.memories,
-        reading.search,
+        browse.sessions,
+        browse.history,
+        browse.state,
+        browse.memories,
+        browse.search,
     ],
-    "Remove": [removing.forget, removing.erase, removing.sweep],
-    "Move": [moving.export, moving.import_],
-    "Operate": [upkeep.status, upkeep.usage, upkeep.worker, upkeep.rekey, serve.serve],
+    "Remove": [delete.forget, delete.erase, delete.sweep],
+    "Move": [transfer.export, transfer.import_],
+    "Operate": [admin.status, admin.usage, admin.worker, admin.rekey, serve.serve],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
@@ -40,5 +40,5 @@ def main() -> None:
     try:
         app()
     except (TurnkeepError, ImportError, OSError) as error:
-        note(f"Error: {error}")
+        print_stderr(f"Error: {error}")
         sys.exit(2 if isinstance(error, ValidationError) else 1)

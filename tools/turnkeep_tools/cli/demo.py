@@ -8,8 +8,8 @@ import typer
 
 from turnkeep._connect import resolve_url
 from turnkeep._errors import ValidationError
+from turnkeep_tools.cli.admin import run_jobs
 from turnkeep_tools.cli.options import Schema, Url, engine_if_any, open_keep
-from turnkeep_tools.cli.upkeep import run_jobs
 
 _CALL = {"name": "search_flights", "arguments": '{"to": "Rome"}'}
 # Each session, how many days ago it was, and its messages.

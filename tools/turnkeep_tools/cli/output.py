@@ -22,7 +22,7 @@ _MAX_CELL = 2000
 _PIPE_WIDTH = 10_000
 
 
-def safe(text: str) -> str:
+def escape(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -40,7 +40,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, emp
     for row in rows:
         table.add_row(*map(_cell, row))
     if not table.rows:
-        note(empty)
+        print_stderr(empty)
         return
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
     console = Console(markup=False, emoji=False, highlight=False, width=width)
@@ -55,22 +55,22 @@ def _cell(value: object) -> str:
     text = "" if value is None else f"{value:,}" if type(value) is int else str(value)
     if len(text) > _MAX_CELL:
         text = f"{text[:_MAX_CELL]}… ({len(text):,} characters; --json prints all)"
-    return safe(text)
+    return escape(text)
 
 
-def note(text: str) -> None:
-    typer.echo(safe(text), err=True)
+def print_stderr(text: str) -> None:
+    typer.echo(escape(text), err=True)
 
 
 def confirm(question: str, yes: bool) -> None:
     """Stop the command unless the answer is yes."""
     if not yes:
-        typer.confirm(safe(question), abort=True, err=True)
+        typer.confirm(escape(question), abort=True, err=True)
 
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Yield a function of how much is done and of how much, which moves a bar on a terminal."""
+    """Show a progress bar on a terminal. Yield `advance(done, total)`, which moves it."""
     console = Console(stderr=True)
     with Progress(
         console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal

@@ -1,4 +1,4 @@
-"""Signing in, and telling the inspector's own forms from another site's."""
+"""Sign-in by API key or cookie, and protection against cross-site request forgery."""
 
 import hmac
 from dataclasses import dataclass, field
@@ -20,8 +20,10 @@ _DURATION = timedelta(hours=12)
 
 @dataclass(frozen=True, slots=True)
 class Visit:
+    """A request that carries a valid key or cookie."""
+
     caller: Caller
-    form_token: str = field(repr=False)
+    csrf_token: str = field(repr=False)
     """Goes in each form. Another site can make a browser send the cookie, but cannot read this."""
 
 
@@ -33,11 +35,11 @@ def _visit(request: Request) -> Visit:
         key = keys.signed_in(secret := request.cookies.get(_COOKIE, ""))
     if key is None:
         raise HTTPException(401, "")
-    form_token = hmac.new(secret.encode(), b"form", "sha256").hexdigest()
-    return Visit(Caller(request.app.state.engine, keys, key), form_token)
+    csrf_token = hmac.new(secret.encode(), b"form", "sha256").hexdigest()
+    return Visit(Caller(request.app.state.engine, keys, key), csrf_token)
 
 
-async def _same_origin(request: Request) -> None:
+async def _check_origin(request: Request) -> None:
     """SameSite alone would trust every other port of this host, and its sibling domains."""
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
@@ -50,19 +52,19 @@ async def _same_origin(request: Request) -> None:
         raise HTTPException(403, "This form came from another site, so nothing was changed.")
 
 
-Visiting = Annotated[Visit, Depends(_visit)]
+CurrentVisit = Annotated[Visit, Depends(_visit)]
 
 
-async def _own_form(visit: Visiting, token: Annotated[str, Form()] = "") -> None:
-    if not hmac.compare_digest(token.encode("utf-8", "replace"), visit.form_token.encode()):
+async def _check_csrf_token(visit: CurrentVisit, token: Annotated[str, Form()] = "") -> None:
+    if not hmac.compare_digest(token.encode("utf-8", "replace"), visit.csrf_token.encode()):
         raise HTTPException(403, "This form is out of date. Go back, reload and try again.")
 
 
-OWN_FORM = (Depends(_same_origin), Depends(_own_form))
+CSRF_CHECKS = (Depends(_check_origin), Depends(_check_csrf_token))
 """The dependencies of every route that changes something."""
 
 
-@routes.post("/sign-in", dependencies=[Depends(_same_origin)])
+@routes.post("/sign-in", dependencies=[Depends(_check_origin)])
 def sign_in(request: Request, key: Annotated[str, Form()] = "") -> Response:
     keys: Keys = request.app.state.keys
     if (found := keys.find(key.strip())) is None:
@@ -80,7 +82,7 @@ def sign_in(request: Request, key: Annotated[str, Form()] = "") -> Response:
     return response
 
 
-@routes.post("/sign-out", dependencies=OWN_FORM)
-def sign_out(request: Request, visit: Visiting) -> Response:
+@routes.post("/sign-out", dependencies=CSRF_CHECKS)
+def sign_out(request: Request, visit: CurrentVisit) -> Response:
     visit.caller.keys.sign_out(request.cookies.get(_COOKIE, ""))
     return RedirectResponse("./", 303)

@@ -13,7 +13,7 @@ from starlette.responses import RedirectResponse, Response
 from turnkeep import _check
 from turnkeep._backend import ItemQuery, Owner, Wait
 from turnkeep_backends.sql.browse import Browser, is_internal
-from turnkeep_tools.inspector.access import OWN_FORM, Visiting
+from turnkeep_tools.inspector.access import CSRF_CHECKS, CurrentVisit
 from turnkeep_tools.inspector.rendering import link, render
 from turnkeep_tools.server import fields
 from turnkeep_tools.server.fields import DEFAULT_WAIT, Label, Name
@@ -41,10 +41,10 @@ def _page(number: int, read: Callable[[int, int], Sequence[Any]]) -> Page:
     return Page(rows[:PAGE_SIZE], number, len(rows) > PAGE_SIZE)
 
 
-class _User:
+class _Subject:
     """The user whom a page is about, once the key is known to reach them."""
 
-    def __init__(self, visit: Visiting, tenant: Label, user: Name) -> None:
+    def __init__(self, visit: CurrentVisit, tenant: Label, user: Name) -> None:
         self.owner = Owner(visit.caller.tenant(tenant), user)
         self.engine = visit.caller.engine
         self.browser = Browser(self.engine.tables)
@@ -54,11 +54,11 @@ class _User:
         return render(template, visit=self._visit, owner=self.owner, **context)
 
 
-User = Annotated[_User, Depends()]
+Subject = Annotated[_Subject, Depends()]
 
 
 @routes.get("/")
-def users(visit: Visiting, q: str = "", page: PageNumber = 1) -> Response:
+def users(visit: CurrentVisit, q: str = "", page: PageNumber = 1) -> Response:
     browser, tenant = Browser(visit.caller.engine.tables), visit.caller.key.tenant
     part = q and _check.name(q, "The filter")
     found = _page(page, lambda limit, offset: browser.users(tenant, part, limit, offset))
@@ -66,7 +66,7 @@ def users(visit: Visiting, q: str = "", page: PageNumber = 1) -> Response:
 
 
 @routes.get("/usage")
-def usage(visit: Visiting) -> Response:
+def usage(visit: CurrentVisit) -> Response:
     keys, tenant = visit.caller.keys, visit.caller.key.tenant
     days = keys.daily_usage(_DAYS, tenant=tenant)
     peak = max(max(used.adds, used.retrievals) for used in days.values())
@@ -85,14 +85,14 @@ def _round_step(least: float) -> int:
 
 
 @routes.get("/sessions")
-def sessions(user: User, page: PageNumber = 1) -> Response:
+def sessions(user: Subject, page: PageNumber = 1) -> Response:
     read = partial(user.engine.history.sessions, user.owner, None)
     return user.show("sessions", page=_page(page, read))
 
 
 @routes.get("/transcript")
 def transcript(
-    user: User, session: Name, page: PageNumber = 1, turn: Name | None = None
+    user: Subject, session: Name, page: PageNumber = 1, turn: Name | None = None
 ) -> Response:
     if turn:
         page = user.browser.position(user.owner, session, turn) // PAGE_SIZE + 1
@@ -102,7 +102,7 @@ def transcript(
 
 
 @routes.get("/state")
-def state(user: User, source: Label | None = None, page: PageNumber = 1) -> Response:
+def state(user: Subject, source: Label | None = None, page: PageNumber = 1) -> Response:
     counts = user.browser.item_sources(user.owner)
     shown = source or min(counts, key=is_internal, default="api")
 
@@ -114,22 +114,22 @@ def state(user: User, source: Label | None = None, page: PageNumber = 1) -> Resp
 
 
 @routes.get("/whole")
-def whole(user: User, id: Name) -> Response:
-    """A turn or an item with nothing cut, as it is on other pages."""
+def whole(user: Subject, id: Name) -> Response:
+    """Show a turn or an item in full. The other pages truncate long ones."""
     if (entry := user.browser.by_id(user.owner, [id]).get(id)) is None:
         raise HTTPException(404, "This user has no such turn or item.")
     return user.show("whole", entry=entry)
 
 
 @routes.get("/facts")
-def facts(user: User, page: PageNumber = 1, forgotten: bool = False) -> Response:
+def facts(user: Subject, page: PageNumber = 1, forgotten: bool = False) -> Response:
     memory = user.engine.memory
     found = _page(page, lambda limit, offset: memory.list(user.owner, limit, offset, None, _WAIT))
     return user.show("facts", page=found, forgotten=forgotten)
 
 
 @routes.get("/fact")
-def fact(user: User, id: Name) -> Response:
+def fact(user: Subject, id: Name) -> Response:
     memory = user.engine.memory
     if (found := memory.get(user.owner, id)) is None:
         raise HTTPException(404, "This user has no such fact. It may have been forgotten.")
@@ -145,14 +145,14 @@ def fact(user: User, id: Name) -> Response:
     )
 
 
-@routes.post("/forget", dependencies=OWN_FORM)
-def forget(user: User, id: Name) -> Response:
+@routes.post("/forget", dependencies=CSRF_CHECKS)
+def forget(user: Subject, id: Name) -> Response:
     removed = user.engine.memory.forget(user.owner, id)
     return RedirectResponse(link("facts", user.owner, forgotten=bool(removed) or None), 303)
 
 
 @routes.get("/search")
-def search(user: User, q: fields.Query = "") -> Response:
+def search(user: Subject, q: fields.Query = "") -> Response:
     if not q.strip():
         return user.show("search", q="")
     engine, owner = user.engine, user.owner

@@ -50,7 +50,7 @@ def tool_calls(payload: Any) -> Iterator[ToolCall]:
 
 
 def link(page: str, owner: Owner | None = None, /, **params: Any) -> str:
-    """Ids go in the query, where a slash or `..` is only text."""
+    """Return a relative URL. Ids go in the query string, where `/` and `..` are only text."""
     params = (owner._asdict() if owner else {}) | params
     query = urlencode({name: value for name, value in params.items() if value not in (None, "")})
     return f"./{page}?{query}" if query else f"./{page}"

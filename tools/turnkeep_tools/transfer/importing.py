@@ -1,4 +1,4 @@
-"""Stores an export. What the database holds already, or holds a later version of, stays."""
+"""Imports an export. Rows that already exist, in the same or a newer version, are kept."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import pack_namespace
 from turnkeep_backends.sql.queue import Words
 from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session
-from turnkeep_tools.transfer.checking import check_export, read_export
+from turnkeep_tools.transfer.disk_map import DiskMap
 from turnkeep_tools.transfer.entries import END, HEADER, MEMORY_TYPES, Entry
-from turnkeep_tools.transfer.scratch import Scratch
+from turnkeep_tools.transfer.validation import check_export, read_export
 
 _BATCH = 500
 _PAGE = 100
@@ -29,34 +29,37 @@ def import_export(
     """
     total, done = check_export(engine.tables.db, file), 0
     entries = read_export(file)
-    with Scratch() as notes:
-        importer = _Importer(engine, notes)
+    with DiskMap() as seen:
+        importer = _Importer(engine, seen)
         for first in entries:
             with engine.tables.db.write() as tx:
                 importer.lock(tx)
                 for _, kind, entry in chain([first], islice(entries, _BATCH - 1)):
-                    importer.take(tx, kind, entry)
+                    importer.store(tx, kind, entry)
                     done += 1
             progress(done, total)
     return importer.counts
 
 
 class _Importer:
-    def __init__(self, engine: Engine, notes: Scratch) -> None:
+    """Stores entries in file order. `seen` maps exported ids to new ones, and finds duplicates."""
+
+    def __init__(self, engine: Engine, seen: DiskMap) -> None:
         self._engine = engine
         self._tables = engine.tables
         self._codec = engine.tables.codec
-        self._notes = notes
+        self._seen = seen
         self._owner: Owner | None = None
         self._user_id = 0
         self._memory: list[Entry] = []
         self.counts: Counter[str] = Counter()
 
     def lock(self, tx: Tx) -> None:
+        """Lock the current user's row. Each new transaction must call this first."""
         if self._owner:
             self._user_id = users.lock(tx, self._owner).id
 
-    def take(self, tx: Tx, kind: str, entry: Entry) -> None:
+    def store(self, tx: Tx, kind: str, entry: Entry) -> None:
         if kind in MEMORY_TYPES:
             self._memory.append(entry)
             return
@@ -64,13 +67,13 @@ class _Importer:
         if kind == "user":
             self._owner = Owner(entry["tenant"], entry["user"])
             self.lock(tx)
-            self._note_extractions(tx)
+            self._index_queued_extractions(tx)
         elif kind not in (HEADER, END):
             stored = getattr(self, f"_store_{kind}")(tx, entry)
             self.counts["stored" if stored else "present"] += 1
 
     def _new_id(self, exported_id: str | None) -> str | None:
-        return self._notes.first(["id", self._tenant, exported_id])
+        return self._seen.first(["id", self._tenant, exported_id])
 
     @property
     def _tenant(self) -> str:
@@ -81,28 +84,28 @@ class _Importer:
         return open_session(tx, self._user_id, entry["session"], entry["source"])
 
     def _store_session(self, tx: Tx, entry: Entry) -> bool:
-        held = tx.value(
+        existing = tx.value(
             "SELECT updated_at FROM sessions WHERE user_id = ? AND name = ? AND source = ?",
             self._user_id,
             entry["session"],
             entry["source"],
         )
         session = self._session(tx, entry)
-        if held is not None:
-            self._note_turns(tx, session)
-        if held is None or held <= entry["updated_at"]:
-            self._notes.add(["newest", session.id], "")
+        if existing is not None:
+            self._index_stored_turns(tx, session)
+        if existing is None or existing <= entry["updated_at"]:
+            self._seen.add(["newest", session.id], "")
         tx.query(
             "UPDATE sessions SET epoch = epoch + 1, pinned = pinned | ?, updated_at = ?,"
             " created_at = CASE WHEN revision IS NULL THEN ? ELSE created_at END,"
             + (
                 " revision = coalesce(revision, ?)"
-                if (held or 0) > entry["updated_at"]
+                if (existing or 0) > entry["updated_at"]
                 else " revision = coalesce(?, revision)"
             )
             + " WHERE id = ?",
             entry["pinned"],
-            max(held or 0, entry["updated_at"]),
+            max(existing or 0, entry["updated_at"]),
             entry["created_at"],
             entry["revision"],
             session.id,
@@ -116,9 +119,9 @@ class _Importer:
                 session.source,
                 session.name,
             )
-        return held is None or held < entry["updated_at"]
+        return existing is None or existing < entry["updated_at"]
 
-    def _note_turns(self, tx: Tx, session: SessionRow) -> None:
+    def _index_stored_turns(self, tx: Tx, session: SessionRow) -> None:
         after = (-1, 0)
         while rows := tx.query(
             "SELECT place, id, ref, idempotency_key, created_at, content FROM turns"
@@ -127,14 +130,18 @@ class _Importer:
             *after,
         ):
             for _, row_id, ref, key, created_at, content in rows:
-                name = _turn_name(session, ref, key, created_at, self._codec.unpack_text(content))
-                self._notes.add(name, ids.turn_id(row_id))
+                identity = _turn_identity(
+                    session, ref, key, created_at, self._codec.unpack_text(content)
+                )
+                self._seen.add(identity, ids.turn_id(row_id))
             after = rows[-1][:2]
 
     def _store_turn(self, tx: Tx, entry: Entry) -> bool:
         session, row_id = self._session(tx, entry), None
         same = {name: entry[name] for name in ("ref", "idempotency_key", "created_at", "content")}
-        if (turn_id := self._notes.first(_turn_name(session, *same.values()), remove=True)) is None:
+        if (
+            turn_id := self._seen.first(_turn_identity(session, *same.values()), remove=True)
+        ) is None:
             row_id = insert_turn(
                 self._tables,
                 tx,
@@ -151,14 +158,16 @@ class _Importer:
             if entry["seq"] is not None and entry["seq"] > session.top_seq:
                 tx.query("UPDATE sessions SET top_seq = ? WHERE id = ?", entry["seq"], session.id)
         if turn_id:
-            self._notes.add(["id", self._tenant, entry["id"]], turn_id)
+            self._seen.add(["id", self._tenant, entry["id"]], turn_id)
         return row_id is not None
 
     def _store_record(self, tx: Tx, entry: Entry) -> bool:
         address = self._session(tx, entry).id, entry["key"]
-        held = tx.value("SELECT value FROM records WHERE session_id = ? AND key = ?", *address)
-        is_newest = self._notes.first(["newest", address[0]]) is not None
-        if held is not None and (not is_newest or self._codec.unpack(held) == entry["value"]):
+        existing = tx.value("SELECT value FROM records WHERE session_id = ? AND key = ?", *address)
+        is_newest = self._seen.first(["newest", address[0]]) is not None
+        if existing is not None and (
+            not is_newest or self._codec.unpack(existing) == entry["value"]
+        ):
             return False
         tx.query(
             "INSERT INTO records (session_id, key, value) VALUES (?, ?, ?)"
@@ -170,7 +179,7 @@ class _Importer:
 
     def _store_item(self, tx: Tx, entry: Entry) -> bool:
         assert self._owner is not None
-        held = tx.one(
+        existing = tx.one(
             "SELECT id, updated_at FROM items"
             " WHERE user_id = ? AND source = ? AND namespace = ? AND key = ?",
             self._user_id,
@@ -178,8 +187,8 @@ class _Importer:
             pack_namespace(entry["namespace"]),
             entry["key"],
         )
-        if held and held[1] >= entry["updated_at"]:
-            self._notes.add(["id", self._tenant, entry["id"]], ids.item_id(held[0]))
+        if existing and existing[1] >= entry["updated_at"]:
+            self._seen.add(["id", self._tenant, entry["id"]], ids.item_id(existing[0]))
             return False
         fields = ("namespace", "key", "value", "source", "text", "vectors", "metadata", "ttl")
         new = NewItem(
@@ -193,7 +202,7 @@ class _Importer:
             *(entry[name] for name in ("created_at", "updated_at", "expires_at")),
             ids.item_row(item.id),
         )
-        self._notes.add(["id", self._tenant, entry["id"]], item.id)
+        self._seen.add(["id", self._tenant, entry["id"]], item.id)
         return True
 
     def _store_memory(self, tx: Tx) -> None:
@@ -205,7 +214,7 @@ class _Importer:
             self.counts.update(stored=stored, present=sayings - stored)
             self._memory = []
 
-    def _note_extractions(self, tx: Tx) -> None:
+    def _index_queued_extractions(self, tx: Tx) -> None:
         after = 0
         while rows := tx.query(
             "SELECT id, payload FROM jobs WHERE user_id = ? AND kind = 'extract' AND id > ?"
@@ -216,7 +225,7 @@ class _Importer:
             for _, payload in rows:
                 words = Words.unpack(self._codec, payload)
                 said_at = clock.to_micros(words.occurred_at)
-                self._notes.add(["extraction", self._user_id, said_at, words.text], "")
+                self._seen.add(["extraction", self._user_id, said_at, words.text], "")
             after = rows[-1][0]
 
     def _store_extraction(self, tx: Tx, entry: Entry) -> bool:
@@ -224,8 +233,8 @@ class _Importer:
         # An item's id stays when its value changes, so the time tells which value is meant.
         formed = "SELECT 1 FROM sayings WHERE user_id = ? AND source_id = ? AND said_at = ? LIMIT 1"
         said_at = clock.to_micros(entry["occurred_at"])
-        name = ["extraction", self._user_id, said_at, entry["text"]]
-        queued = self._notes.first(name, remove=True) is not None
+        identity = ["extraction", self._user_id, said_at, entry["text"]]
+        queued = self._seen.first(identity, remove=True) is not None
         if queued or tx.one(formed, self._user_id, subject, said_at):
             return False
         self._tables.jobs.extract(
@@ -245,10 +254,10 @@ class _Importer:
         return _insert(tx, "api_usage", entry)
 
 
-def _turn_name(
+def _turn_identity(
     session: SessionRow, ref: str | None, key: str | None, created_at: int, content: str
 ) -> list[object]:
-    """Return what a turn is known by in any database."""
+    """Return a key that identifies a turn across databases, whose row ids differ."""
     return ["turn", session.id, *([ref, key] if ref or key else [created_at, content])]
 
 

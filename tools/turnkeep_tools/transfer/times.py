@@ -1,4 +1,4 @@
-"""Times as transcripts spell them."""
+"""Parses the timestamp formats that transcripts use."""
 
 import re
 from contextlib import suppress
@@ -22,7 +22,7 @@ def read_time(value: object, *, day_first: bool | None) -> datetime | None:
         return None
     with suppress(ValueError, OverflowError):
         if _UNIX_TIME.fullmatch(text) and len(text) != len("YYYYMMDDhhmmss"):
-            # Seconds, or thousandths, millionths or billionths of one.
+            # The digit count tells seconds from milli-, micro- and nanoseconds.
             scale = 1000 ** max(0, (len(text.partition(".")[0]) - 9) // 3)
             return _EPOCH + timedelta(seconds=float(text) / scale)
     with suppress(ValidationError):

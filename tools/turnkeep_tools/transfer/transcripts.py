@@ -12,8 +12,8 @@ from turnkeep import _check, _json
 from turnkeep._errors import ValidationError
 from turnkeep._keep import User
 from turnkeep._messages import read_turn
-from turnkeep_tools.transfer.reading import at_line, read_objects
-from turnkeep_tools.transfer.scratch import Scratch
+from turnkeep_tools.transfer.disk_map import DiskMap
+from turnkeep_tools.transfer.json_stream import at_line, read_objects
 from turnkeep_tools.transfer.times import read_time
 
 _BATCH = 100
@@ -63,10 +63,10 @@ def import_transcript(
 def _turns(
     file: IO[bytes], digest: Callable[[str], str], day_first: bool | None
 ) -> Iterator[dict[str, Any]]:
-    # A turn is known by its time and all that came before it at that time, or with none. So a file
-    # that has grown adds only its new turns, while "yes" said twice stays two turns.
+    # A turn's idempotency key is a hash chain over the turns that share its timestamp, or have
+    # none. So a file that has grown adds only its new turns, while "yes" said twice stays two.
     key = last_time = ""
-    with Scratch() as last_keys:
+    with DiskMap() as last_keys:
         for line, path, message in _messages(file):
             with at_line(line):
                 message["occurred_at"] = read_time(_pop_time(message), day_first=day_first)
@@ -82,7 +82,7 @@ def _turns(
 
 
 def _pop_time(message: dict[str, Any]) -> str:
-    """Take out the fields that hold times. Return the first, with its date if that is apart."""
+    """Remove the time fields and return the first, joined to a separate date field if any."""
     given = (message.pop(name, None) for name in _TIME_FIELDS)
     times = [text for value in given if value is not None and (text := str(value).strip())]
     if len(times) > 1 and _TIME_OF_DAY.match(times[0]):
@@ -93,7 +93,7 @@ def _pop_time(message: dict[str, Any]) -> str:
 def _messages(file: IO[bytes]) -> Iterator[tuple[int, str, dict[str, Any]]]:
     for line, value in read_objects(file):
         with at_line(line):
-            fields = _tidy(value)
+            fields = _normalise_keys(value)
             if "messages" in fields and "role" not in fields:
                 inner = _check.many(fields["messages"], "messages")
                 found = {f"messages[{i}]": message for i, message in enumerate(inner)}
@@ -102,17 +102,17 @@ def _messages(file: IO[bytes]) -> Iterator[tuple[int, str, dict[str, Any]]]:
             for path, message in found.items():
                 if not isinstance(message, dict):
                     raise ValidationError(f"{path} must be an object")
-                found[path] = _tidy(message)
+                found[path] = _normalise_keys(message)
         for path, message in found.items():
             yield line, path, message
 
 
-def _tidy(message: dict[str, Any]) -> dict[str, Any]:
-    """Spell the fields that we know in one way, and leave the others as they are."""
-    tidied = {
+def _normalise_keys(message: dict[str, Any]) -> dict[str, Any]:
+    """Lower-case and strip the names of known fields. Other names stay as they are."""
+    normalised = {
         plain if (plain := name.strip().lower()) in _KNOWN_FIELDS else name: value
         for name, value in message.items()
     }
-    if len(tidied) < len(message):
+    if len(normalised) < len(message):
         raise ValidationError("an object has the same field twice, in different letter case")
-    return tidied
+    return normalised

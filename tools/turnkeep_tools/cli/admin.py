@@ -1,4 +1,4 @@
-"""The commands that look after a database."""
+"""The maintenance commands: `status`, `usage`, `worker` and `rekey`."""
 
 import os
 import signal
@@ -19,7 +19,7 @@ from turnkeep_tools.cli.options import (
     open_engine,
     require_database,
 )
-from turnkeep_tools.cli.output import confirm, note, print_json, print_table, progress
+from turnkeep_tools.cli.output import confirm, print_json, print_stderr, print_table, progress
 
 if TYPE_CHECKING:
     from turnkeep_backends.sql.backend import Engine
@@ -40,7 +40,7 @@ def status(
     with open_engine(url, schema) as engine:
         db, jobs = engine.tables.db, engine.tables.jobs
         if retry:
-            note(f"Queued {jobs.retry_failed():,} failed jobs again.")
+            print_stderr(f"Queued {jobs.retry_failed():,} failed jobs again.")
         failed = jobs.failed()
         figures = {
             "database": repr(db),
@@ -63,7 +63,7 @@ def status(
             ([*job[:5], job.retry_at or "never", job.error] for job in failed[:_FAILURES_SHOWN]),
             empty="",
         )
-        note("`turnkeep status --retry` queues them again.")
+        print_stderr("`turnkeep status --retry` queues them again.")
 
 
 def usage(
@@ -100,13 +100,13 @@ def worker(
     schema: Schema = None,
 ) -> None:
     """Run background extraction and indexing, and nothing else."""
-    # Stopping by either signal hands the running jobs back.
+    # Treat SIGTERM like Ctrl+C, so that running jobs return to the queue.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_engine(url, schema, create=not drain, app=app) as engine:
         if drain:
             run_jobs(engine)
             return
-        note(f"Running the jobs of {engine!r}. Ctrl+C stops.")
+        print_stderr(f"Running the jobs of {engine!r}. Ctrl+C stops.")
         engine.tables.worker.watch()
         with suppress(KeyboardInterrupt):
             while True:

@@ -19,7 +19,7 @@ from turnkeep_tools.cli.options import (
     open_keep,
     user_of,
 )
-from turnkeep_tools.cli.output import confirm, note, print_json, progress
+from turnkeep_tools.cli.output import confirm, print_json, print_stderr, progress
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -99,4 +99,4 @@ def _report(removed: Removed, as_json: bool) -> None:
     parts = [f"{name}: {count:,}" for name, count in counts.items() if name != "not_removed"]
     typer.echo(f"Removed {', '.join(parts)}.")
     for reason in removed.not_removed:
-        note(f"Not removed: {reason}")
+        print_stderr(f"Not removed: {reason}")

@@ -1,4 +1,4 @@
-"""Reads an export through before any of it is stored."""
+"""Validates a whole export before any of it is stored."""
 
 from collections.abc import Iterator
 from typing import IO
@@ -6,9 +6,9 @@ from typing import IO
 from turnkeep._backend import Owner
 from turnkeep._errors import ValidationError
 from turnkeep_backends.sql.database import Reader
+from turnkeep_tools.transfer.disk_map import DiskMap
 from turnkeep_tools.transfer.entries import END, FORMAT, HEADER, Entry, read_entry
-from turnkeep_tools.transfer.reading import at_line, read_objects
-from turnkeep_tools.transfer.scratch import Scratch
+from turnkeep_tools.transfer.json_stream import at_line, read_objects
 
 
 def is_export(file: IO[bytes]) -> bool:
@@ -25,7 +25,7 @@ def read_export(file: IO[bytes]) -> Iterator[tuple[int, str, Entry]]:
 def check_export(db: Reader, file: IO[bytes]) -> int:
     """Return how many entries an export has. Raise if one is bad or clashes with the database."""
     owner, kind, count = None, "", 0
-    with Scratch() as seen:
+    with DiskMap() as seen:
         for line, kind, entry in read_export(file):
             count += 1
             with at_line(line):
@@ -66,7 +66,7 @@ def _check_session(db: Reader, owner: Owner, entry: Entry) -> None:
         *(entry["source"], entry["session"]) * 2,
         *owner,
     ):
-        # Two threads under one id cannot be merged: each has its own idea of what comes last.
+        # Two threads under one id cannot be merged: each has its own latest checkpoint.
         if (
             (revision and entry["revision"] and created_at != entry["created_at"])
             if user == owner.user

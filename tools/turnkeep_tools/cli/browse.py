@@ -1,4 +1,4 @@
-"""The commands that look inside."""
+"""The read-only commands: `sessions`, `history`, `state`, `search` and `memories`."""
 
 from enum import StrEnum
 from typing import Annotated, Any
@@ -23,7 +23,7 @@ from turnkeep_tools.cli.options import (
     open_keep,
     user_of,
 )
-from turnkeep_tools.cli.output import note, print_json, print_table
+from turnkeep_tools.cli.output import print_json, print_stderr, print_table
 
 Source = Annotated[str | None, typer.Option(help="Only what this source wrote. Default: all.")]
 
@@ -210,4 +210,6 @@ def _sources(user: User, source: str | None) -> list[str]:
 
 def _mention_jobs(keep: Keep) -> None:
     if (engine := engine_if_any(keep)) and (pending := engine.tables.jobs.pending()):
-        note(f"{pending:,} background jobs have not run yet. `turnkeep worker --drain` runs them.")
+        print_stderr(
+            f"{pending:,} background jobs have not run yet. `turnkeep worker --drain` runs them."
+        )

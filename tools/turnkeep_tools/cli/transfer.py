@@ -13,6 +13,7 @@ import typer
 
 from turnkeep._errors import ValidationError
 from turnkeep._keep import Keep
+from turnkeep_tools.cli.admin import run_jobs
 from turnkeep_tools.cli.options import (
     AnyUserId,
     App,
@@ -26,7 +27,6 @@ from turnkeep_tools.cli.options import (
     user_of,
 )
 from turnkeep_tools.cli.output import print_json, progress
-from turnkeep_tools.cli.upkeep import run_jobs
 
 
 def export(
@@ -102,12 +102,12 @@ def import_(
 ) -> None:
     """Store an export, or a chat transcript. Importing twice stores nothing twice."""
     from turnkeep_backends.sql.keys import engine_of
-    from turnkeep_tools.transfer.checking import is_export
     from turnkeep_tools.transfer.importing import import_export
     from turnkeep_tools.transfer.transcripts import import_transcript
+    from turnkeep_tools.transfer.validation import is_export
 
     with ExitStack() as stack:
-        source = _readable_twice(file, stack)
+        source = _seekable(file, stack)
         if is_export(source):
             if any(option is not None for option in (user, session, tenant, rate)):
                 raise ValidationError(
@@ -138,7 +138,7 @@ def import_(
             run_jobs(engine)
 
 
-def _readable_twice(path: Path, stack: ExitStack) -> IO[bytes]:
+def _seekable(path: Path, stack: ExitStack) -> IO[bytes]:
     file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
     if file.seekable():
         return file
