@@ -15,7 +15,6 @@ from turnkeep._errors import (
     UnavailableError,
     UnsupportedError,
     ValidationError,
-    requires_extra,
 )
 from turnkeep._history import History
 from turnkeep._keep import Keep, User
@@ -48,6 +47,7 @@ from turnkeep.threads.views import Draft, View
 
 if TYPE_CHECKING:
     from turnkeep._classes import imported_class, rebuild
+    from turnkeep._extras import requires_extra
     from turnkeep.context import Budget
     from turnkeep_memory.extraction.llm import LLMExtractor
     from turnkeep_memory.extraction.llm_embedder import OpenAIEmbedder
@@ -61,6 +61,7 @@ _LAZY = {
     "Policy": "turnkeep_memory.extraction.policy",
     "imported_class": "turnkeep._classes",
     "rebuild": "turnkeep._classes",
+    "requires_extra": "turnkeep._extras",
 }
 
 __all__ = [

@@ -1,8 +1,5 @@
 """The error tree. No message holds a turn's text, a stored value, a key or a password."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class TurnkeepError(Exception):
     """The base of every error that Turnkeep raises.
@@ -41,14 +38,3 @@ class DataError(TurnkeepError):
 
 class UnsupportedError(TurnkeepError):
     """This back end cannot do what was asked."""
-
-
-@contextmanager
-def requires_extra(extra: str) -> Iterator[None]:
-    """Wrap optional imports, so that a missing one names the extra that installs it."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f"{error}. Install Turnkeep with its '{extra}' extra: turnkeep[{extra}]"
-        ) from error

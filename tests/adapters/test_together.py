@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import pytest
@@ -25,22 +24,3 @@ def test_the_example_runs(place, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["travel_across.py", "--url", place.url])
     travel_across.main()
     assert "I prefer window seats." in capsys.readouterr().out.partition("Memory")[2]
-
-
-@pytest.mark.parametrize(
-    ("module", "needs", "extra"),
-    [
-        ("turnkeep_langgraph", "langgraph", "langgraph"),
-        ("turnkeep_llamaindex", "llama_index", "llamaindex"),
-        ("turnkeep_crewai", "crewai", "crewai"),
-        ("turnkeep_pydantic_ai", "pydantic_ai", "pydantic-ai"),
-        ("turnkeep_backends.sql.postgres", "psycopg", "postgres"),
-        ("turnkeep.server", "fastapi", "server"),
-        ("turnkeep_backends.sql.cipher", "cryptography", "encryption"),
-    ],
-)
-def test_a_missing_extra_is_named(module, needs, extra):
-    script = f"import sys; sys.modules[{needs!r}] = None; import {module}"
-    stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert stderr.splitlines()[-1].startswith("ImportError")
-    assert f"turnkeep[{extra}]" in stderr

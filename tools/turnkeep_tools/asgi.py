@@ -4,7 +4,7 @@ import json
 import os
 
 from turnkeep._connect import connect
-from turnkeep._errors import requires_extra
+from turnkeep._extras import requires_extra
 from turnkeep._keep import Keep
 from turnkeep_backends.sql.keys import engine_of
 

@@ -5,7 +5,8 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from turnkeep._errors import AuthError, DataError, ValidationError, requires_extra
+from turnkeep._errors import AuthError, DataError, ValidationError
+from turnkeep._extras import requires_extra
 
 with requires_extra("encryption"):
     from cryptography.exceptions import InvalidTag

@@ -16,8 +16,8 @@ from turnkeep._errors import (
     TurnkeepError,
     UnavailableError,
     ValidationError,
-    requires_extra,
 )
+from turnkeep._extras import requires_extra
 from turnkeep_backends.sql import schema as tables
 from turnkeep_backends.sql.database import Database, Row, Tx
 
