@@ -20,6 +20,7 @@ PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "turnkeep",
     "turnkeep.context",
+    "turnkeep.kit",
     "turnkeep.server",
     "turnkeep_crewai",
     "turnkeep_langgraph",
