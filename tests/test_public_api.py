@@ -113,7 +113,8 @@ def public_api():
         for name in module.__all__:
             thing = getattr(module, name)
             describe = describe_class if inspect.isclass(thing) else describe_function
-            lines.update(describe(f"{module.__name__}.{name}", thing))
+            name = f"{module.__name__}.{name}"
+            lines.update(describe(name, thing) if callable(thing) else [name])
     with turnkeep.connect(":memory:") as keep:
         lines.update(describe_routes(create_app(keep).openapi()))
     return lines
