@@ -14,17 +14,17 @@ from turnkeep._backend import Owner, Wait
 from turnkeep._types import Category, Fact, Hit, Relation
 from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.database import Reader, Tx
-from turnkeep_backends.sql.memory.briefing import brief
 from turnkeep_backends.sql.memory.forming import Forming, embed
-from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
-from turnkeep_backends.sql.memory.ranking import FITS, Ranked, rank
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.timeline import Details, Version
 from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_words
 from turnkeep_backends.sql.queue import Apply, Job
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.extraction import rules
 from turnkeep_memory.extraction.dates import resolve_dates
+from turnkeep_memory.recall.briefing import brief
+from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.ranking import FITS, Ranked, rank
+from turnkeep_memory.recall.timeline import Details, Version
 
 _REPLAY_WINDOW = 30 * 86_400 * clock.SECOND
 _EMBEDDED_BY_A_READ = 256

@@ -11,14 +11,15 @@ from turnkeep._errors import ValidationError
 from turnkeep._models import Classifier, Statement, Utterance
 from turnkeep._types import Category, Vectors
 from turnkeep_backends.sql.database import Reader, Tx
-from turnkeep_backends.sql.memory import relating, tombstones
-from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
+from turnkeep_backends.sql.memory import tombstones
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.timeline import Details
 from turnkeep_backends.sql.queue import Job
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.extraction.extractor import DefaultExtractor
+from turnkeep_memory.recall import relating
+from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.timeline import Details
 from turnkeep_memory.search.embedder import Embedding, pack, unpack
 
 logger = logging.getLogger("turnkeep")

@@ -11,9 +11,9 @@ from turnkeep._models import Verdict
 from turnkeep._types import Vectors
 from turnkeep_backends.sql import clock
 from turnkeep_backends.sql.database import Reader, Tx
-from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
-from turnkeep_backends.sql.memory.timeline import Details, Saying
 from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.timeline import Details, Saying
 from turnkeep_memory.search.cache import IndexCache
 from turnkeep_memory.search.embedder import pack, unpack
 

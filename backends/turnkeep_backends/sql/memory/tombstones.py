@@ -11,9 +11,9 @@ from turnkeep import _json
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.codec import Codec
 from turnkeep_backends.sql.database import Reader, Tx
-from turnkeep_backends.sql.memory.ledger import Draft
 from turnkeep_backends.sql.queue import Job, Words
 from turnkeep_memory.extraction.dates import strip_dates
+from turnkeep_memory.recall.ledger import Draft
 
 
 class Tombstone(NamedTuple):

@@ -14,11 +14,11 @@ from turnkeep._models import Verdict
 from turnkeep._types import Category, RelationKind
 from turnkeep_backends.sql import clock
 from turnkeep_backends.sql.database import Reader, Tx
-from turnkeep_backends.sql.memory import relating
-from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.timeline import Details
 from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones
+from turnkeep_memory.recall import relating
+from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.timeline import Details
 
 # `InstanceOf[str]` stands for any text: `str` would refuse a lone surrogate.
 

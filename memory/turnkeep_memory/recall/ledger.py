@@ -11,8 +11,8 @@ from datetime import datetime
 
 from turnkeep._models import Verdict
 from turnkeep._types import Fact, Vectors
-from turnkeep_backends.sql.memory.themes import of_statement
-from turnkeep_backends.sql.memory.timeline import Details, Saying, Timeline, Version
+from turnkeep_memory.recall.themes import of_statement
+from turnkeep_memory.recall.timeline import Details, Saying, Timeline, Version
 from turnkeep_memory.relations import Reading, read
 from turnkeep_memory.search.index import Index
 

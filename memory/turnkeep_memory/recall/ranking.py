@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from turnkeep._types import Category, Vectors
-from turnkeep_backends.sql.memory.ledger import Ledger
-from turnkeep_backends.sql.memory.themes import OF_ANOTHER, question
-from turnkeep_backends.sql.memory.timeline import Version
+from turnkeep_memory.recall.ledger import Ledger
+from turnkeep_memory.recall.themes import OF_ANOTHER, question
+from turnkeep_memory.recall.timeline import Version
 from turnkeep_memory.search.matches import Matches, Scores, rarity
 
 FITS = 0.27

@@ -8,10 +8,10 @@ from itertools import islice
 
 from turnkeep._types import Category
 from turnkeep.context.tokens import estimate_tokens
-from turnkeep_backends.sql.memory.ledger import Ledger
-from turnkeep_backends.sql.memory.ranking import FITS, Ranked
-from turnkeep_backends.sql.memory.timeline import Version
 from turnkeep_memory.extraction.dates import mentions_date
+from turnkeep_memory.recall.ledger import Ledger
+from turnkeep_memory.recall.ranking import FITS, Ranked
+from turnkeep_memory.recall.timeline import Version
 from turnkeep_memory.relations.verdicts import UNSURE
 
 HEADING = "What the user has said:"

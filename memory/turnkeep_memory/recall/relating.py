@@ -11,7 +11,7 @@ from typing import TypeAlias, get_args
 from turnkeep._errors import ValidationError
 from turnkeep._models import Classifier, Verdict
 from turnkeep._types import RelationKind
-from turnkeep_backends.sql.memory.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
 from turnkeep_memory.relations import SIMILAR, judge
 from turnkeep_memory.relations.verdicts import NEW, UNSURE
 from turnkeep_memory.search.matches import Query
