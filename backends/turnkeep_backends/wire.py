@@ -13,9 +13,10 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from turnkeep._backend import RESERVED_PREFIX
+from turnkeep._brief import Line, Quote
 from turnkeep._types import Fact, Hit, Relation, Removed, SessionInfo, Turn
 
-V = TypeVar("V", Fact, Turn, Removed, SessionInfo)
+V = TypeVar("V", Fact, Quote, Turn, Removed, SessionInfo)
 
 PREFIX = "/turnkeep/v1"
 VERSION_HEADER = "x-turnkeep-version"
@@ -86,6 +87,16 @@ def read_hit(kind: type[V], data: Mapping[str, Any]) -> Hit[V]:
 
 def read_relation(data: Mapping[str, Any]) -> Relation:
     return Relation(kind=data["kind"], other=read(Fact, data["other"]), reason=data["reason"])
+
+
+def read_line(data: Mapping[str, Any]) -> Line:
+    return Line(
+        ref=data["ref"],
+        heading=data["heading"],
+        text=data["text"],
+        facts=tuple(read(Fact, fact) for fact in data["facts"]),
+        quote=read(Quote, data["quote"]) if data["quote"] else None,
+    )
 
 
 def _read_field(name: str, value: Any) -> Any:

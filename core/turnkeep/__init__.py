@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from turnkeep._async import async_twin
+from turnkeep._brief import Brief, Line, Quote
 from turnkeep._connect import aconnect, connect
 from turnkeep._errors import (
     AuthError,
@@ -66,6 +67,7 @@ _LAZY = {
 
 __all__ = [
     "AuthError",
+    "Brief",
     "Budget",
     "Classifier",
     "ConflictError",
@@ -81,11 +83,13 @@ __all__ = [
     "Item",
     "Keep",
     "LLMExtractor",
+    "Line",
     "Memory",
     "OpenAIEmbedder",
     "OwnershipError",
     "Policy",
     "QuotaError",
+    "Quote",
     "Relation",
     "Removed",
     "SessionInfo",

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from turnkeep import _json
+from turnkeep._brief import Brief, Line
 from turnkeep._types import (
     Category,
     Deleted,
@@ -107,6 +108,18 @@ class Wait:
 
     seconds: float
     except_session: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class BriefRequest:
+    query: str
+    tokens: int
+    as_of: datetime | None = None
+    quotes: bool = True
+    shown: frozenset[str] = frozenset()
+    """The fingerprints of the user's messages that the prompt holds already."""
+    shown_session: str | None = None
+    """A session whose turns the prompt holds already."""
 
 
 class HistoryStore(Protocol):
@@ -210,6 +223,11 @@ class MemoryStore(Protocol):
     def context(
         self, owner: Owner, query: str, tokens: int, as_of: datetime | None, wait: Wait
     ) -> str: ...
+
+    def brief(self, owner: Owner, request: BriefRequest, wait: Wait) -> Brief: ...
+
+    def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
+        """Write lines of earlier briefs again, leaving out those whose words are gone."""
 
     def add(
         self,

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Self
 
 from turnkeep import _check
 from turnkeep._async import async_twin
-from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Backend
+from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Backend, BriefRequest, Wait
+from turnkeep._brief import Brief
 from turnkeep._errors import ValidationError
 from turnkeep._history import History
 from turnkeep._memory import Memory
@@ -41,6 +42,29 @@ class User:
     def tenant(self) -> str:
         return self._scope.owner.tenant
 
+    def brief(
+        self,
+        query: str,
+        *,
+        tokens: int = 200,
+        session_id: str | None = None,
+        as_of: _check.When | None = None,
+        wait: float = 2.0,
+    ) -> Brief:
+        """Return what a prompt should hold to answer `query`, within `tokens`.
+
+        Facts come first, then dated quotes of the user's own sentences. Whatever was said in
+        `session_id` is left out, since a prompt holds its own session.
+        """
+        request = BriefRequest(
+            query=_check.query(query),
+            tokens=_check.count(tokens, "tokens"),
+            as_of=_check.when(as_of, "as_of"),
+            shown_session=None if session_id is None else _check.name(session_id, "session_id"),
+        )
+        scope = self._scope
+        return scope.backend.memory.brief(scope.owner, request, Wait(_check.seconds(wait, "wait")))
+
     def session(self, session_id: str) -> Session:
         """Return a session's working memory."""
         from turnkeep.context.session import Session
@@ -60,6 +84,7 @@ class User:
         scope.recalls.clear()
         return removed
 
+    abrief = async_twin(brief)
     aerase = async_twin(erase)
 
     def __eq__(self, other: object) -> bool:

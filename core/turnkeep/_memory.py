@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, get_args
 
 from turnkeep import _check
 from turnkeep._async import async_twin
-from turnkeep._backend import MemoryStore, Wait
+from turnkeep._backend import BriefRequest, MemoryStore, Wait
+from turnkeep._brief import Brief, Line, fingerprint
 from turnkeep._errors import ValidationError
 from turnkeep._scope import Scope
 from turnkeep._types import Category, Fact, Hit, Relation
@@ -99,6 +100,34 @@ class Memory:
             (owner, session, turn, hash(query), tokens),
             lambda: self._store.context(owner, query, tokens, None, Wait(2.0, session)),
         )
+
+    def _brief(
+        self,
+        query: str,
+        *,
+        tokens: int,
+        session_id: str | None,
+        quotes: bool = True,
+        shown: Collection[str] = (),
+    ) -> Brief:
+        """Return the brief for a prompt hook, without waiting for the session's own jobs.
+
+        Whatever comes from one of the user's messages in `shown` is left out.
+        """
+        request = BriefRequest(
+            query=_check.query(query),
+            tokens=_check.count(tokens, "tokens"),
+            quotes=quotes,
+            shown=frozenset(map(fingerprint, shown)),
+        )
+        session = None if session_id is None else _check.name(session_id, "session_id")
+        return self._store.brief(self._scope.owner, request, Wait(2.0, session))
+
+    def _lines(self, refs: Iterable[str]) -> dict[str, Line]:
+        """Write lines of earlier briefs again, but not those that were forgotten or deleted."""
+        if not (wanted := builtins.list(dict.fromkeys(refs))):
+            return {}
+        return {line.ref: line for line in self._store.lines(self._scope.owner, wanted)}
 
     def add(
         self,

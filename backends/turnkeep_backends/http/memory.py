@@ -3,7 +3,7 @@
 import builtins
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import quote
 
 from turnkeep import _check
-from turnkeep._backend import Owner, Wait
+from turnkeep._backend import BriefRequest, Owner, Wait
+from turnkeep._brief import Brief, Line, fingerprint
 from turnkeep._errors import QuotaError, UnsupportedError, ValidationError
 from turnkeep._types import Category, Fact, Hit, Relation
 from turnkeep.context.tokens import estimate_tokens
@@ -21,6 +22,7 @@ from turnkeep_backends.http.catalog import Catalog
 from turnkeep_backends.http.replies import fact_id, parsing
 from turnkeep_backends.http.sealing import pack_metadata, preview, unpack_metadata
 from turnkeep_backends.http.transport import GatedError, Reply
+from turnkeep_memory.recall.lines import Mention, fact_line, restore_fact_line, within
 
 _MAX_HITS, _MAX_FORGET = 50, 100
 _TOKENS_PER_FACT = 15
@@ -41,7 +43,8 @@ class RemoteMemory:
         """Call a route that only Turnkeep's server has."""
         if not self._api.is_turnkeep():
             raise UnsupportedError(f"memory.{route} needs a database or `turnkeep serve`.")
-        body = self._api.post(f"{wire.PREFIX}/memory/{route}", owner, fields).body
+        waits = fields.get("wait", 0)
+        body = self._api.post(f"{wire.PREFIX}/memory/{route}", owner, fields, waits=waits).body
         is_read = route not in ("add", "forget", "feedback")
         self._api.meter.count(adds=route == "add", retrievals=is_read)
         return body
@@ -128,6 +131,41 @@ class RemoteMemory:
         if not text:
             self._api.confirm(owner.tenant)
         return _within(text, tokens)
+
+    def brief(self, owner: Owner, request: BriefRequest, wait: Wait) -> Brief:
+        if self._api.is_turnkeep():
+            with suppress(GatedError):
+                fields = wire.to_json(request) | {
+                    "shown": sorted(request.shown),
+                    "wait": min(wait.seconds, wire.MAX_WAIT),
+                    "except_session": wait.except_session,
+                }
+                return Brief(tuple(self._own_lines("brief", owner, **fields)))
+        limit = -(-request.tokens // _TOKENS_PER_FACT) + len(request.shown)
+        lines = {
+            text: fact_line([Mention(hit.item)])
+            for hit in self._query(
+                owner, request.query, request.tokens and limit, request.as_of, wait
+            )
+            # The service does not say which turn a fact is from, only which session.
+            if (text := fingerprint(hit.item.text)) not in request.shown
+            and (request.shown_session is None or hit.item.session_id != request.shown_session)
+        }
+        return within(Brief(tuple(lines.values())), request.tokens)
+
+    def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
+        if self._api.is_turnkeep():
+            with suppress(GatedError):
+                return self._own_lines("lines", owner, refs=refs)
+        facts = {fingerprint(fact.text): fact for fact in self.list(owner, None, 0, None, Wait(0))}
+        restored = (restore_fact_line(ref, lambda text, _: facts.get(text)) for ref in refs)
+        return [line for line in restored if line]
+
+    def _own_lines(self, route: str, owner: Owner, **fields: Any) -> builtins.list[Line]:
+        body = self._own(route, owner, **fields)
+        with parsing("A brief"):
+            found = map(wire.read_line, body["lines"])
+            return [replace(line, facts=tuple(map(_unescaped, line.facts))) for line in found]
 
     def add(
         self,

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
+from turnkeep._brief import FACTS_HEADING, Brief, Line
 from turnkeep._types import Category
 from turnkeep.context.tokens import estimate_tokens
 from turnkeep_memory.extraction.dates import mentions_date
 from turnkeep_memory.recall.ledger import Ledger
+from turnkeep_memory.recall.lines import Mention, fact_line, within
 from turnkeep_memory.recall.ranking import FITS, Ranked
 from turnkeep_memory.recall.timeline import Version
 from turnkeep_memory.relations.verdicts import UNSURE
 
-HEADING = "What the user has said:"
 _STALE = timedelta(days=365)
 """From this age a fact is given with its date, so that the model can doubt it."""
 _PAST_EVENT = timedelta(days=30)
@@ -28,31 +29,31 @@ def brief(
     ranked: list[Ranked],
     tokens: int,
     as_of: datetime | None,
-    limit: int | None,
-    categories: Collection[Category] | None,
-) -> tuple[str, list[Ranked]]:
-    """Return the text, and the facts in it."""
+    *,
+    limit: int | None = None,
+    categories: Collection[Category] | None = None,
+    is_shown: Callable[[Version], bool] = lambda _: False,
+) -> Brief:
     now = as_of or datetime.now(UTC)
-    lines: list[str] = []
-    told: dict[Version, Ranked] = {}
-    left, misses = tokens - estimate_tokens(HEADING), 0
-    scores = {entry.version: entry for entry in ranked}
+    lines: list[Line] = []
+    told: set[Version] = set()
+    left, misses = tokens - estimate_tokens(FACTS_HEADING), 0
     for version, reserved in _in_order(ledger, ranked, as_of, now):
         if version in told or (categories is not None and version.category not in categories):
             continue
         sides = [version, *islice(_opposed(version, as_of), _SIDES - 1)]
+        if all(map(is_shown, sides)):
+            continue
         line = _line(ledger, sides, now)
-        cost = estimate_tokens(line)
+        cost = estimate_tokens(f"\n- {line.text}")
         if cost <= left - reserved * tokens and (limit is None or len(told) < limit):
             lines.append(line)
-            told |= {side: scores.get(side, Ranked(side, 0, 0)) for side in sides}
+            told.update(sides)
             left, misses = left - cost, 0
         elif not reserved and (misses := misses + 1) >= _MISSES:
             break
     # The estimate of a whole can exceed the sum of its parts'.
-    while lines and estimate_tokens(HEADING + "".join(lines)) > tokens:
-        lines.pop()
-    return (HEADING + "".join(lines), list(told.values())[:limit]) if lines else ("", [])
+    return within(Brief(tuple(lines)), tokens)
 
 
 def _in_order(
@@ -87,21 +88,21 @@ def _opposed(version: Version, as_of: datetime | None) -> Iterator[Version]:
             yield other
 
 
-def _line(ledger: Ledger, sides: list[Version], now: datetime) -> str:
-    def told(version: Version, dated: bool) -> str:
-        # On one line, so that a fact cannot pose as the heading or as another fact.
-        text = " ".join(ledger.text(version).split())
-        return f"{text} (said {version.last_said(now).date()})" if dated else text
+def _line(ledger: Ledger, sides: list[Version], now: datetime) -> Line:
+    def mention(version: Version) -> Mention:
+        replaces = any(other.successor is version for other in version.links)
+        # A relative date has its day written beside it already.
+        dated = len(sides) > 1 or (
+            not mentions_date(ledger.text(version))
+            and (
+                replaces
+                or version.category == "event"
+                or UNSURE in version.links.values()
+                or (version.category == "fact" and now - version.last_said(now) > _STALE)
+            )
+        )
+        repeat = ledger.timeline.by_wording[version.sayings[0].wording].index(version)
+        day = version.last_said(now).date() if dated else None
+        return Mention(ledger.fact(version), day, replaces, repeat)
 
-    if len(sides) > 1:
-        ordered = sorted(sides, key=lambda version: version.last_said(now))
-        return "\n- These contradict each other: " + " / ".join(told(v, True) for v in ordered)
-    version = sides[0]
-    # A relative date has its day written beside it already.
-    dated = not mentions_date(ledger.text(version)) and (
-        version.category == "event"
-        or version.verdict.kind == "replaces"
-        or UNSURE in version.links.values()
-        or (version.category == "fact" and now - version.last_said(now) > _STALE)
-    )
-    return f"\n- {told(version, dated)}"
+    return fact_line([mention(side) for side in sorted(sides, key=lambda v: v.last_said(now))])

@@ -6,9 +6,10 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from turnkeep._brief import fingerprint
 from turnkeep._models import Verdict
 from turnkeep._types import Fact, Vectors
 from turnkeep_memory.recall.themes import of_statement
@@ -76,6 +77,7 @@ class Ledger:
         self.revision = 0
         self.wordings: dict[int, Wording] = {}
         self.by_text: dict[str, Wording] = {}
+        self._by_fingerprint: dict[str, Wording] = {}
         self.sayings: dict[int, Saying] = {}
         self.verdicts: dict[int, dict[int, Verdict]] = {}
         self.index: Index[int] = Index()
@@ -99,6 +101,7 @@ class Ledger:
     def put_wording(self, wording: Wording) -> None:
         if wording.id not in self.wordings:
             self.wordings[wording.id] = self.by_text[wording.text] = wording
+            self._by_fingerprint[fingerprint(wording.text)] = wording
             self.index.put(wording.id, wording.text, order=wording.id, labels=wording.themes)
             self.unembedded.add(wording.id)
             self._bytes += 3 * _ROW_BYTES + 2 * len(wording.text)
@@ -155,6 +158,14 @@ class Ledger:
         prefix, _, number = fact_id.partition("_")
         valid = prefix == "m" and number.isascii() and number.isdecimal() and len(number) < 20
         return self.timeline.by_number.get(int(number)) if valid else None
+
+    def find_by_text(self, text_fingerprint: str, repeat: int) -> Fact | None:
+        """Return the `repeat`th fact, current or not, that was said in these words."""
+        if (wording := self._by_fingerprint.get(text_fingerprint)) is None:
+            return None
+        versions = self.timeline.by_wording[wording.id]
+        # An earlier turn that arrived since may have given the fact other words.
+        return replace(self.fact(versions[min(repeat, len(versions) - 1)]), text=wording.text)
 
     def text(self, version: Version) -> str:
         return self.wordings[version.sayings[0].wording].text

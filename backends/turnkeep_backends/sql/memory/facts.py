@@ -10,9 +10,10 @@ from datetime import datetime
 from heapq import nlargest
 from typing import Any
 
-from turnkeep._backend import Owner, Wait
+from turnkeep._backend import BriefRequest, Owner, Wait
+from turnkeep._brief import Brief, Line, fingerprint
 from turnkeep._types import Category, Fact, Hit, Relation
-from turnkeep_backends.sql import clock, users
+from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.memory.forming import Forming, embed
 from turnkeep_backends.sql.memory.rows import Rows
@@ -23,6 +24,7 @@ from turnkeep_memory.extraction import rules
 from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.recall.briefing import brief
 from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.lines import restore_fact_line
 from turnkeep_memory.recall.ranking import FITS, Ranked, rank
 from turnkeep_memory.recall.timeline import Details, Version
 
@@ -99,8 +101,28 @@ class Facts:
     ) -> tuple[str, builtins.list[Hit[Fact]]]:
         """Return the text of `context` and the facts in it, of which there are at most `limit`."""
         with self._ranking(owner, query, as_of, wait) as (ledger, ranked):
-            text, told = brief(ledger, ranked, tokens, as_of, limit, categories)
-            return text, [Hit(ledger.fact(entry.version), entry.score) for entry in told]
+            told = brief(ledger, ranked, tokens, as_of, limit=limit, categories=categories)
+            scores = {entry.version.id: entry.score for entry in ranked}
+            return told.text, [Hit(fact, scores.get(fact.id, 0)) for fact in told.facts[:limit]]
+
+    def brief(self, owner: Owner, request: BriefRequest, wait: Wait) -> Brief:
+        def is_shown(version: Version) -> bool:
+            sessions = {saying.details.session_id for saying in version.sayings}
+            if request.shown_session in sessions - {None}:
+                return True
+            rows = [ids.turn_row(saying.source_id or "") or 0 for saying in version.sayings]
+            sql = "SELECT content FROM turns WHERE id IN (...)"
+            return bool(request.shown) and any(
+                fingerprint(self._tables.codec.unpack_text(content)) in request.shown
+                for (content,) in self._db.query_in(sql, values=rows)
+            )
+
+        with self._ranking(owner, request.query, request.as_of, wait) as (ledger, ranked):
+            return brief(ledger, ranked, request.tokens, request.as_of, is_shown=is_shown)
+
+    def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
+        with self._reading(self._settled(owner)) as ledger:
+            return [line for ref in refs if (line := restore_fact_line(ref, ledger.find_by_text))]
 
     def add(
         self,

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import turnkeep
-from turnkeep_backends.sql.memory import ledger, relating
+from turnkeep_memory.recall import ledger, relating
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 STATEMENTS = [

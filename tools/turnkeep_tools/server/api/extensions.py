@@ -6,7 +6,8 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from turnkeep import _check
-from turnkeep._backend import Owner
+from turnkeep._backend import BriefRequest, Owner
+from turnkeep._brief import Line
 from turnkeep._types import Category, Fact, Hit, Relation, Removed, Turn
 from turnkeep_backends import wire
 from turnkeep_tools.server.caller import Caller, Calling
@@ -47,6 +48,16 @@ class SearchFacts(RecallFact):
 
 class BuildContext(RecallFact):
     tokens: Count = 200
+
+
+class BuildBrief(BuildContext):
+    quotes: bool = True
+    shown: list[Name] = Field([], description="Fingerprints of the messages in the prompt.")
+    shown_session: Name | None = Field(None, description="A session that is in the prompt.")
+
+
+class RestoreLines(ForUser):
+    refs: list[Name]
 
 
 class AddFact(ForUser):
@@ -115,6 +126,10 @@ class Context(TypedDict):
     context: str
 
 
+class Lines(TypedDict):
+    lines: list[Line]
+
+
 class Summary(TypedDict):
     summary: str
 
@@ -165,6 +180,27 @@ def build_context(caller: Calling, body: BuildContext) -> Context:
     """Write the facts that bear on a query as text for a prompt. One retrieval."""
     owner, memory = _reader(caller, body), caller.engine.memory
     return {"context": memory.context(owner, body.query, body.tokens, body.as_of, body.patience)}
+
+
+@routes.post("/memory/brief")
+def build_brief(caller: Calling, body: BuildBrief) -> Lines:
+    """Find the facts and quotes that bear on a query, as lines for a prompt. One retrieval."""
+    request = BriefRequest(
+        query=body.query,
+        tokens=body.tokens,
+        as_of=body.as_of,
+        quotes=body.quotes,
+        shown=frozenset(body.shown),
+        shown_session=body.shown_session,
+    )
+    brief = caller.engine.memory.brief(_reader(caller, body), request, body.patience)
+    return {"lines": list(brief.lines)}
+
+
+@routes.post("/memory/lines")
+def restore_lines(caller: Calling, body: RestoreLines) -> Lines:
+    """Write lines of earlier briefs again, unless their words are gone. One retrieval."""
+    return {"lines": caller.engine.memory.lines(_reader(caller, body), body.refs)}
 
 
 @routes.post("/memory/add")
