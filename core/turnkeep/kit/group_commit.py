@@ -1,0 +1,69 @@
+"""Commits changes in the order they arrive, and those that wait together as one commit.
+
+A framework that saves from a pool of threads delivers several writes at once. A lock alone would
+let a reply overtake its question on the way into history, and would sync the disk for each write.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from turnkeep._process import ProcessAware
+from turnkeep.threads.views import Draft
+
+LINGER_SECONDS = 0.01
+
+
+@dataclass(slots=True)
+class Change:
+    """The arguments of one `Exchange.submit`, and its outcome."""
+
+    apply: Callable[[Draft], object]
+    key: Hashable
+    exclusive: bool
+    through: bool
+    pending: threading.Lock = field(default_factory=threading.Lock)
+    """Held until the change is done. An `Event` costs several times as much."""
+    done: bool = False
+    error: BaseException | None = None
+
+    def finish(self, error: BaseException | None) -> None:
+        self.error, self.done = error, True
+        self.pending.release()
+
+
+class CommitQueue(ProcessAware):
+    """Has no thread of its own: a caller that gets the lock commits for those who are waiting."""
+
+    def __init__(self) -> None:
+        self.after_fork_in_child()
+        self.watch_process()
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: deque[Change] = deque()
+
+    def submit(
+        self, change: Change, commit: Callable[[list[Change]], None], *, linger: bool
+    ) -> None:
+        """Return once the change is done. `commit` must finish each change that it is given."""
+        change.pending.acquire()
+        self._waiting.append(change)
+        if not (linger and change.pending.acquire(timeout=LINGER_SECONDS)):
+            with self._lock:
+                while not change.done:
+                    commit(self._next_group())
+        if change.error is not None:
+            raise change.error
+
+    def _next_group(self) -> list[Change]:
+        waiting = self._waiting
+        group = [waiting.popleft()]
+        keys = {group[0].key}
+        while waiting and not (group[0].exclusive or waiting[0].exclusive):
+            if waiting[0].key is not None and waiting[0].key in keys:
+                break
+            group.append(waiting.popleft())
+            keys.add(group[-1].key)
+        return group
