@@ -1,11 +1,14 @@
 """What every adapter is made from. `docs/adapters.md` shows a whole one."""
 
+from turnkeep.kit.exchange import DirectoryExchange, Exchange
 from turnkeep.kit.migration import Migration
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
 from turnkeep.kit.users import UserOption, as_id, check_user, resolve_user, resolve_user_id
 
 __all__ = [
+    "DirectoryExchange",
+    "Exchange",
     "Migration",
     "TextSpans",
     "UserOption",
