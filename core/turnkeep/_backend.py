@@ -278,12 +278,14 @@ class Commit:
     """What it builds on; None starts the thread, or joins whoever just did."""
     conditional: bool = False
     expected: str | None = None
-    """If conditional, the revision that the thread must be at; None for no thread."""
+    """The revision that it builds on, which a conditional one demands; None for no thread."""
     turns: list[ThreadTurn] = field(default_factory=list)
     """One whose ref the thread already holds is not stored again."""
     records: dict[str, bytes | None] = field(default_factory=dict)
     """None deletes the record."""
     removed_turns: list[str] = field(default_factory=list)
+    uncontended: bool = False
+    """A store sets this if it found the thread at `expected`, so that cached records still hold."""
 
     @property
     def revises(self) -> bool:
