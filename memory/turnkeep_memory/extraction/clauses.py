@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from turnkeep_memory.extraction import lexicon as w
 from turnkeep_memory.extraction.lexicon import any_of
-from turnkeep_memory.extraction.prose import Passage
 
 _SUBJECT = r"(?:(?:now|then|also|\w+ly) )?(?:i|im|ive|we|my|our)\b"
 _ASKING = (
@@ -56,6 +55,18 @@ _UNFINISHED = re.compile(
 _VERB_LIST = re.compile(r"\b(?:(?:like|love|want|used|how|able) to|i can) \w+", re.IGNORECASE)
 _I = re.compile(r"(?:i|we)\b", re.IGNORECASE)
 _LONGEST = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A stretch of a message."""
+
+    text: str
+    masked: str
+    """The same with its quotations masked, so that no rule takes them for the user's words."""
+
+    def __getitem__(self, span: slice) -> "Passage":
+        return Passage(self.text[span], self.masked[span])
 
 
 @dataclass(frozen=True, slots=True)

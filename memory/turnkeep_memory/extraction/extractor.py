@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from turnkeep._models import Embedder, Statement, Utterance
 from turnkeep._types import Category
 from turnkeep_memory.extraction import head
-from turnkeep_memory.extraction.clauses import Clause, clauses
+from turnkeep_memory.extraction.clauses import Clause, Passage, clauses
 from turnkeep_memory.extraction.lexicon import KIN
-from turnkeep_memory.extraction.prose import QUOTED, Passage, own_sentences
+from turnkeep_memory.extraction.pastes import QUOTED, mask_quotations
 from turnkeep_memory.extraction.rules import Strength, is_transient, judge, plain, seeks_help
+from turnkeep_memory.extraction.sentences import sentence_spans
 
 # How likely the model must find a statement to be lasting, given what its grammar says.
 _NEEDED = {Strength.LIKELY: 0.05, Strength.PLAUSIBLE: 0.2, Strength.DOUBTFUL: 0.65}
@@ -22,10 +23,6 @@ _LONGEST = 600
 _LONG_QUOTE = re.compile(f"{QUOTED}{{80}}")
 _REFERS_BACK = re.compile(r"(?:(?!because|when)\S+ ){0,7}(?:it|them|him|her|he|she|they|there)\b")
 _CARRIES_ON = re.compile(r"(?:he|she|they|his|her|their|its name|it is (?:an?|called|named))\b")
-_SPEAKER = re.compile(
-    r"(?!(?i:note|fyi|btw|ps|update|correction|also|remember|context|background"
-    r"|important|reminder|news|edit|me)\b)[A-Z][\w.]*(?: [A-Z]\w*)?: "
-)
 # Facts that a request carries in a phrase: "as a vegan, …" and "… for my son, who is five".
 _ROLE = re.compile(
     r"(?:as|being) an? (?!result|rule|reminder|test|follow|start|first|next|last"
@@ -83,9 +80,7 @@ def candidates(text: str) -> list[Candidate]:
     """Return what the rules do not rule out in one message."""
     found: list[Candidate] = []
     asks, number = False, 0
-    for number, sentence in enumerate(own_sentences(text)):
-        if _SPEAKER.match(sentence.masked):
-            continue
+    for number, sentence in enumerate(_sentences(text)):
         if found and found[-1].sentence == number - 1 and _carries_on(found[-1], sentence):
             found[-1].text = f"{_as_sentence(found[-1].text)} {sentence.text}"
             continue
@@ -102,6 +97,13 @@ def candidates(text: str) -> list[Candidate]:
         if asks and each.strength is Strength.PLAUSIBLE:
             each.strength = Strength.DOUBTFUL
     return found
+
+
+def _sentences(text: str) -> Iterator[Passage]:
+    masked = mask_quotations(text)
+    for span in sentence_spans(masked):
+        if words := masked[span].strip():
+            yield Passage(text[span].strip(), words)
 
 
 def _read(sentence: Passage, number: int) -> Iterator[Candidate]:

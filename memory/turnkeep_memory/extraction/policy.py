@@ -4,15 +4,16 @@ import itertools
 import logging
 import re
 import unicodedata
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
 import Stemmer
 
 from turnkeep._errors import ValidationError
 from turnkeep._models import Embedder
-from turnkeep_memory.extraction.prose import introduces_paste, sentence_spans
+from turnkeep_memory.extraction.pastes import introduces_paste
 from turnkeep_memory.extraction.secrets import find_secrets
+from turnkeep_memory.extraction.sentences import sentence_spans
 from turnkeep_memory.extraction.topics import Topics
 
 logger = logging.getLogger("turnkeep")
@@ -84,13 +85,14 @@ class Policy:
         return "".join(kept)
 
     def _excluded(self, text: str, spans: Sequence[slice], embedder: Embedder | None) -> list[bool]:
+        """Return whether each of the sentences at `spans`, which are in order, is excluded."""
         sentences = [text[span] for span in spans]
         excluded = [self._has_keyword(sentence) for sentence in sentences]
         if self._secrets:
             # Over the whole text, because a secret may be on the line after its name.
-            ends = [span.stop for span in spans]
+            starts, stops = [span.start for span in spans], [span.stop for span in spans]
             for start, end in find_secrets(text):
-                for index in range(bisect_right(ends, start), bisect_right(ends, end - 1) + 1):
+                for index in range(bisect_right(stops, start), bisect_left(starts, end)):
                     excluded[index] = True
         if self._topics:
             rest = (each for each, out in zip(sentences, excluded, strict=True) if not out)
@@ -121,6 +123,14 @@ class Policy:
             covered = self._meanings[embedder.name].cover([part for _, part in batch], embedder)
             found |= {each for (each, _), hit in zip(batch, covered, strict=True) if hit}
         return found
+
+
+def allowed(
+    policy: Policy, text: str, spans: Sequence[slice], embedder: Embedder | None
+) -> list[slice]:
+    """Return those of the sentences at `spans` that `policy` lets into memory."""
+    excluded = policy._excluded(text, spans, embedder)
+    return [span for span, out in zip(spans, excluded, strict=True) if not out]
 
 
 def _phrases(given: Iterable[str], name: str) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.extraction import DATA, read_labelled
 from turnkeep import Policy, UnavailableError
 from turnkeep._models import Utterance
+from turnkeep_memory.extraction.authorship import own_words
 from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.extraction.extractor import DefaultExtractor
 from turnkeep_memory.search.embedder import MiniLM
@@ -16,7 +17,7 @@ NOW = datetime(2024, 5, 1, tzinfo=UTC)
 
 
 def statements(text, embedder=None):
-    return DefaultExtractor(embedder).extract([Utterance("turn", text, NOW)])
+    return DefaultExtractor(embedder).extract([Utterance("turn", own_words(text, Policy()), NOW)])
 
 
 def facts(text, embedder=None):

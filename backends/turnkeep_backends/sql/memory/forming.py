@@ -15,6 +15,7 @@ from turnkeep_backends.sql.memory import tombstones
 from turnkeep_backends.sql.memory.rows import Rows
 from turnkeep_backends.sql.queue import Job
 from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.extraction.authorship import own_words
 from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.extraction.extractor import DefaultExtractor
 from turnkeep_memory.recall import relating
@@ -42,7 +43,7 @@ class Forming:
         utterances = {
             key: Utterance(key, text, words.occurred_at)
             for key, (_, words) in said.items()
-            if (text := policy.redact(words.text, embedder)).strip()
+            if (text := own_words(words.text, policy, embedder))
         }
         if extractor is None or not utterances:
             return

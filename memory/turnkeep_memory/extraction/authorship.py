@@ -1,0 +1,75 @@
+"""Decides which sentences of a user's turn memory may rest on, for facts and quotes alike."""
+
+import re
+from itertools import islice
+
+from turnkeep._models import Embedder
+from turnkeep_memory.extraction.pastes import QUOTED, blank_pastes
+from turnkeep_memory.extraction.policy import Policy, allowed
+from turnkeep_memory.extraction.sentences import sentence_spans
+
+MAX_CHARACTERS = 32_000
+"""A longer turn was pasted rather than typed, and only its opening sentences are the user's."""
+OMISSION = "[…]"
+"""Shows an extractor that the turn also held pasted text."""
+
+_OPENING_SENTENCES = 3
+_OPENING_CHARACTERS = 2000
+# A shorter quotation is a title or a phrase, and part of the user's own sentence.
+_LONG_QUOTATION = QUOTED * 50
+_WORD = re.compile(r"[^\W_]")
+_OFF_THE_RECORD = re.compile(
+    r"\boff the record\b|(?:^|[.!?,(] ?|\b(?:please|but|and) )(?:do not|don['’]?t|never) "
+    r"(?:remember|memori[sz]e|save|store|record) (?:any of )?(?:this|that|it|what i)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FORGET = re.compile(
+    r"(?:^|, |\b(?:please|you|you to) )forget (?:that|what|about|my|everything|i)\b",
+    re.IGNORECASE,
+)
+
+
+def own_sentences(text: str, policy: Policy, embedder: Embedder | None = None) -> list[slice]:
+    """Return the spans of the sentences that may be quoted or learnt from, in order.
+
+    Left out are pasted text, code, long quotations, make-believe, text written for someone else,
+    what the user asks not to keep and what `policy` excludes. A span has no space at either end.
+    The time taken is linear in the text up to `MAX_CHARACTERS`, and constant past that.
+
+    What the embedder raises is passed on: a text that could not be checked is not let through.
+    """
+    return allowed(policy, text[:MAX_CHARACTERS], _typed(text), embedder)
+
+
+def own_words(text: str, policy: Policy, embedder: Embedder | None = None) -> str:
+    """Return the turn as an extractor sees it: its own sentences, then `OMISSION` after a paste."""
+    typed = _typed(text)
+    words, end = "", 0
+    for span in allowed(policy, text[:MAX_CHARACTERS], typed, embedder):
+        gap = text[end : span.start]
+        words += (gap if not gap.strip() else "\n" if "\n" in gap else " ") + text[span]
+        end = span.stop
+    edges = [0, *(edge for span in typed for edge in (span.start, span.stop)), len(text)]
+    pasted = len(text) > MAX_CHARACTERS or any(
+        _WORD.search(text, start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True)
+    )
+    return f"{words.strip()}\n{OMISSION}" if words and pasted else words.strip()
+
+
+def _typed(text: str) -> list[slice]:
+    too_long = len(text) > MAX_CHARACTERS
+    masked = blank_pastes(text[: _OPENING_CHARACTERS if too_long else None])
+    spans: list[slice] = []
+    for span in islice(sentence_spans(masked), _OPENING_SENTENCES if too_long else None):
+        sentence = masked[span].strip()
+        if private := _OFF_THE_RECORD.search(sentence):
+            # "Don't save this, but…" is about what follows. Otherwise it may be about any of it.
+            leads = private.start() == 0 and re.match(r"[,:] \w", sentence[private.end() :])
+            return spans if leads else []
+        cut_short = too_long and span.stop == len(masked)
+        if _WORD.search(sentence) and not (
+            cut_short or _LONG_QUOTATION in sentence or _FORGET.search(sentence)
+        ):
+            start = masked.index(sentence, span.start)
+            spans.append(slice(start, start + len(sentence)))
+    return spans

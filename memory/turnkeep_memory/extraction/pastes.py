@@ -1,0 +1,145 @@
+"""Finds the parts of a turn that the user did not write about themselves.
+
+Layout (fences, code, headings, mail headers, a colon before a block) counts in any language.
+Wording ("proofread this", "pretend") counts in English. Every step keeps the text's length, so
+positions in the result are positions in the turn.
+"""
+
+import re
+
+QUOTED = "\ue000"
+"""Stands for each character between quotation marks."""
+_PASTED = "\0"
+
+_FLAGS = re.IGNORECASE | re.MULTILINE
+_SENTENCE_START = r"(?:^|(?<=[.!?,:] ))"
+_BLOCK = re.compile(
+    r"(```|~~~|\"\"\"|''').*?(?:\1|\Z)"
+    r"|^[ \t]{0,8}<([a-z][\w-]{0,40})(?: [^<>\n]{0,200})?>.*?(?:</\2>|\Z)",
+    re.DOTALL | _FLAGS,
+)
+_QUOTATION = re.compile(
+    r'(?<!\w)"[^"]{1,5000}+"|“[^“”]{1,5000}+”|„[^„“”]{1,5000}+[“”]|«[^«»]{1,5000}+»'
+    r"|「[^「」]{1,5000}+」|`[^`\n]{1,500}+`"
+    r"|(?<!\w)['‘](?=[^\W\d])(?:[^'‘’\n]|(?<=\w)['’](?=\w)){1,500}+['’](?!\w)"
+)
+_OWN_LABEL = (
+    r"(?:about (?:me|myself|us)|remember|in mind|know|note|fyi|btw|ps|also|update|correction|edit"
+    r"|context|background|important|reminder|news|preferences?|from now on|going forward)\b"
+)
+# Code, formulas, tables, logs, quoted replies, and a transcript's "Alice: I…".
+_MACHINE_LINE = re.compile(
+    r"^(?:[ \t]{0,8}(?:>|//|/\*|\$ |-- |\||\[?\d{2,4}[-:/]\d\d[-:/]\d\d[ T\],]+\d)"
+    r"|(?:\t| {4})(?![ \t]{0,8}(?:[-*•] |I\b|My\b))"
+    rf"|(?!(?i:{_OWN_LABEL}|me\b))[A-Z][\w.]{{0,20}}(?: [A-Z]\w{{0,20}})?: (?:I|My|We|Our)\b"
+    r"|[^\n]{0,200}?(?:[{}]|\);\r?$|[a-z]\((?!s\))[^\s()]{0,40}[(),]"
+    r"|[\w\]] [-+:=!<>]?= \S|=>|</\w)).*",
+    re.MULTILINE,
+)
+_HEADING = re.compile(
+    r"^(?:#{1,6} .+|\[.{1,40}\]|\*\*.{1,60}\*\*:?|[A-Z][\w.]{1,20}(?: (?:[A-Z&]\w{0,20})){0,3}:?)"
+    r"[ \r]{0,8}\n(?=\s{0,8}\S)",
+    re.MULTILINE,
+)
+_HEADINGS_IN_A_DOCUMENT = 3
+
+_DOCUMENT = (
+    r"(?:text|e?-?mail|message|letter|essay|paragraph|passage|sentence|article|review|post|page"
+    r"|draft|story|poem|song|transcript|document|doc|ticket|thread|excerpt|quote|lyric|comment|log"
+    r"|tweet|chat|conversation|speech|script|example|prompt|cv|r[eé]sum[eé]|bio|profile|scam)s?\b"
+)
+_EDIT = (
+    r"(?:translate|re-?write|re-?phrase|reword|paraphrase|proof-?read|summari[sz]e|edit|correct"
+    r"|polish|shorten|classify|analy[sz]e|critique|improve|review|grade|tl;?dr|reply to|respond to)"
+)
+_COMPOSE = r"(?:write|draft|compose)\b"
+_THIS = r"(?:this(?! (?:week|month|year|morning|evening|summer|time))|the following|below)\b"
+_SALUTATION = r"(?:dear|hi|hello|hey)\b(?: [\w.]{1,20}){0,3}[,!]"
+# What follows a match is someone else's text, or text for someone else.
+_INTRODUCTION = re.compile(
+    "|".join(
+        (
+            # "Proofread this: …", "My boss wrote: …"
+            rf"\b(?:{_EDIT}|{_COMPOSE}|(?<!my )(?<!new )(?<!by )(?<!work ){_DOCUMENT}|wrote|writes"
+            r"|said|says?|saying|sent|reads|replied|pasted?|(?:fix|check|make|got|found|read) this"
+            rf"|here(?:['’]s| is) \w+ (?:\w+ )?{_DOCUMENT})(?!\w)"
+            r"[^.!?:\n]{0,80}+(?:[?.] ?)?:(?=\s)",
+            # Any other line that ends in a colon, unless a list follows or it is about the user.
+            rf"^(?![^\n]{{0,400}}\b{_OWN_LABEL}[^\n.]{{0,30}}:)[^\n]{{1,400}}"
+            r"[:：][ \r]{0,8}\n(?!\s{0,8}(?:[-*•]|\d[.)]) )",
+            # "Is this a scam?", "Summarise this.", "Here is her mail", and then the thing itself.
+            rf"\A(?=[^\n]{{0,200}}\b{_THIS})[^\n]{{1,200}}\?[ \r]{{0,8}}\n(?=[\s\S]{{80}})",
+            rf"\b(?:{_EDIT} (?:{_THIS}|these)|(?:{_THIS}|here(?:['’]s| is) \w+)(?: \w+){{0,2}} "
+            rf"{_DOCUMENT}|{_DOCUMENT} below)[^\n]{{0,120}}+\n",
+            rf"\b(?:{_EDIT} {_THIS}|is this (?:\w+ ){{0,2}}{_DOCUMENT})[^.!?\n]{{0,60}}+[.!?]",
+            # Words put in another's mouth.
+            rf"\b{_COMPOSE}[^.!?:\n]{{0,80}}?\b(?:first.person|behalf|as (?:if|an?|my)|perspective"
+            rf"|point of view|{_DOCUMENT} for (?:my|our|an?|(?-i:[A-Z])\w+))\b"
+            r"[^.!?:\n]{0,80}+[.!?:\n]",
+        )
+    ),
+    _FLAGS,
+)
+# The match is itself the start of such text.
+_OPENING = re.compile(
+    r"^(?:(?:from|subject|sent): |-{2,20} ?(?:forwarded|original)|begin forwarded|on .{5,80} wrote:"
+    r"|\w{1,12} ?[:：] ?[^\n@]{0,60}@[^\n]{1,80}\n\w{1,12} ?[:：]"
+    r"|dear (?!assistant|ai\b)[\w. ]{2,40},)"
+    rf"|(?:(?<=\n\n)|(?<=\n\r\n)|(?<=[?:]\s)){_SALUTATION}"
+    rf"|{_SENTENCE_START}(?:now |ok |so |please |just |let['’]?s |can you |i want you to )?"
+    r"(?:(?:imagine|suppose|pretend|assume|assuming|hypothetically|role-?play|what if|act as"
+    r"|let['’]?s say|say(?= (?:that )?(?:i|we|my)\b)|in (?:this|my|the) (?:story|novel|scenario))\b"
+    r"(?! (?:that|it)[.!]))",
+    _FLAGS,
+)
+# What comes before the match's line is such text.
+_AFTERWORD = re.compile(
+    rf"\b(?:{_EDIT} (?:the |everything )?above|{_DOCUMENT} above|above {_DOCUMENT})"
+    rf"|^[^\n]{{0,60}}?\b(?:{_EDIT} (?:this|that|it)\b|this (?:\w+ )?{_DOCUMENT})"
+    r"(?=[^\n:]{0,80}+\s{0,8}\Z)"
+    r"|^(?:\w+ )?(?:regards|sincerely|thanks|best|cheers),\r?\n"
+    r"(?:[^\n]{1,60}\n){1,4}\r?\n(?=.*\?)",
+    _FLAGS,
+)
+
+
+def mask_quotations(text: str) -> str:
+    """Return `text` with `QUOTED` for what is in quotation marks."""
+    return _QUOTATION.sub(_mask, text)
+
+
+def blank_pastes(text: str) -> str:
+    """Return `text` with quotations masked, and a line break for each pasted character."""
+    text = mask_quotations(_BLOCK.sub(lambda block: _PASTED * len(block[0]), text))
+    start, stop = 0, len(text)
+    if afterword := _AFTERWORD.search(text):
+        start = text.rfind("\n", 0, afterword.end()) + 1
+    for introduction in _INTRODUCTION.finditer(text):
+        # A paste in quotation marks or a block has a known end, and the user's words may follow.
+        following = text[introduction.end() : introduction.end() + 20].lstrip()[:2]
+        if _PASTED not in following and QUOTED not in following:
+            stop = introduction.end()
+            break
+    if opening := _OPENING.search(text, start):
+        stop = min(stop, opening.start())
+    headings = list(_HEADING.finditer(text, start))
+    if len(headings) >= _HEADINGS_IN_A_DOCUMENT or any(each[0][0] == "#" for each in headings):
+        stop = min(stop, headings[0].start())
+    if lines := list(_MACHINE_LINE.finditer(text)):
+        # Between two lines of code, even a line that reads like prose is code.
+        first, last = lines[0].start(), lines[-1].end()
+        text = text[:first] + _PASTED * (last - first) + text[last:]
+    return (_PASTED * start + text[start:stop]).ljust(len(text), _PASTED).replace(_PASTED, "\n")
+
+
+def introduces_paste(sentence: str) -> bool:
+    """Whether what follows a sentence is someone else's text."""
+    # A colon at the end of a line is not enough: "My password:" introduces one word.
+    return _INTRODUCTION.search(re.sub(r":\s+$", ": ", sentence)) is not None
+
+
+def _mask(quotation: re.Match[str]) -> str:
+    opening, inner, closing = quotation[0][0], quotation[0][1:-1], quotation[0][-1]
+    # A full stop inside the closing mark still ends the sentence.
+    stop = inner[-1] if inner[-1] in ".!?。" else QUOTED
+    return opening + QUOTED * (len(inner) - 1) + stop + closing
