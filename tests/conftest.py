@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import examples  # noqa: F401  Importing it keeps the frameworks off the network.
 import turnkeep
+from tests.support import openai3
 
 BACKENDS = ("sqlite", "postgres", "http")
 
@@ -21,6 +22,12 @@ for _name in ("TURNKEEP_URL", "TURNKEEP_API_KEY", "TURNKEEP_ENCRYPTION_KEY", "TU
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*kinds): run on these back ends alone")
+    config.addinivalue_line("markers", "openai3: run in the environment that has openai 3")
+
+
+def pytest_collection_modifyitems(items):
+    if not openai3.ACTIVE:
+        items[:] = [item for item in items if not item.get_closest_marker("openai3")]
 
 
 def pytest_generate_tests(metafunc):
