@@ -4,7 +4,6 @@ Both are warm, and hold the same unit vectors. Every search result is checked ag
 scan. The target is a top-10 search at least three times as fast.
 """
 
-import argparse
 import sys
 import tempfile
 from functools import partial
@@ -15,6 +14,7 @@ import numpy as np
 
 import examples  # noqa: F401  Importing it keeps CrewAI off the network.
 import turnkeep
+from benchmarks import harness
 from benchmarks.harness import Contenders, print_table
 
 TARGET = 3.0
@@ -102,7 +102,7 @@ class Store:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__, records=1000, rounds=3)
     parser.add_argument("--records", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=21, choices=range(1, 101), metavar="1-100")
     args = parser.parse_args()
@@ -135,7 +135,7 @@ def main() -> None:
     print("Exact searches:", ", ".join(f"{name} {share}" for name, share in exact.items()))
     ratio = timings["Search"]["LanceDB"].ms / timings["Search"]["Turnkeep"].ms
     right, total = exact["Turnkeep"].split("/")
-    if ratio < TARGET or right != total:
+    if (ratio < TARGET and not args.quick) or right != total:
         sys.exit(f"Missed the target: exact results, at least {TARGET:g} times as fast.")
 
 

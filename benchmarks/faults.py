@@ -4,12 +4,12 @@ It stops with an assertion if an acknowledged exchange is missing or doubled, or
 not resume. The agents use no embedder, so that a process starts in a fraction of a second.
 """
 
-import argparse
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks import harness
 from benchmarks.harness import print_table
 from tests.support import faults
 from tests.support.postgres import running_postgres
@@ -39,18 +39,22 @@ def runs(folder: Path, kills: int) -> Iterator[tuple[str, str, faults.Report]]:
 
         for label, report in on_any(postgres.url, {}, kills):
             yield "PostgreSQL", label, report
-        yield "PostgreSQL", "10 crashes", faults.disturb(postgres.url, {}, restart, times=10)
+        crashes = min(kills, 10)
+        report = faults.disturb(postgres.url, {}, restart, times=crashes)
+        yield "PostgreSQL", f"{crashes} crashes", report
 
     with running_server(folder / "served.db") as server, running_proxy(server.url) as proxy:
         options = {"api_key": server.new_key()}
         for label, report in on_any(server.url, options, kills):
             yield "HTTP", label, report
-        report = faults.disturb(proxy.url, options, lambda _: proxy.chaos(0.2), exchanges=100)
+        report = faults.disturb(
+            proxy.url, options, lambda _: proxy.chaos(0.2), exchanges=min(10 * kills, 100)
+        )
         yield "HTTP", f"{proxy.faults} requests dropped, delayed or repeated", report
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__, kills=1)
     parser.add_argument("--kills", type=int, default=200)
     with tempfile.TemporaryDirectory() as folder:
         rows = [

@@ -4,9 +4,11 @@ Taking turns gives every contender the same machine, whatever else it is doing. 
 processes keep one's garbage and background threads out of another's time.
 """
 
+import argparse
 import multiprocessing
 import sqlite3
 import statistics
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,6 +21,27 @@ from typing import Any, Self
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+
+def parser(description: str | None, **quick: Any) -> argparse.ArgumentParser:
+    """Return a parser with `--quick`, under which options default to the values in `quick`.
+
+    A quick run takes seconds. It shows that a benchmark works, and is too short to judge a target.
+    """
+
+    class Parser(argparse.ArgumentParser):
+        def parse_args(self, *args: Any, **kwargs: Any) -> Any:
+            if "--quick" in sys.argv:
+                self.set_defaults(**quick)
+            return super().parse_args(*args, **kwargs)
+
+    made = Parser(
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    made.add_argument("--quick", action="store_true", help="small sizes and few rounds")
+    return made
 
 
 @dataclass(frozen=True)
@@ -41,7 +64,7 @@ class Contenders:
     """
 
     def __init__(self, factories: Mapping[str, Callable[[], Any]]) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver")
         self._pipes: dict[str, Connection] = {}
         self._processes = []
         for name, factory in factories.items():

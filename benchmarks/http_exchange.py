@@ -6,7 +6,6 @@ The server is Turnkeep's own. A proxy before it adds the latency and hides all b
 MemorySync documents. The chat model is scripted.
 """
 
-import argparse
 import tempfile
 from contextlib import ExitStack
 from functools import partial
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import turnkeep
+from benchmarks import harness
 from benchmarks.harness import Contenders, print_table, size
 from tests.adapters.langgraph.graphs import agent, on, say
 from tests.support.proxy import running_proxy
@@ -63,7 +63,7 @@ def measure(latency: float, rounds: int) -> list[list[Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = harness.parser(__doc__, latency=0.005, rounds=1)
     parser.add_argument("--latency", type=float, default=0.05, help="seconds added to a request")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()

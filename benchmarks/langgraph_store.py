@@ -6,7 +6,6 @@ Vectors are seeded noise, so that the time is the store's and not a model's. The
 least 20 times the speed of `InMemoryStore`, with the same results.
 """
 
-import argparse
 import sys
 import tempfile
 import zlib
@@ -20,6 +19,7 @@ from langgraph.store.base import BaseStore, IndexConfig, PutOp
 from langgraph.store.memory import InMemoryStore
 
 import turnkeep
+from benchmarks import harness
 from benchmarks.harness import Contenders, print_table
 from turnkeep_langgraph import TurnkeepStore
 
@@ -61,7 +61,7 @@ class Searcher:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = harness.parser(__doc__, items=1000, rounds=3)
     parser.add_argument("--items", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()

@@ -11,7 +11,6 @@ runs on a plain list, whose ratio is the most that any store could reach under i
 whether it meets the target. Exits with 1 if the store alone or `create_memory` misses it.
 """
 
-import argparse
 import asyncio
 import random
 import sqlite3
@@ -29,6 +28,7 @@ from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from pydantic import Field
 
 import turnkeep
+from benchmarks import harness
 from benchmarks.harness import Contenders, print_table, size, sqlite_bytes
 from turnkeep_llamaindex import TurnkeepDBChatStore, create_memory
 
@@ -159,7 +159,7 @@ def measure(messages: int, rounds: int) -> dict[tuple[str, str], float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = harness.parser(__doc__, rounds=3, messages=[100])
     parser.add_argument("--rounds", type=int, default=31)
     parser.add_argument("--messages", type=int, nargs="+", default=[100, TARGET_MESSAGES])
     args = parser.parse_args()

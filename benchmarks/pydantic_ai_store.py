@@ -6,7 +6,6 @@ Both run WAL with `synchronous=FULL` and commit once for each exchange. Turnkeep
 extractor and embedder, whose background CPU time is shown apart. Exits with 1 below the target.
 """
 
-import argparse
 import asyncio
 import random
 import sqlite3
@@ -24,6 +23,7 @@ from pydantic_ai_harness.conversation_store import SqliteConversationStore
 
 import examples  # noqa: F401  Importing it keeps the framework off the network.
 import turnkeep
+from benchmarks import harness
 from benchmarks.harness import Contenders, print_table, size, sqlite_bytes
 from turnkeep_pydantic_ai import TurnkeepConversationStore
 
@@ -128,15 +128,17 @@ def measure(messages: int, rounds: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = harness.parser(__doc__, rounds=3)
     parser.add_argument("--rounds", type=int, default=11)
-    rounds = parser.parse_args().rounds
+    options = parser.parse_args()
     # The peer leaves this to SQLite, whose default depends on how it was built.
     with closing(sqlite3.connect(":memory:")) as connection:
         if connection.execute("PRAGMA synchronous").fetchone() != (2,):
             sys.exit("This SQLite does not default to synchronous=FULL, so the stores differ.")
-    measure(100, rounds)
-    ratio = measure(TARGET_MESSAGES, rounds)
+    measure(100, options.rounds)
+    if options.quick:
+        return
+    ratio = measure(TARGET_MESSAGES, options.rounds)
     print(f"Target: {TARGET}x at {TARGET_MESSAGES:,} messages. Measured: {ratio:.1f}x.")
     sys.exit(ratio < TARGET)
 

@@ -4,7 +4,6 @@ Each database holds 100 turns for every user. The measured users are written thr
 API; the others are copies of one of them, made in SQL: turns, vectors and a record for each turn.
 """
 
-import argparse
 import itertools
 import random
 import tempfile
@@ -17,6 +16,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 import turnkeep
+from benchmarks import harness
 from benchmarks.harness import Contenders, print_table
 from tests.support.postgres import running_postgres
 from turnkeep_backends.sql.keys import engine_of
@@ -135,7 +135,7 @@ def compare(places: list[tuple[str, str | None]], users: int) -> list[list[objec
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__, users=100)
     parser.add_argument("--users", type=int, default=10_000, help="in the larger database")
     users = parser.parse_args().users
     columns = ["Call", f"{users // 10:,} users (ms)", f"{users:,} users (ms)", f"At most {TARGET}×"]
