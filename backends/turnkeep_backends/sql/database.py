@@ -22,6 +22,13 @@ _CHUNK = 500
 
 
 class Reader(ABC):
+    generation: ClassVar[str]
+    """An expression whose text changes when a backup is restored, and never changes back.
+
+    A restore hands out row ids and versions a second time, so they identify data only together
+    with this. It may change at other times too, such as when a PostgreSQL server restarts.
+    """
+
     @abstractmethod
     def query(self, sql: str, *params: Any) -> list[Row]:
         """Run one statement and return its rows, if any."""
@@ -55,6 +62,10 @@ class Tx(Reader):
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         """Run one statement for each row of parameters."""
 
+    @abstractmethod
+    def insert(self, sql: str, *params: Any) -> int | None:
+        """Run an INSERT of one row. Return its `id`, or None if a conflict left it out."""
+
 
 class _Current(threading.local):
     tx: Tx | None = None
@@ -72,6 +83,10 @@ class Database(Reader, ProcessAware):
     """Whether other programs' tables may stand beside ours."""
     row_address: ClassVar[tuple[str, str]]
     """How to select a row's physical address, and how to find the row by it."""
+    for_update: ClassVar[str] = ""
+    """What makes a SELECT in a write transaction lock its rows."""
+    chains_writes: ClassVar[bool] = False
+    """Whether one statement can make several writes, as steps of a WITH clause."""
 
     def __init__(self) -> None:
         self._current = _Current()
@@ -80,7 +95,7 @@ class Database(Reader, ProcessAware):
         """Run a statement that only reads."""
         if (tx := self._current.tx) is not None:
             return tx.query(sql, *params)
-        return self._read(sql, params)
+        return self._autocommit(sql, params)
 
     def write(self, *, durable: bool = True) -> AbstractContextManager[Tx]:
         """Open a transaction that is durable once the block ends.
@@ -90,6 +105,15 @@ class Database(Reader, ProcessAware):
         disk, for bookkeeping that a power cut may undo.
         """
         return self._joined(write=True, durable=durable)
+
+    def write_chain(self, sql: str, params: Sequence[Any], then: Callable[[], None]) -> list[Row]:
+        """Run one statement that writes and is safe to repeat. Call `then` once it is durable."""
+        if (tx := self._current.tx) is not None:
+            tx.after_commit.append(then)
+            return tx.query(sql, *params)
+        rows = self._autocommit(sql, params)
+        then()
+        return rows
 
     def snapshot(self) -> AbstractContextManager[Tx]:
         """Open a transaction whose reads all see one moment."""
@@ -110,7 +134,7 @@ class Database(Reader, ProcessAware):
             action()
 
     @abstractmethod
-    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]: ...
+    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]: ...
 
     @abstractmethod
     def _transaction(self, *, write: bool, durable: bool) -> AbstractContextManager[Tx]: ...

@@ -21,6 +21,7 @@ from turnkeep_backends.sql.turns import (
     SessionRow,
     insert_turn,
     open_session,
+    pack_turn,
     read_turn,
 )
 
@@ -86,10 +87,9 @@ class SqlHistory:
         self, tx: Tx, session: SessionRow, turn: NewTurn, metadata: dict[str, Any] | None
     ) -> Turn:
         now = clock.now()
-        row_id = insert_turn(
+        packed = pack_turn(
             self._tables,
-            tx,
-            session,
+            session.source,
             role=turn.role,
             content=turn.content,
             payload_json=_json.encode(turn.payload),
@@ -100,6 +100,7 @@ class SqlHistory:
             idempotency_key=turn.idempotency_key,
             metadata=metadata,
         )
+        row_id = insert_turn(self._tables, tx, session, packed)
         assert row_id is not None
         return Turn(
             id=ids.turn_id(row_id),

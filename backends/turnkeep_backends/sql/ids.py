@@ -4,6 +4,9 @@ import re
 
 _FORM = re.compile(r"h_([0-9]{1,18})")
 
+TURN_ID_SQL = "'h_' || 2 * t.id"
+"""`turn_id` for the turn `t` in a PostgreSQL query."""
+
 
 def turn_id(row_id: int) -> str:
     return f"h_{2 * row_id}"

@@ -1,6 +1,7 @@
 """From a URL to a database in the newest format."""
 
 import re
+from pathlib import Path
 from urllib.parse import unquote
 
 from turnkeep._errors import UnsupportedError, ValidationError
@@ -22,13 +23,18 @@ def open_database(url: str, *, schema: str | None, timeout: float) -> Database:
 def sqlite_path(url: str) -> str | None:
     """Return the file that a URL names, or None if it is not SQLite's."""
     scheme, rest = _split(url)
-    if scheme is None:
-        return url
-    if scheme != "sqlite":
+    if scheme not in (None, "sqlite"):
         return None
-    if rest and not rest.startswith("/"):
+    if scheme and rest and not rest.startswith("/"):
         raise ValidationError("A SQLite URL is sqlite:///relative.db or sqlite:////absolute.db")
-    return unquote(rest[1:]) or MEMORY
+    path = (unquote(rest[1:]) or MEMORY) if scheme else url
+    # A file that does have such a name still opens.
+    if (parameter := re.search(r"\?(\w+)=", rest)) and not Path(path).expanduser().is_file():
+        raise ValidationError(
+            f"A SQLite URL takes no parameters, so take {parameter[1]!r} out of it. "
+            "timeout= is an option of `connect`."
+        )
+    return path
 
 
 def _split(url: str) -> tuple[str | None, str]:

@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import math
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from turnkeep import _check
 from turnkeep._errors import (
@@ -23,22 +25,63 @@ from turnkeep_backends.sql.database import Database, Row, Tx
 
 with requires_extra("postgres"):
     import psycopg
+    from psycopg.abc import PQGen
     from psycopg.conninfo import conninfo_to_dict
     from psycopg_pool import ConnectionPool, PoolTimeout
 
 T = TypeVar("T")
-Connection = psycopg.Connection[Row]
 
 DEFAULT_SCHEMA = "turnkeep"
 _MAX_CONNECTIONS = 10
+_CANCEL_SECONDS = 0.5
 _MAX_SCHEMA_BYTES = 63
 _MIGRATION_LOCK = int.from_bytes(b"turnkeep")
+# Loading a dump writes the row anew, a copied database has other files, and recovering from a
+# physical backup, or failing over, means another start of the server.
+_GENERATION = (
+    "(SELECT concat_ws('.', xmin, pg_relation_filepath(tableoid),"
+    " date_part('epoch', pg_postmaster_start_time())) FROM turnkeep_format)"
+)
 
 # A forked child must neither use nor close its parent's connections.
 _inherited: list[object] = []
 
 
+class _NoAnswerError(psycopg.OperationalError):
+    pass
+
+
+class Connection(psycopg.Connection[Row]):
+    """Gives up on a server that does not answer, which no setting on the server can do."""
+
+    timeout = math.inf
+
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        try:
+            return super().wait(_within(self.timeout, gen), *args, **kwargs)
+        except _NoAnswerError:
+            # A statement that waits for a lock would outlive its connection.
+            with suppress(psycopg.Error):
+                self.cancel_safe(timeout=_CANCEL_SECONDS)
+            self.pgconn.finish()
+            raise
+
+
+def _within(seconds: float, gen: PQGen[T]) -> PQGen[T]:
+    """Wrap one of the driver's exchanges, which it resumes with no event ten times a second."""
+    deadline = time.monotonic() + seconds
+    try:
+        wanted = next(gen)
+        while (event := (yield wanted)) or time.monotonic() < deadline:
+            wanted = gen.send(event)
+    except StopIteration as done:
+        return cast(T, done.value)
+    raise _NoAnswerError(f"it gave no answer in {seconds:g} seconds")
+
+
 class _PostgresTx(Tx):
+    generation = _GENERATION
+
     def __init__(self, connection: Connection, rewrite: Callable[[str], bytes]) -> None:
         super().__init__()
         self.cursor = psycopg.RawCursor(connection)
@@ -54,6 +97,10 @@ class _PostgresTx(Tx):
         elif rows:
             self.query(sql, *rows[0])
 
+    def insert(self, sql: str, *params: Any) -> int | None:
+        row_id: int | None = self.value(f"{sql} RETURNING id", *params)
+        return row_id
+
 
 class Postgres(Database):
     column_types: ClassVar[Mapping[str, str]] = {
@@ -62,8 +109,11 @@ class Postgres(Database):
         "name": 'TEXT COLLATE "C"',
         "value": "BYTEA",
         "bytes": "BYTEA",
+        "only_postgres": "",
     }
-    shares_tables = True
+    generation = _GENERATION
+    shares_tables = chains_writes = True
+    for_update = " FOR NO KEY UPDATE"
     row_address = ("ctid::text", "ctid = ?::tid")
 
     def __init__(self, url: str, *, schema: str | None, timeout: float) -> None:
@@ -73,16 +123,7 @@ class Postgres(Database):
         self._schema = _check.name(schema, "schema", _MAX_SCHEMA_BYTES)
         self._quoted = '"' + schema.replace('"', '""') + '"'
         self._timeout = timeout
-        # The driver would take the rest of such a password for the host, and errors name the host.
-        if re.search("://[^?]*[@/][^?]*@", url):
-            raise ValidationError(
-                "The PostgreSQL URL is malformed. In a password, write @ as %40 and / as %2F."
-            )
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:
-            # The driver's message quotes the URL, password and all.
-            raise ValidationError("The PostgreSQL URL is malformed") from None
+        given = _parse(url)
         self._where = f"{given.get('host', 'localhost')}/{given.get('dbname', '')}"
         self._options: dict[str, Any] = {
             "connect_timeout": max(2, round(timeout)),
@@ -109,6 +150,7 @@ class Postgres(Database):
                 raise UnavailableError("This Keep is closed")
             if self._pool is None:
                 self._pool = ConnectionPool(
+                    connection_class=Connection,
                     kwargs=self._options,
                     min_size=1,
                     max_size=_MAX_CONNECTIONS,
@@ -128,12 +170,13 @@ class Postgres(Database):
             # After a restart, every connection in the pool is dead.
             for tries_left in range(_MAX_CONNECTIONS + 1, -1, -1):
                 connection = pool.getconn()
+                connection.timeout = self._timeout
                 try:
                     tx = _PostgresTx(connection, self._rewrite)
                     try:
                         result = first(tx)
-                    except psycopg.Error:
-                        if connection.broken and tries_left:
+                    except psycopg.Error as error:
+                        if connection.broken and tries_left and type(error) is not _NoAnswerError:
                             continue
                         raise
                     yield tx, result
@@ -144,15 +187,24 @@ class Postgres(Database):
             # The driver's error may quote a row.
             raise self._translate(error) from None
 
-    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]:
-        with self._started(lambda tx: tx.query(sql, *params)) as (_, rows):
+    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]:
+        def run(tx: _PostgresTx) -> list[Row]:
+            try:
+                return tx.query(sql, *params)
+            except psycopg.errors.SerializationFailure:
+                # The server's default isolation level applied, and is stricter than ours.
+                tx.cursor.execute(b"BEGIN ISOLATION LEVEL READ COMMITTED")
+                rows = tx.query(sql, *params)
+                tx.cursor.connection.commit()
+                return rows
+
+        with self._started(run) as (_, rows):
             return rows
 
     @contextmanager
     def _transaction(self, *, write: bool, durable: bool) -> Iterator[Tx]:
         begin = (
-            "BEGIN ISOLATION LEVEL READ COMMITTED; "
-            f"SET LOCAL lock_timeout = {min(max(1, round(self._timeout * 1000)), 2**31 - 1)}"
+            "BEGIN ISOLATION LEVEL READ COMMITTED"
             if write
             else "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
         ) + ("" if durable else "; SET LOCAL synchronous_commit = off")
@@ -227,6 +279,28 @@ class Postgres(Database):
 
     def __repr__(self) -> str:
         return f"PostgreSQL database {self._where} (schema {self._schema})"
+
+
+def _parse(url: str) -> Mapping[str, Any]:
+    """Return a URL's connection parameters. No error quotes the URL, which may hold a password."""
+    # The driver would take the rest of such a password for the host, and errors name the host.
+    if re.search("://[^?]*[@/][^?]*@", url):
+        raise ValidationError(
+            "The PostgreSQL URL is malformed. In a password, write @ as %40 and / as %2F."
+        )
+    # Hosts add this to ask for no prepared statements, and we never make any.
+    url = re.sub(r"(?<=[?&])pgbouncer=\w*(&|$)", "", url)
+    try:
+        return conninfo_to_dict(url)
+    except psycopg.Error:
+        known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+        names = re.findall(r"[?&]([\w.-]+)=", url.rpartition("@")[2])
+        if unknown := [name for name in names if name not in known]:
+            raise ValidationError(
+                f"PostgreSQL has no connection parameter {unknown[0]!r}. Take it out of the URL; "
+                "schema= and timeout= are options of `connect`."
+            ) from None
+        raise ValidationError("The PostgreSQL URL is malformed") from None
 
 
 def _rewrite(schema: str, sql: str) -> bytes:

@@ -65,6 +65,11 @@ Handler: TypeAlias = Callable[[Sequence[Job]], Apply]
 """Does the slow part for jobs of one user and one kind, oldest first."""
 
 
+class NewJob(NamedTuple):
+    kind: Kind
+    payload: bytes | None = None
+
+
 class FailedJob(NamedTuple):
     id: int
     kind: str
@@ -83,9 +88,29 @@ class Queue:
         """The kinds that this process has a model for. No other is queued."""
         self.on_queued: Callable[[], None] = lambda: None
 
+    def indexing(self) -> list[NewJob]:
+        """Return the job that embeds a turn or an item, or none if there is no embedder."""
+        return [NewJob("index")] if "index" in self.kinds else []
+
+    def extraction(
+        self,
+        text: str,
+        *,
+        occurred_at: datetime,
+        source: str,
+        metadata: dict[str, Any] | None,
+        replay_key: str | None = None,
+    ) -> list[NewJob]:
+        """Return the job that finds facts in a user's own words, or none if it has no work."""
+        if "extract" not in self.kinds or not text.strip():
+            return []
+        scalars = {k: v for k, v in (metadata or {}).items() if not isinstance(v, dict | list)}
+        words = [text, occurred_at.isoformat(), source, scalars, replay_key]
+        return [NewJob("extract", self._codec.pack_json(words))]
+
     def index(self, tx: Tx, user_id: int, subjects: Iterable[str], session_id: str | None) -> None:
         """Queue the embedding of turns or items."""
-        self._add(tx, user_id, "index", session_id, ((subject, None) for subject in subjects))
+        self.add(tx, user_id, session_id, subjects, self.indexing())
 
     def extract(
         self,
@@ -94,33 +119,26 @@ class Queue:
         subject: str | None,
         text: str,
         *,
-        occurred_at: datetime,
-        source: str,
         session_id: str | None,
-        metadata: dict[str, Any] | None,
-        replay_key: str | None = None,
+        **details: Any,
     ) -> None:
-        """Queue the extraction of a user's own words."""
-        if "extract" in self.kinds and text.strip():
-            scalars = {k: v for k, v in (metadata or {}).items() if not isinstance(v, dict | list)}
-            words = self._codec.pack_json(
-                [text, occurred_at.isoformat(), source, scalars, replay_key]
-            )
-            self._add(tx, user_id, "extract", session_id, [(subject, words)])
+        """Queue the extraction of a user's own words. `details` are those of `extraction`."""
+        self.add(tx, user_id, session_id, [subject], self.extraction(text, **details))
 
-    def _add(
+    def add(
         self,
         tx: Tx,
         user_id: int,
-        kind: Kind,
         session_id: str | None,
-        jobs: Iterable[tuple[str | None, bytes | None]],
+        subjects: Iterable[str | None],
+        jobs: Sequence[NewJob],
     ) -> None:
-        if kind in self.kinds:
+        """Queue each of the jobs for each of the subjects."""
+        if jobs:
             tx.many(
-                "INSERT INTO jobs (user_id, kind, session, subject, payload, due_at)"
+                "INSERT INTO jobs (user_id, session, subject, kind, payload, due_at)"
                 " VALUES (?, ?, ?, ?, ?, 0)",
-                [(user_id, kind, session_id, *job) for job in jobs],
+                [(user_id, session_id, subject, *job) for subject in subjects for job in jobs],
             )
             if self.on_queued not in tx.after_commit:
                 tx.after_commit.append(self.on_queued)

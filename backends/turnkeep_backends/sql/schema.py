@@ -3,7 +3,8 @@
 A file `migrations/NNNN_topic.sql` belongs to format NNNN, and is never edited once released. It
 names column types by placeholders, which each dialect fills in: `{id}` is a key that is never
 reused, `{ref_id}` a key copied from another table, `{name}` text that sorts by code point,
-`{value}` bytes that went through the codec, and `{bytes}` bytes that did not.
+`{value}` bytes that went through the codec, and `{bytes}` bytes that did not. SQLite skips a line
+that starts with `{only_postgres}`.
 """
 
 import functools
@@ -84,4 +85,4 @@ def migrate(db: Database) -> None:
         for version in range(stored_format(db) + 1, newest + 1):
             for statement in migrations()[version]:
                 tx.query(statement.format_map(db.column_types))
-            tx.query(f"UPDATE {_MARKER} SET version = ?", version)
+        tx.query(f"UPDATE {_MARKER} SET version = ?", newest)

@@ -2,13 +2,13 @@
 
 import sqlite3
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 from turnkeep._errors import DataError, TurnkeepError, UnavailableError, ValidationError
+from turnkeep._retry import retry
 from turnkeep_backends.sql.database import Database, Row, Tx
 
 MEMORY = ":memory:"
@@ -17,9 +17,16 @@ _MIN_VERSION = (3, 35)
 _MAX_CONNECTIONS = 16
 # Checking a file reads all of it, so damage in a larger one is reported when a read meets it.
 _CHECKED_BYTES = 32 * 2**20
+# SQLite raises the schema version when it restores into a file, and on VACUUM, which we discount.
+_GENERATION = (
+    "(SELECT CASE schema_version WHEN vacuumed_version THEN vacuumed_generation"
+    " ELSE schema_version END FROM turnkeep_format CROSS JOIN pragma_schema_version)"
+)
 
 
 class _SqliteTx(Tx):
+    generation = _GENERATION
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__()
         self._connection = connection
@@ -30,6 +37,11 @@ class _SqliteTx(Tx):
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connection.executemany(sql, rows)
 
+    def insert(self, sql: str, *params: Any) -> int | None:
+        # RETURNING would build a temporary table, which costs more than the insert.
+        cursor = self._connection.execute(sql, params)
+        return cursor.lastrowid if cursor.rowcount else None
+
 
 class Sqlite(Database):
     column_types: ClassVar[Mapping[str, str]] = {
@@ -38,7 +50,9 @@ class Sqlite(Database):
         "name": "TEXT",
         "value": "BLOB",
         "bytes": "BLOB",
+        "only_postgres": "--",
     }
+    generation = _GENERATION
     shares_tables = False
     row_address = ("rowid", "rowid = ?")
 
@@ -131,7 +145,7 @@ class Sqlite(Database):
                     self._close_idle()
                 self._pool.notify_all()
 
-    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]:
+    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]:
         with self._connection() as connection:
             return connection.execute(sql, params).fetchall()
 
@@ -160,7 +174,7 @@ class Sqlite(Database):
         return UnavailableError(f"{self!r} stayed locked for {self._timeout:g} seconds")
 
     def _translate(self, error: sqlite3.Error) -> TurnkeepError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = _code(error)
         if code == sqlite3.SQLITE_NOTADB:
             return DataError(f"{self._file} is not a Turnkeep database, or is damaged")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
@@ -183,24 +197,21 @@ class Sqlite(Database):
             self._accepted = True
             if self._file:
                 self._close_idle()
-        deadline = time.monotonic() + self._timeout
         with self._connection() as connection:
-            while True:
-                try:
-                    connection.execute("PRAGMA journal_mode = WAL").fetchall()
-                    return
-                except sqlite3.OperationalError as error:
-                    # This pragma does not wait for a lock as other statements do.
-                    busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
-                    if not busy or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
+            # This pragma does not wait for a lock as other statements do.
+            retry(
+                lambda: connection.execute("PRAGMA journal_mode = WAL").fetchall(),
+                when=lambda error: _code(error) == sqlite3.SQLITE_BUSY,
+                seconds=self._timeout,
+                first_pause=0.01,
+                max_pause=0.1,
+            )
 
     def scrub(self) -> tuple[str, ...]:
         # `secure_delete` misses the stale copies that rebalancing leaves inside live pages.
         try:
             with self._writer, self._connection() as connection:
-                connection.execute("VACUUM")
+                _vacuum(connection)
                 blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
         except UnavailableError as error:
             return (f"Deleted bytes may remain in the file until an erasure completes: {error}",)
@@ -239,3 +250,21 @@ class Sqlite(Database):
 
     def __repr__(self) -> str:
         return f"SQLite database {self._file or MEMORY}"
+
+
+def _vacuum(connection: sqlite3.Connection) -> None:
+    """Rewrite the file, and keep its generation so that every process's caches stay."""
+    before = connection.execute(
+        f"SELECT schema_version + 1, {_GENERATION} FROM pragma_schema_version"
+    )
+    [(version, generation)] = before.fetchall()
+    connection.execute("VACUUM")
+    connection.execute(
+        "UPDATE turnkeep_format SET vacuumed_version = ?, vacuumed_generation = ?",
+        (version, generation),
+    )
+
+
+def _code(error: BaseException) -> int:
+    """Return an error's primary result code, or 0 if it is not SQLite's."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -6,13 +6,19 @@ from turnkeep import _check
 from turnkeep._backend import Commit, Head, KeyRange, ThreadKey
 from turnkeep._errors import ConflictError
 from turnkeep._types import Deleted, ThreadTurn
-from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql import clock, ids, single_commit, users
 from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.tables import Tables
-from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session
+from turnkeep_backends.sql.turns import PackedTurn, SessionRow, insert_turn, open_session, pack_turn
 
-_SELECT_TURNS = "SELECT ref, role, content, payload, occurred_at FROM turns WHERE session_id = ?"
+# A thread is always found by its names: after a restore, its row's id may be another user's.
+_NAMED = (
+    "user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?) AND source = ? AND name = ?"
+)
+_OF_THREAD = f"session_id = (SELECT id FROM sessions WHERE {_NAMED})"
+_SELECT_TURNS = f"SELECT ref, role, content, payload, occurred_at FROM turns WHERE {_OF_THREAD}"
+_LOCK_SESSION = f"SELECT id, user_id, top_seq, revision, epoch FROM sessions WHERE {_NAMED}"
 _SELECT_CLAIMS = (
     "SELECT c.name, u.name FROM claims c JOIN sessions s ON s.id = c.session_id"
     " JOIN users u ON u.id = s.user_id WHERE c.tenant = ? AND c.source = ?"
@@ -28,7 +34,7 @@ class SqlThread:
         self._codec = tables.codec
         self._removal = removal
         self._key = key
-        self._row_id: int | None = None
+        self._names = (*key.owner, key.source, key.session_id)
 
     def head(self) -> Head | None:
         self._tables.meter.count(retrievals=1)
@@ -36,29 +42,22 @@ class SqlThread:
 
     def _read_head(self) -> Head | None:
         row = self._db.one(
-            "SELECT s.id, s.revision, s.epoch FROM users u JOIN sessions s ON s.user_id = u.id"
-            " WHERE u.tenant = ? AND u.name = ? AND s.source = ? AND s.name = ?"
-            " AND s.revision IS NOT NULL",
-            *self._key.owner,
-            self._key.source,
-            self._key.session_id,
+            f"SELECT id, {self._db.generation}, revision, epoch FROM sessions"
+            f" WHERE {_NAMED} AND revision IS NOT NULL",
+            *self._names,
         )
-        return None if row is None else self._follow(*row)
-
-    def _follow(self, row_id: int, revision: str, epoch: int) -> Head:
-        self._row_id = row_id
-        return Head(str(row_id), revision, str(epoch))
+        return None if row is None else Head(f"{row[0]}.{row[1]}", row[2], str(row[3]))
 
     def get(self, keys: Sequence[str]) -> Mapping[str, bytes]:
-        sql = "SELECT key, value FROM records WHERE session_id = ? AND key IN (...)"
-        rows = self._db.query_in(sql, self._row_id, values=keys)
+        sql = f"SELECT key, value FROM records WHERE {_OF_THREAD} AND key IN (...)"
+        rows = self._db.query_in(sql, *self._names, values=keys)
         return {key: self._codec.unpack(value) for key, value in rows}
 
     def scan(self, keys: KeyRange) -> list[tuple[str, bytes]]:
         rows = self._db.query(
-            "SELECT key, value FROM records WHERE session_id = ? AND key >= ? AND key < ?"
+            f"SELECT key, value FROM records WHERE {_OF_THREAD} AND key >= ? AND key < ?"
             f" ORDER BY key {'DESC' if keys.reverse else 'ASC'} LIMIT ?",
-            self._row_id,
+            *self._names,
             keys.start,
             keys.stop,
             _check.MAX_INTEGER if keys.limit is None else keys.limit,
@@ -67,14 +66,14 @@ class SqlThread:
 
     def turns(self, refs: Sequence[str]) -> Sequence[ThreadTurn]:
         sql = f"{_SELECT_TURNS} AND ref IS NOT NULL AND ref IN (...)"
-        return list(map(self._read_turn, self._db.query_in(sql, self._row_id, values=refs)))
+        return list(map(self._read_turn, self._db.query_in(sql, *self._names, values=refs)))
 
     def log(self, known: Sequence[str]) -> Sequence[ThreadTurn] | None:
-        last = "SELECT place, id FROM turns WHERE session_id = ? AND ref = ?"
-        if (after := self._db.one(last, self._row_id, known[-1]) if known else (-1, 0)) is None:
+        last = f"SELECT place, id FROM turns WHERE {_OF_THREAD} AND ref = ?"
+        if (after := self._db.one(last, *self._names, known[-1]) if known else (-1, 0)) is None:
             return None
         sql = f"{_SELECT_TURNS} AND (place, id) > (?, ?) ORDER BY place, id"
-        rows = self._db.query(sql, self._row_id, *after)
+        rows = self._db.query(sql, *self._names, *after)
         return [self._read_turn(row) for row in rows if row[0] is not None]
 
     def _read_turn(self, row: Row) -> ThreadTurn:
@@ -88,76 +87,93 @@ class SqlThread:
         )
 
     def commit(self, commit: Commit) -> Head:
+        now = clock.now()
+        turns = [self._pack(turn, now) for turn in commit.turns]
         puts = {k: self._codec.pack(v) for k, v in commit.records.items() if v is not None}
-        deletes = [key for key, value in commit.records.items() if value is None]
-        with self._db.write() as tx:
-            session = self._advance(tx, commit, removes=bool(deletes))
-            if session is None:
-                head = self._read_head()
-                if head and head.revision == commit.id:
-                    return head
-                raise self._conflict(deleted=not head or commit.incarnation not in (None, head[0]))
-            row, revision, epoch = session
-            now = clock.now()
-            for turn in commit.turns:
-                insert_turn(
-                    self._tables,
-                    tx,
-                    row,
-                    role=turn.role,
-                    content=turn.content,
-                    payload_json=turn.payload_json,
-                    occurred_at=turn.occurred_at,
-                    created_at=now,
-                    extract=turn.extract,
-                    ref=turn.ref,
-                )
-            tx.many(
-                "INSERT INTO records (session_id, key, value) VALUES (?, ?, ?)"
-                " ON CONFLICT (session_id, key) DO UPDATE SET value = excluded.value",
-                [(row.id, key, value) for key, value in puts.items()],
-            )
-            if deletes:
-                sql = "DELETE FROM records WHERE session_id = ? AND key IN (...)"
-                tx.query_in(sql, row.id, values=deletes)
-            if commit.removed_turns:
-                sql = "SELECT id FROM turns WHERE session_id = ? AND ref IN (...)"
-                found = tx.query_in(sql, row.id, values=commit.removed_turns)
-                turn_ids = [ids.turn_id(row_id) for (row_id,) in found]
-                self._removal.turns(tx, row.user_id, turn_ids, None, delete_derived_facts=False)
-                epoch = tx.value("SELECT epoch FROM sessions WHERE id = ?", row.id)
+        if (head := self._commit_at_once(commit, turns, puts)) is None:
+            with self._db.write() as tx:
+                head = self._commit_in(tx, commit, turns, puts)
         self._tables.meter.count(adds=bool(commit.turns) + commit.revises)
-        return self._follow(row.id, revision, epoch)
+        return head
 
-    def _advance(
-        self, tx: Tx, commit: Commit, *, removes: bool
-    ) -> tuple[SessionRow, str, int] | None:
-        """Lock the session and move its revision on, unless the commit's conditions are not met."""
+    def _pack(self, turn: ThreadTurn, now: int) -> PackedTurn:
+        return pack_turn(
+            self._tables,
+            self._key.source,
+            role=turn.role,
+            content=turn.content,
+            payload_json=turn.payload_json,
+            occurred_at=turn.occurred_at,
+            created_at=now,
+            extract=turn.extract,
+            ref=turn.ref,
+        )
+
+    def _commit_at_once(
+        self, commit: Commit, turns: list[PackedTurn], puts: dict[str, bytes]
+    ) -> Head | None:
+        """Store a commit that only adds, at the expected revision, in one statement; or None."""
+        if not (
+            self._db.chains_writes
+            and commit.incarnation
+            and commit.expected
+            and not (commit.removed_turns or None in commit.records.values())
+            and len(turns) + len(puts) <= single_commit.MAX_ROWS
+            and len({turn.ref for turn in commit.turns}) == len(turns)
+        ):
+            return None
+        revision = commit.id if commit.revises else commit.expected
+        sql, params = single_commit.statement(self._key, commit.expected, revision, turns, puts)
+        wake = self._tables.jobs.on_queued if turns else lambda: None
+        rows = self._db.write_chain(sql, params, then=wake)
+        return Head(commit.incarnation, revision, str(rows[0][0])) if rows else None
+
+    def _commit_in(
+        self, tx: Tx, commit: Commit, turns: list[PackedTurn], puts: dict[str, bytes]
+    ) -> Head:
         owner, source, name = self._key
         if commit.incarnation is None:
-            row_id = open_session(tx, users.lock(tx, owner).id, name, source).id
-        elif commit.incarnation.isdigit():
-            row_id = int(commit.incarnation)
+            open_session(tx, users.lock(tx, owner).id, name, source)
+        elif commit.turns or commit.removed_turns:
             # Records alone need only the session's lock, which saves writing the user's page.
-            if commit.turns or commit.removed_turns:
-                users.advance(tx, owner)
-        else:
-            return None
-        row = tx.one(
-            f"UPDATE sessions SET revision = {'?' if commit.revises else 'coalesce(revision, ?)'},"
-            " epoch = epoch + ?, updated_at = ? WHERE id = ?"
-            + (" AND coalesce(revision, '') = ?" if commit.conditional else "")
-            + " RETURNING user_id, top_seq, revision, epoch",
-            commit.id,
-            int(removes),
-            clock.now(),
-            row_id,
-            *([commit.expected or ""] if commit.conditional else []),
+            users.advance(tx, owner)
+        if (row := tx.one(_LOCK_SESSION + self._db.for_update, *self._names)) is None:
+            raise self._conflict(deleted=True)
+        row_id, user_id, top_seq, revision, epoch = row
+        # Revisions are random, so the expected one shows that this is the thread that was read.
+        incarnation = commit.incarnation
+        if revision != commit.expected or (revision is None and incarnation is not None):
+            head = self._read_head()
+            if head and revision == commit.id:
+                return head
+            deleted = incarnation is not None and not (head and head.incarnation == incarnation)
+            if deleted or commit.conditional:
+                raise self._conflict(deleted=deleted or not head)
+
+        deletes = [key for key, value in commit.records.items() if value is None]
+        revision = commit.id if commit.revises or revision is None else revision
+        epoch += bool(deletes)
+        sql = "UPDATE sessions SET revision = ?, epoch = ?, updated_at = ? WHERE id = ?"
+        tx.query(sql, revision, epoch, clock.now(), row_id)
+        for turn in turns:
+            insert_turn(self._tables, tx, SessionRow(row_id, user_id, name, source, top_seq), turn)
+        tx.many(
+            "INSERT INTO records (session_id, key, value) VALUES (?, ?, ?)"
+            " ON CONFLICT (session_id, key) DO UPDATE SET value = excluded.value",
+            [(row_id, key, value) for key, value in puts.items()],
         )
-        if row is None:
-            return None
-        user_id, top_seq, revision, epoch = row
-        return SessionRow(row_id, user_id, name, source, top_seq), revision, epoch
+        sql = "DELETE FROM records WHERE session_id = ? AND key IN (...)"
+        tx.query_in(sql, row_id, values=deletes)
+        if commit.removed_turns:
+            sql = "SELECT id FROM turns WHERE session_id = ? AND ref IN (...)"
+            found = tx.query_in(sql, row_id, values=commit.removed_turns)
+            turn_ids = [ids.turn_id(turn_row) for (turn_row,) in found]
+            self._removal.turns(tx, user_id, turn_ids, None, delete_derived_facts=False)
+        elif incarnation is not None:
+            return Head(incarnation, revision, str(epoch))
+        head = self._read_head()
+        assert head is not None
+        return head
 
     def _conflict(self, *, deleted: bool) -> ConflictError:
         happened = "was deleted" if deleted else "has changed"

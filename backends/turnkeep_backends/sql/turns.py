@@ -8,6 +8,7 @@ from turnkeep._types import Turn
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.codec import Codec
 from turnkeep_backends.sql.database import Row, Tx
+from turnkeep_backends.sql.queue import NewJob
 from turnkeep_backends.sql.tables import Tables
 
 SELECT_TURNS = (
@@ -15,6 +16,30 @@ SELECT_TURNS = (
     " t.created_at FROM turns t JOIN sessions s ON s.id = t.session_id"
 )
 """Yields the rows that `read_turn` takes."""
+TURN_COLUMNS = {
+    "seq": "bigint",
+    "role": "text",
+    "ref": "text",
+    "idempotency_key": "text",
+    "occurred_at": "bigint",
+    "created_at": "bigint",
+    "content": "bytea",
+    "payload": "bytea",
+    "metadata": "bytea",
+}
+"""The columns that a writer gives, with their types on PostgreSQL."""
+
+_INSERT = (
+    f"INSERT INTO turns (session_id, user_id, place, {', '.join(TURN_COLUMNS)})"
+    f" VALUES (?, ?, ?{', ?' * len(TURN_COLUMNS)}) ON CONFLICT DO NOTHING"
+)
+
+
+class PackedTurn(NamedTuple):
+    """A turn in its stored form, and the background jobs that it needs."""
+
+    columns: dict[str, Any]
+    jobs: list[NewJob]
 
 
 class SessionRow(NamedTuple):
@@ -56,10 +81,9 @@ def open_session(tx: Tx, user_id: int, name: str, source: str) -> SessionRow:
     return SessionRow(row[0], user_id, name, source, row[1])
 
 
-def insert_turn(
+def pack_turn(
     tables: Tables,
-    tx: Tx,
-    session: SessionRow,
+    source: str,
     *,
     role: str,
     content: str,
@@ -71,42 +95,40 @@ def insert_turn(
     ref: str | None = None,
     idempotency_key: str | None = None,
     metadata: dict[str, Any] | None = None,
-) -> int | None:
-    """Store a turn and queue its jobs. Return its row, or None if its ref or key is taken."""
+) -> PackedTurn:
+    """Compress and encrypt a turn. This needs no transaction."""
     codec = tables.codec
-    row_id: int | None = tx.value(
-        "INSERT INTO turns (session_id, user_id, place, seq, role, ref, idempotency_key,"
-        " occurred_at, created_at, content, payload, metadata)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id",
-        session.id,
-        session.user_id,
-        session.top_seq if seq is None else seq,
-        seq,
-        role,
-        ref,
-        idempotency_key,
-        clock.to_micros(occurred_at),
-        created_at,
-        codec.pack_text(content),
-        None if payload_json == b"null" else codec.pack(payload_json),
-        codec.pack_json(metadata),
-    )
-    if row_id is not None and content:
-        tables.jobs.index(tx, session.user_id, [ids.turn_id(row_id)], session.name)
-        if extract:
-            tables.jobs.extract(
-                tx,
-                session.user_id,
-                ids.turn_id(row_id),
-                content,
-                occurred_at=occurred_at or clock.from_micros(created_at),
-                source=session.source,
-                session_id=session.name,
-                metadata=metadata,
-                replay_key=_writers_name(idempotency_key)
-                or ref
-                or (None if seq is None else f"seq {seq}"),
-            )
+    columns = {
+        "seq": seq,
+        "role": role,
+        "ref": ref,
+        "idempotency_key": idempotency_key,
+        "occurred_at": clock.to_micros(occurred_at),
+        "created_at": created_at,
+        "content": codec.pack_text(content),
+        "payload": None if payload_json == b"null" else codec.pack(payload_json),
+        "metadata": codec.pack_json(metadata),
+    }
+    jobs = tables.jobs.indexing() if content else []
+    if extract:
+        jobs += tables.jobs.extraction(
+            content,
+            occurred_at=occurred_at or clock.from_micros(created_at),
+            source=source,
+            metadata=metadata,
+            replay_key=_writers_name(idempotency_key)
+            or ref
+            or (None if seq is None else f"seq {seq}"),
+        )
+    return PackedTurn(columns, jobs)
+
+
+def insert_turn(tables: Tables, tx: Tx, session: SessionRow, turn: PackedTurn) -> int | None:
+    """Store a turn and queue its jobs. Return its row, or None if its ref or key is taken."""
+    place = session.top_seq if (seq := turn.columns["seq"]) is None else seq
+    row_id = tx.insert(_INSERT, session.id, session.user_id, place, *turn.columns.values())
+    if row_id is not None:
+        tables.jobs.add(tx, session.user_id, session.name, [ids.turn_id(row_id)], turn.jobs)
     return row_id
 
 

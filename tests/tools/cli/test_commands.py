@@ -94,7 +94,7 @@ def test_status_shows_failed_jobs_and_a_worker_runs_them_again(place):
         say(keep.user("ann"), "I am vegan.")
         keep.wait()
     status = run(place, "status", "--json").json
-    assert (status["format"], status["turns"], status["failed_jobs"]) == (1, 1, 1)
+    assert (status["format"], status["turns"], status["failed_jobs"]) == (2, 1, 1)
     assert status["bytes"] > 0
     assert "ZeroDivisionError" in run(place, "status").out
     assert run(place, "status", "--retry", "--json").json["pending_jobs"] == 1

@@ -11,7 +11,7 @@ from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import pack_namespace
 from turnkeep_backends.sql.queue import Words
-from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session
+from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, pack_turn
 from turnkeep_tools.transfer.disk_map import DiskMap
 from turnkeep_tools.transfer.entries import END, HEADER, MEMORY_TYPES, Entry
 from turnkeep_tools.transfer.validation import check_export, read_export
@@ -142,10 +142,9 @@ class _Importer:
         if (
             turn_id := self._seen.first(_turn_identity(session, *same.values()), remove=True)
         ) is None:
-            row_id = insert_turn(
+            packed = pack_turn(
                 self._tables,
-                tx,
-                session,
+                session.source,
                 **same,
                 role=entry["role"],
                 payload_json=entry["payload"],
@@ -154,6 +153,7 @@ class _Importer:
                 seq=entry["seq"],
                 metadata=entry["metadata"],
             )
+            row_id = insert_turn(self._tables, tx, session, packed)
             turn_id = None if row_id is None else ids.turn_id(row_id)
             if entry["seq"] is not None and entry["seq"] > session.top_seq:
                 tx.query("UPDATE sessions SET top_seq = ? WHERE id = ?", entry["seq"], session.id)

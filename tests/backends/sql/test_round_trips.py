@@ -1,0 +1,53 @@
+"""What a thread's calls cost on PostgreSQL, counted on the wire, directly and behind PgBouncer."""
+
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+
+import turnkeep
+from tests.support.postgres import running_pgbouncer
+from tests.support.tcp import running_tcp_proxy
+
+pytestmark = pytest.mark.backends("postgres")
+
+
+@pytest.fixture(params=["direct", "pooled"])
+def wire(request, place, require_program):
+    """Yield a proxy, and a Keep that connects through it and leaves its jobs to others."""
+    with ExitStack() as stack:
+        url = place.url
+        if request.param == "pooled":
+            require_program("pgbouncer")
+            url = stack.enter_context(running_pgbouncer(url))
+        proxy = stack.enter_context(running_tcp_proxy(url))
+        yield proxy, stack.enter_context(turnkeep.connect(proxy.url, worker=False, **place.options))
+
+
+def test_a_commit_is_one_round_trip_and_queues_its_jobs(place, wire):
+    proxy, keep = wire
+    thread = keep.user("ann").thread("t", source="test")
+    thread.update(lambda draft: draft.put("step", 0))
+    before = proxy.round_trips
+    with thread.write(cached=True, exclusive=True) as draft:
+        draft.add("user", "I am vegan.", {"id": 1})
+        draft.add("assistant", "I am a robot.")
+        draft.put("step", 1)
+    assert proxy.round_trips - before == 1
+
+    ann = place.connect().user("ann")
+    question, answer = ann.history.list("t")
+    assert (question.payload, answer.content) == ({"id": 1}, "I am a robot.")
+    assert ann.keep.wait(30)
+    assert [(f.text, f.source_ids) for f in ann.memory.list()] == [("I am vegan.", (question.id,))]
+    assert ann.keep._backend.tables.db.value("SELECT count(*) FROM turn_vectors") == 2
+
+
+def test_a_commit_waits_for_whoever_has_locked_its_user(place):
+    thread = place.connect(timeout=0.3, worker=False).user("ann").thread("t", source="test")
+    thread.update(lambda draft: draft.put("step", 0))
+    with psycopg.connect(place.url) as other:
+        other.execute(f"UPDATE {place.options['schema']}.users SET version = version + 1")
+        with pytest.raises(turnkeep.UnavailableError):
+            thread.update(lambda draft: draft.add("user", "Hello"))
+    assert thread.user.history.list("t") == []
