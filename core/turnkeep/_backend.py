@@ -1,4 +1,7 @@
-"""The seam between the core API and a store. Arguments arrive validated."""
+"""The protocols that a back end implements, and the values that it is given.
+
+The core validates every argument before it calls one of these methods.
+"""
 
 from __future__ import annotations
 
@@ -29,28 +32,32 @@ from turnkeep._types import (
 
 RESERVED_PREFIX = "turnkeep:"
 SHARED_USER = RESERVED_PREFIX + "shared"
-"""Holds a tenant's own state."""
+"""The reserved user under whom tenant-wide state is stored."""
 GUEST_PREFIX = RESERVED_PREFIX + "guest:"
-"""With a session id, names the user of a thread that was started without one."""
+"""Followed by a session id, this is the user of a thread that was started without one."""
 WORKING_SOURCE = RESERVED_PREFIX + "working"
-"""The source of a session's working memory. It goes whenever the session's turns go."""
+"""The source of a session's working memory. It is deleted with the session's turns."""
 
 Namespace: TypeAlias = tuple[str, ...]
 Metric: TypeAlias = Literal["cosine", "l2"]
 
 
 class Owner(NamedTuple):
+    """The tenant and user that are part of every stored key."""
+
     tenant: str
     user: str
 
     @property
     def is_guest(self) -> bool:
-        """A guest's facts go with its thread, or the next to use the id would recall them."""
+        """A guest's facts are deleted with its thread, so that a reused id starts with none."""
         return self.user.startswith(GUEST_PREFIX)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class NewTurn:
+    """A turn to append. The fields are those of `History.append`."""
+
     role: str
     content: str
     payload: Any = None
@@ -63,6 +70,8 @@ class NewTurn:
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class NewItem:
+    """An item to put. The fields are the arguments of `State.put`."""
+
     namespace: Namespace
     key: str
     value: dict[str, Any]
@@ -79,7 +88,7 @@ class NewItem:
     """For a tenant's item, the user who gets its facts and whose erasure removes it."""
 
     def has_content_of(self, item: Item) -> bool:
-        """Whether a put of this, on the same terms, would change nothing but the expiry."""
+        """Whether `item` already has this value, text and vectors."""
         if self.vectors is None or item.vectors is None:
             same_vectors = self.vectors is item.vectors
         else:
@@ -97,7 +106,7 @@ class ItemQuery:
     limit: int | None = None
     offset: int = 0
     max_age: float = 0
-    """A copy read this many seconds ago will do, if it includes this handle's own writes."""
+    """Accept a cached result up to this many seconds old, if it includes our own writes."""
     keys: frozenset[str] | None = None
     """For `list` and `nearest`: only the items with these keys are read."""
 
@@ -253,20 +262,22 @@ class MemoryStore(Protocol):
 
 
 class ThreadKey(NamedTuple):
+    """Identifies a thread: one source's turns and records in one session."""
+
     owner: Owner
     source: str
     session_id: str
 
 
 class Head(NamedTuple):
-    """Where a thread stands."""
+    """A thread's current version, by which caches and conditional commits detect changes."""
 
     incarnation: str
-    """Differs once the thread has been deleted and started again."""
+    """Changes when the thread is deleted and created again under the same key."""
     revision: str
-    """The id of the last commit that was not turns alone."""
+    """The id of the last commit that did more than append turns."""
     epoch: str
-    """Differs once a turn or a record has been removed, which makes caches stale."""
+    """Changes when a turn or a record is removed, which invalidates caches."""
 
 
 @dataclass(slots=True, kw_only=True, repr=False)
@@ -275,12 +286,12 @@ class Commit:
 
     id: str
     incarnation: str | None = None
-    """What it builds on; None starts the thread, or joins whoever just did."""
+    """The `Head.incarnation` that it was built on. None creates the thread if it is missing."""
     conditional: bool = False
     expected: str | None = None
     """The revision that it builds on, which a conditional one demands; None for no thread."""
     turns: list[ThreadTurn] = field(default_factory=list)
-    """One whose ref the thread already holds is not stored again."""
+    """A turn whose ref the thread already holds is not stored again."""
     records: dict[str, bytes | None] = field(default_factory=dict)
     """None deletes the record."""
     removed_turns: list[str] = field(default_factory=list)
@@ -314,14 +325,14 @@ class ThreadStore(Protocol):
         """Roughly how much memory this object holds."""
 
     def head(self) -> Head | None:
-        """Ask the store where the thread stands; None if there is no such thread."""
+        """Read the current head from the store; None if there is no such thread."""
 
     def get(self, keys: Sequence[str]) -> Mapping[str, bytes]: ...
 
     def scan(self, keys: KeyRange) -> list[tuple[str, bytes]]: ...
 
     def turns(self, refs: Sequence[str]) -> Sequence[ThreadTurn]:
-        """Return those of the turns that exist, and any others that came with them."""
+        """Return the turns with these refs that exist. Others that were fetched may be included."""
 
     def log(self, known: Sequence[str]) -> Sequence[ThreadTurn] | None:
         """Ask the store for the turns that follow `known`, in the order they were stored.
@@ -345,10 +356,12 @@ class ClaimStore(Protocol):
     def get(self, tenant: str, source: str, session_id: str) -> str | None: ...
 
     def list(self, tenant: str, source: str) -> dict[str, str]:
-        """Return the user of each session id."""
+        """Return a map from each claimed session id to its user."""
 
 
 class Backend(Protocol):
+    """One connection to a database or a service. It is called from any thread."""
+
     @property
     def history(self) -> HistoryStore: ...
 
@@ -365,7 +378,7 @@ class Backend(Protocol):
     def usage(self) -> Usage: ...
 
     def thread(self, key: ThreadKey) -> ThreadStore:
-        """Do no I/O."""
+        """Return a handle on a thread, which need not exist, without any I/O."""
 
     def default_tenant(self) -> str:
         """Return the tenant to use when the caller names none."""

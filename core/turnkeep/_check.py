@@ -1,4 +1,8 @@
-"""Checks for the arguments that every back end receives. Each returns the value to use."""
+"""Argument validation, shared by every back end.
+
+Each function returns the normalised value, or raises a `ValidationError` that names the argument,
+which it is given as `what`.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -64,7 +68,7 @@ def role(value: object, what: str) -> str:
 
 
 def query(value: object) -> str:
-    """Return a search query. A long one, such as a pasted document, counts by its two ends."""
+    """Return a search query. A long one, such as a pasted document, loses its middle."""
     value, half = text(value, "query"), MAX_QUERY_LENGTH // 2
     return value if len(value) <= MAX_QUERY_LENGTH else f"{value[: half - 1]} {value[-half:]}"
 
@@ -77,6 +81,7 @@ def fact_text(value: object, what: str) -> str:
 
 
 def many(values: object, what: str) -> list[Any]:
+    """Return an iterable as a list. A string or a dict is refused as a likely mistake."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise ValidationError(f"{what} must be a list, not {type(values).__name__}")
     return list(values)
@@ -141,7 +146,7 @@ def when(value: object, what: str) -> datetime | None:
 
 
 def json_object(value: object, what: str) -> dict[str, Any]:
-    """Return a copy, so that the caller's later changes reach nothing that is kept."""
+    """Return a copy, so that the caller's later changes cannot reach a cache."""
     if not isinstance(value, Mapping):
         raise ValidationError(f"{what} must be a dict, not {type(value).__name__}")
     copy: dict[str, Any] = _json.decode(_json.encode_checked(dict(value), what))

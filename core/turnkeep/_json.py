@@ -18,13 +18,14 @@ _sorted_dumps = json.JSONEncoder(sort_keys=True).encode
 
 def check(value: Any, path: str) -> None:
     """Raise `ValidationError`, with the field's path, unless `value` would come back equal."""
-    if fault := _fault(value, 0):
-        steps, problem = fault
+    if found := _find_problem(value, 0):
+        steps, problem = found
         where = "".join(f"[{step!r:.60}]" for step in steps[::-1][:20])
         raise ValidationError(f"{path}{where} {problem}")
 
 
-def _fault(value: Any, depth: int) -> tuple[list[str | int], str] | None:
+def _find_problem(value: Any, depth: int) -> tuple[list[str | int], str] | None:
+    """Return the path to the first bad value, innermost step first, and what is wrong with it."""
     if value is None or isinstance(value, str):
         return None
     if isinstance(value, int):
@@ -39,9 +40,9 @@ def _fault(value: Any, depth: int) -> tuple[list[str | int], str] | None:
     for step, child in value.items() if isinstance(value, dict) else enumerate(value):
         if is_dict and not isinstance(step, str):
             return [], f"has a key of type {type(step).__name__}; JSON keys are strings"
-        if type(child) is not str and (fault := _fault(child, depth + 1)):
-            fault[0].append(step)
-            return fault
+        if type(child) is not str and (found := _find_problem(child, depth + 1)):
+            found[0].append(step)
+            return found
     return None
 
 

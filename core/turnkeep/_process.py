@@ -1,4 +1,4 @@
-"""Lets long-lived objects act when the process forks or exits, without keeping them alive."""
+"""Fork and exit hooks for long-lived objects, which are held by weak references."""
 
 import atexit
 import itertools

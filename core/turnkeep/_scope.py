@@ -1,4 +1,4 @@
-"""What a handle works on: one user of one tenant, through one `Keep`."""
+"""The connection and the identity that `History`, `State` and `Memory` share."""
 
 from typing import Self
 
@@ -8,6 +8,8 @@ from turnkeep.threads.cache import ThreadCache
 
 
 class Scope:
+    """A `Keep`'s back end and caches, bound to one user."""
+
     __slots__ = ("_tenant", "backend", "recalls", "threads", "user")
 
     def __init__(
@@ -30,6 +32,7 @@ class Scope:
         return Owner(self._tenant or self.backend.default_tenant(), self.user)
 
     def of(self, user: str, tenant: str | None = None) -> "Scope":
+        """Return the scope of another user on the same connection."""
         return Scope(self.backend, self.threads, self.recalls, tenant or self._tenant, user)
 
     def __deepcopy__(self, memo: object) -> Self:
