@@ -47,7 +47,10 @@ class Codec:
     def pack(self, data: bytes, *, compress: bool = True) -> bytes:
         flags = ENCRYPTED if self.cipher else 0
         if compress and len(data) >= _WORTH_COMPRESSING:
-            smaller = zlib.compress(data, 1)
+            # Setting up the default window and tables takes longer than compressing a message.
+            bits = min(len(data).bit_length() + 1, zlib.MAX_WBITS)
+            compressor = zlib.compressobj(1, wbits=bits, memLevel=bits - 7)
+            smaller = compressor.compress(data) + compressor.flush()
             if len(smaller) < 0.9 * len(data):
                 flags, data = flags | COMPRESSED, smaller
         header = bytes([flags])

@@ -126,6 +126,7 @@ class SqlThread:
         sql, params = single_commit.statement(self._key, commit.expected, revision, turns, puts)
         wake = self._tables.jobs.on_queued if turns else lambda: None
         rows = self._db.write_chain(sql, params, then=wake)
+        commit.uncontended = bool(rows)
         return Head(commit.incarnation, revision, str(rows[0][0])) if rows else None
 
     def _commit_in(
@@ -142,7 +143,8 @@ class SqlThread:
         row_id, user_id, top_seq, revision, epoch = row
         # Revisions are random, so the expected one shows that this is the thread that was read.
         incarnation = commit.incarnation
-        if revision != commit.expected or (revision is None and incarnation is not None):
+        commit.uncontended = revision == commit.expected and bool(revision or not incarnation)
+        if not commit.uncontended:
             head = self._read_head()
             if head and revision == commit.id:
                 return head
