@@ -36,5 +36,9 @@ class DataError(TurnkeepError):
     """Stored data cannot be read. It is left as it is."""
 
 
+class StaleReadError(DataError):
+    """Something was deleted from a thread while it was being read. A new read will work."""
+
+
 class UnsupportedError(TurnkeepError):
     """This back end cannot do what was asked."""

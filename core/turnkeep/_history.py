@@ -118,7 +118,7 @@ class History:
         if session_id is None:
             turn_ids = _check.names(ids, "ids")
             deleted = self._store.delete_turns(scope.owner, turn_ids, source, delete_derived_facts)
-            scope.threads.doubt(scope.owner)
+            scope.threads.invalidate(scope.owner)
         else:
             session_id = _check.name(session_id, "session_id")
             with scope.threads.discarding(*scope.owner, session_id, source):

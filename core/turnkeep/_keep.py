@@ -160,7 +160,7 @@ class Keep:
             None if tenant is None else _check.label(tenant, "tenant"),
             None if idle is None else _check.seconds(idle, "idle"),
         )
-        self._threads.doubt()
+        self._threads.invalidate()
         return removed
 
     def wait(self, timeout: float | None = None) -> bool:

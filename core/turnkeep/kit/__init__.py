@@ -1,6 +1,6 @@
 """What every adapter is made from. `docs/adapters.md` shows a whole one."""
 
-from turnkeep.kit.exchange import DirectoryExchange, Exchange
+from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.migration import Migration
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
@@ -18,4 +18,5 @@ __all__ = [
     "recall_function",
     "resolve_user",
     "resolve_user_id",
+    "retry_stale_reads",
 ]

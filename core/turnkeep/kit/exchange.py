@@ -1,17 +1,37 @@
 """One run's use of a thread: what it has read, the order of its writes, and when they are sent."""
 
+import functools
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
-from typing import TypeVar
+from contextlib import AbstractContextManager, suppress
+from typing import ParamSpec, TypeVar
 
 from turnkeep._async import async_twin
-from turnkeep._errors import ConflictError
+from turnkeep._errors import ConflictError, StaleReadError
 from turnkeep.kit.group_commit import Change, CommitQueue
 from turnkeep.threads.directory import Directory
 from turnkeep.threads.thread import Thread
 from turnkeep.threads.views import Draft, View
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+_STALE_READS = 10
+
+
+def retry_stale_reads(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a function that only reads, so that it starts again if it races with a deletion.
+
+    It then returns the state before the deletion or the state after it, and no error.
+    """
+
+    @functools.wraps(function)
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
+        for _ in range(_STALE_READS):
+            with suppress(StaleReadError):
+                return function(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return retrying
 
 
 class Exchange:

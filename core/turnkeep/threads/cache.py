@@ -26,7 +26,7 @@ class ThreadCache(ProcessAware):
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        # An evicted thread that someone is still using must not gain a twin with its own lock.
+        # An evicted thread that someone is still using must not get a second replica and lock.
         self._alive: WeakValueDictionary[ThreadKey, Replica] = WeakValueDictionary()
         self._recent: OrderedDict[ThreadKey, tuple[Replica, int]] = OrderedDict()
         self._bytes = 0
@@ -34,7 +34,7 @@ class ThreadCache(ProcessAware):
 
     @contextmanager
     def using(self, key: ThreadKey) -> Iterator[Replica]:
-        """Lend a thread, locked."""
+        """Lend a thread's replica, locked."""
         with self._lock:
             if (replica := self._alive.get(key)) is None:
                 replica = self._alive[key] = Replica(self._backend.thread(key), self)
@@ -42,9 +42,10 @@ class ThreadCache(ProcessAware):
             try:
                 yield replica
             finally:
-                self._keep(key, replica, replica.size)
+                self._touch(key, replica, replica.size)
 
-    def _keep(self, key: ThreadKey, replica: Replica, size: int) -> None:
+    def _touch(self, key: ThreadKey, replica: Replica, size: int) -> None:
+        """Mark a thread as the most recently used, and evict others to make room."""
         with self._lock:
             self._bytes += size - self._recent.pop(key, (None, 0))[1]
             self._recent[key] = replica, size
@@ -93,12 +94,12 @@ class ThreadCache(ProcessAware):
         # A reader may have cached it again meanwhile.
         discard()
 
-    def doubt(self, owner: Owner | None = None, session_id: str | None = None) -> None:
-        """Drop what was read of all threads, a user's or a session's, and keep what is held."""
+    def invalidate(self, owner: Owner | None = None, session_id: str | None = None) -> None:
+        """Drop the caches of all threads, a user's or a session's. Held commits stay."""
         for key, replica in self._replicas():
             if owner in (None, key.owner) and session_id in (None, key.session_id):
                 with replica.lock:
-                    replica.doubt()
+                    replica.invalidate()
 
     def send_all(self) -> None:
         """Try to send every open exchange, then raise the first failure."""
@@ -106,7 +107,7 @@ class ThreadCache(ProcessAware):
         for _, replica in self._replicas():
             try:
                 with replica.lock:
-                    replica.send(unasked=True)
+                    replica.send(background=True)
             except TurnkeepError as error:
                 failure = failure or error
         if failure:

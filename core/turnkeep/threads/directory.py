@@ -24,8 +24,8 @@ class Directory:
     and stays open to all. A call that names no user is trusted: this guards against mix-ups and
     is not authorisation.
 
-    A returned thread has just been checked against the store, so use it with `cached=True`.
-    Passing `cached=True` here skips that check for a thread that this process knows.
+    A returned thread has just been checked against the store. `cached=True` skips that check for
+    a thread that this process knows. `turnkeep.kit.DirectoryExchange` does this bookkeeping.
     """
 
     def __init__(self, users: Callable[[str], User], scope: Scope, source: str) -> None:

@@ -10,11 +10,13 @@ from base64 import urlsafe_b64encode
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from cachetools import LRUCache
+
 from turnkeep import _json
 from turnkeep._errors import DataError
 
 KEY_PREFIX = "!"
-_RESOLVED = 8
+_MAX_RESOLVED = 8
 _NODE_BYTES = 400
 
 
@@ -24,7 +26,7 @@ class _Node(NamedTuple):
     parts: list[str | list[int]]
 
 
-class Records(Protocol):
+class RecordReader(Protocol):
     def get(self, keys: Sequence[str]) -> dict[str, bytes]: ...
 
     def under(self, prefix: str) -> Iterable[tuple[str, bytes]]: ...
@@ -36,16 +38,18 @@ def mint() -> str:
 
 
 class ListCache:
+    """Loads and saves lists. It keeps every difference that it has seen, and a few whole lists."""
+
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}
         self._families: set[str] = set()
-        self._resolved: dict[str, list[str]] = {}
+        self._resolved: LRUCache[str, list[str]] = LRUCache(_MAX_RESOLVED)
 
     @property
     def size(self) -> int:
         return len(self._nodes) * _NODE_BYTES
 
-    def load(self, handle: str, records: Records) -> list[str]:
+    def load(self, handle: str, records: RecordReader) -> list[str]:
         """Return a list's refs. The caller must not change the result."""
         chain: list[_Node] = []
         step: str | None = handle
@@ -57,13 +61,14 @@ class ListCache:
             refs = refs.copy()
             for node in reversed(chain):
                 refs = _apply(node.parts, refs)
-        return self._remember(handle, refs)
+            self._resolved[handle] = refs
+        return refs
 
     def save(
         self,
         refs: list[str],
         base: str | None,
-        records: Records,
+        records: RecordReader,
         put: Callable[[str, bytes], None],
     ) -> str:
         """Stage a list with `put` unless it equals `base`, and return its handle."""
@@ -79,10 +84,10 @@ class ListCache:
         handle = f"{family}.{mint()[:8]}"
         put(KEY_PREFIX + handle, _json.encode(node))
         self._nodes[handle] = node
-        self._remember(handle, refs)
+        self._resolved[handle] = refs
         return handle
 
-    def _node(self, handle: str, records: Records) -> _Node:
+    def _node(self, handle: str, records: RecordReader) -> _Node:
         if handle not in self._nodes:
             family = handle.partition(".")[0]
             rows = (
@@ -96,13 +101,6 @@ class ListCache:
             if handle not in self._nodes:
                 raise DataError("A record refers to a list of turns that this thread does not hold")
         return self._nodes[handle]
-
-    def _remember(self, handle: str, refs: list[str]) -> list[str]:
-        self._resolved.pop(handle, None)
-        self._resolved[handle] = refs
-        if len(self._resolved) > _RESOLVED:
-            del self._resolved[next(iter(self._resolved))]
-        return refs
 
 
 def _diff(old: list[str], new: list[str]) -> list[str | list[int]]:

@@ -1,4 +1,4 @@
-"""This process's picture of one thread: what it has read, and what it has yet to send."""
+"""This process's copy of one thread: caches of what was read, and the commits not yet sent."""
 
 import logging
 import threading
@@ -10,6 +10,7 @@ from turnkeep._backend import Commit, Head, KeyRange, ThreadStore
 from turnkeep._errors import ConflictError, DataError, TurnkeepError, ValidationError
 from turnkeep._types import ThreadTurn
 from turnkeep.threads.lists import ListCache
+from turnkeep.threads.record_cache import RecordCache
 
 logger = logging.getLogger("turnkeep")
 
@@ -17,24 +18,34 @@ MAX_HELD_TURNS = 100
 MAX_HELD_SECONDS = 30.0
 # An exchange whose end was never signalled stops pinning its thread in the cache after this.
 _ABANDONED_SECONDS = 900.0
-# A turn's objects, and an adapter's decoded copy of it in the memo.
+# For a cached turn's size: its Python objects, and an adapter's decoded copies in the memo.
 _TURN_OVERHEAD, _TURN_COPIES = 500, 3
 
+ALL_KEYS = KeyRange("", "\U0010ffff")
+# Matches no stored thread, so a commit that builds on it conflicts.
 _DISCARDED = Head("discarded", "discarded", "discarded")
 
 
 class Replica:
-    """Callers hold `lock` around every use."""
+    """Reads through caches, and holds or stores commits. Callers hold `lock` around every use.
+
+    Turns and lists never change, so they stay cached until something is removed from the thread.
+    Records do change, so they stay cached only while this process is the thread's one writer.
+    """
 
     def __init__(self, store: ThreadStore, cache: object) -> None:
         self.store = store
-        # The cache sends what is held at exit. Through this, the timer keeps it alive until then.
-        self._kept_by = cache
+        # The `ThreadCache` sends held commits at exit. This keeps it alive for as long as the
+        # timer keeps the replica alive, even if the program has dropped its `Keep`.
+        self._thread_cache = cache
         self.lock = threading.RLock()
         self.memo: dict[Any, Any] = {}
         self.lists = ListCache()
         self._head: Head | None = None
         self._checked_at: float | None = None
+        self._records = RecordCache()
+        # The revision that the cached records are known to be right for.
+        self._records_revision: str | None = None
         self._turns: dict[str, ThreadTurn] = {}
         self._turn_bytes = 0
         self._log: list[str] = []
@@ -43,13 +54,15 @@ class Replica:
         self._began_at: float | None = None
         self._holding = False
         self._unsent: list[Commit] = []
-        self._joinable = False
+        # Whether a later commit may be merged into the last unsent one.
+        self._mergeable = False
+        # Why a background send was refused, until the writer has been told.
         self._refusal: TurnkeepError | None = None
         self._timer: threading.Timer | None = None
 
     @property
     def size(self) -> int:
-        return self._turn_bytes + self.lists.size + self.store.cached_bytes
+        return self._turn_bytes + self._records.size + self.lists.size + self.store.cached_bytes
 
     @property
     def in_use(self) -> bool:
@@ -72,30 +85,43 @@ class Replica:
             recent = time.monotonic() - self._checked_at < MAX_HELD_SECONDS
             if cached or (recent and self._began_at is not None):
                 return
-        self._move_to(self.store.head())
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Ask the store where the thread stands, and return whether it has moved."""
+        old, head = self._head, self.store.head()
+        self._move_to(head)
+        if head is None or head.revision != self._records_revision:
+            self._drop_records()
         self._log_is_checked = False
         self._checked_at = time.monotonic()
+        return head != old
 
     def _move_to(self, head: Head | None) -> None:
         old, self._head = self._head, head
         if old and (not head or (head.incarnation, head.epoch) != (old.incarnation, old.epoch)):
             self._drop_caches()
 
+    def _drop_records(self) -> None:
+        self._records.clear()
+        self._records_revision = None
+
     def _drop_caches(self) -> None:
+        self._drop_records()
         self.memo, self.lists = {}, ListCache()
         self._turns, self._turn_bytes = {}, 0
         self._log, self._sent_since_log, self._log_is_checked = [], [], False
         for commit in self._unsent:
-            self._cache(commit.turns)
+            self._cache_turns(commit.turns)
 
-    def _cache(self, turns: Iterable[ThreadTurn]) -> None:
+    def _cache_turns(self, turns: Iterable[ThreadTurn]) -> None:
         for turn in turns:
             if self._turns.setdefault(turn.ref, turn) is turn:
                 size = len(turn.content) + len(turn.payload_json) + _TURN_OVERHEAD
                 self._turn_bytes += size * _TURN_COPIES
 
-    def doubt(self) -> None:
-        """Stop trusting what was read, because part of it may have been deleted."""
+    def invalidate(self) -> None:
+        """Drop the caches, because part of what was read may have been deleted."""
         self._drop_caches()
         if self._checked_at is not None:
             self._checked_at -= MAX_HELD_SECONDS
@@ -108,24 +134,36 @@ class Replica:
         self._refusal = None
         self._close_exchange()
         self._stop_timer()
-        self.doubt()
+        self.invalidate()
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        held = self._held_records()
-        missing = [key for key in keys if key not in held]
-        found = dict(self.store.get(missing)) if missing and self._head else {}
-        return found | {key: value for key in keys if (value := held.get(key)) is not None}
+        found = self._records.get(keys)
+        if self._unsent:
+            held = self._held_records()
+            found |= {key: held[key] for key in keys if key in held}
+        if self._head and (missing := [key for key in keys if key not in found]):
+            stored = dict.fromkeys(missing) | dict(self.store.get(missing))
+            self._records.put(stored)
+            found |= stored
+        return {key: value for key, value in found.items() if value is not None}
 
     def scan(self, keys: KeyRange) -> list[tuple[str, bytes]]:
         held = {k: v for k, v in self._held_records().items() if keys.start <= k < keys.stop}
         if not held:
-            return self.store.scan(keys) if self._head else []
+            return self._scan_stored(keys)
         # Held deletions may hide some of what the store returns.
         limit = None if keys.limit is None else keys.limit + len(held)
         wider = KeyRange(keys.start, keys.stop, keys.reverse, limit)
-        merged = dict(self.store.scan(wider) if self._head else ()) | held
+        merged = dict(self._scan_stored(wider)) | held
         live = [(key, value) for key, value in merged.items() if value is not None]
         return sorted(live, reverse=keys.reverse)[: keys.limit]
+
+    def _scan_stored(self, keys: KeyRange) -> list[tuple[str, bytes]]:
+        if self._head is None:
+            return []
+        if (rows := self._records.scan(keys)) is None:
+            self._records.put_scan(keys, rows := self.store.scan(keys))
+        return rows
 
     def _held_records(self) -> Mapping[str, bytes | None]:
         if len(self._unsent) == 1:
@@ -134,7 +172,7 @@ class Replica:
 
     def turns(self, refs: Sequence[str]) -> list[ThreadTurn]:
         if self._head and (missing := [ref for ref in refs if ref not in self._turns]):
-            self._cache(self.store.turns(missing))
+            self._cache_turns(self.store.turns(missing))
         try:
             return [self._turns[ref] for ref in refs]
         except KeyError:
@@ -147,7 +185,7 @@ class Replica:
         if self._head and not self._log_is_checked:
             while (newer := self.store.log(self._log)) is None:
                 self._drop_caches()
-            self._cache(newer)
+            self._cache_turns(newer)
             self._log += [turn.ref for turn in newer]
             self._sent_since_log = []
         self._log_is_checked = True
@@ -155,6 +193,7 @@ class Replica:
         return self.turns(list(dict.fromkeys(self._log + own)) if own else self._log)
 
     def begin(self, *, hold: bool, cached: bool) -> None:
+        """Open an exchange, in which the store is asked less often and commits may be held."""
         self._refusal = None
         self.end()
         self.check(cached=cached)
@@ -176,32 +215,33 @@ class Replica:
             self.send()
             self._store(commit)
             return
-        if self._joinable and self._unsent:
-            _join(self._unsent[-1], commit)
+        if self._mergeable and self._unsent:
+            _merge(self._unsent[-1], commit)
         else:
             self._unsent.append(commit)
-            self._joinable = True
-        self._cache(commit.turns)
+            self._mergeable = True
+        self._cache_turns(commit.turns)
         self._start_timer()
         if len(self._unsent[-1].turns) >= MAX_HELD_TURNS:
             self.send()
 
-    def send(self, *, unasked: bool = False) -> None:
+    def send(self, *, background: bool = False) -> None:
         """Store what is held. What fails is kept for another try, unless none could succeed.
 
-        If a send that the writer did not ask for is refused, the writer's next one raises too.
+        A `background` send is one that the writer did not ask for. If it is refused, the writer's
+        next send raises the same error.
         """
-        if self._refusal and not unasked:
+        if self._refusal and not background:
             refusal, self._refusal = self._refusal, None
             raise refusal
         # A send that failed may have been stored, so it must go again exactly as it was.
-        self._joinable = False
+        self._mergeable = False
         while self._unsent:
             try:
                 self._store(self._unsent[0])
             except (ConflictError, ValidationError) as error:
                 self.discard()
-                self._refusal = error if unasked else None
+                self._refusal = error if background else None
                 raise
             del self._unsent[0]
         self._stop_timer()
@@ -209,15 +249,23 @@ class Replica:
     def _store(self, commit: Commit) -> None:
         if commit.incarnation is None and self._head:
             commit.incarnation = self._head.incarnation
+        commit.uncontended = False
         try:
             head = self.store.commit(commit)
         except ConflictError:
-            self.doubt()
+            self.invalidate()
             raise
         if self._head is None and head.revision != commit.id:
             self._log_is_checked = False
         self._move_to(head)
-        self._cache(commit.turns)
+        if commit.uncontended:
+            self._records_revision = head.revision
+            if commit.expected is None:
+                self._records.put_scan(ALL_KEYS, [])
+        else:
+            self._drop_records()
+        self._records.put(commit.records)
+        self._cache_turns(commit.turns)
         if self._log_is_checked:
             self._sent_since_log += [turn.ref for turn in commit.turns]
 
@@ -236,14 +284,14 @@ class Replica:
         with self.lock:
             self._stop_timer()
             try:
-                self.send(unasked=True)
+                self.send(background=True)
             except TurnkeepError as error:
                 logger.warning("An open exchange could not be sent: %s", error)
                 if self._unsent:
                     self._start_timer()
 
 
-def _join(held: Commit, later: Commit) -> None:
+def _merge(held: Commit, later: Commit) -> None:
     if later.revises:
         held.id = later.id
     held.incarnation = held.incarnation or later.incarnation

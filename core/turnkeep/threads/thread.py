@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from turnkeep._async import async_twin
-from turnkeep._backend import Commit, KeyRange, ThreadKey
-from turnkeep._errors import ConflictError
+from turnkeep._backend import Commit, ThreadKey
+from turnkeep._errors import ConflictError, DataError, StaleReadError
+from turnkeep._retry import retry
 from turnkeep._types import Deleted
 from turnkeep.threads.lists import mint
-from turnkeep.threads.replica import Replica
+from turnkeep.threads.replica import ALL_KEYS, Replica
 from turnkeep.threads.views import Draft, View
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _UPDATE_SECONDS = 30.0
-_ALL_KEYS = KeyRange("", "\U0010ffff")
 
 
 class Thread:
@@ -41,16 +40,29 @@ class Thread:
         self.session_id = session_id
         self._scope = scope
 
+    @cached_property
+    def _key(self) -> ThreadKey:
+        return ThreadKey(self._scope.owner, self.source, self.session_id)
+
     def _replica(self) -> AbstractContextManager[Replica]:
-        key = ThreadKey(self._scope.owner, self.source, self.session_id)
-        return self._scope.threads.using(key)
+        return self._scope.threads.using(self._key)
 
     @contextmanager
     def read(self, *, cached: bool = False) -> Iterator[View]:
-        """Read the thread. One that does not exist reads as empty, with no revision."""
+        """Read the thread. One that does not exist reads as empty, with no revision.
+
+        If another process deletes what the block is reading, it may raise `StaleReadError`.
+        """
         with self._replica() as replica:
             replica.check(cached=cached)
-            yield View(replica)
+            try:
+                yield View(replica)
+            except DataError as error:
+                if replica.refresh():
+                    raise StaleReadError(
+                        f"Thread {self.session_id!r} changed while it was read. Read it again."
+                    ) from error
+                raise
 
     @contextmanager
     def write(
@@ -72,9 +84,9 @@ class Thread:
                 if commit.turns or commit.records or commit.removed_turns:
                     replica.commit(commit, through=through)
             except BaseException:
-                # The memo and the lists may now speak of things that were never stored.
+                # The memo and the lists may now refer to things that were never stored.
                 if commit.turns or commit.records:
-                    replica.doubt()
+                    replica.invalidate()
                 raise
 
     def update(self, change: Callable[[Draft], T]) -> T:
@@ -82,19 +94,23 @@ class Thread:
 
         Return what it returns. Raise `ConflictError` after 30 seconds of losing.
         """
-        deadline, pause = time.monotonic() + _UPDATE_SECONDS, 0.002
-        while True:
-            changed = False
-            try:
-                with self.write(exclusive=True, through=True) as draft:
-                    result = change(draft)
-                    changed = True
-                return result
-            except ConflictError:
-                if not changed or time.monotonic() > deadline:
-                    raise
-            time.sleep(random.uniform(0, pause))
-            pause = min(2 * pause, 0.5)
+        applied = False
+
+        def attempt() -> T:
+            nonlocal applied
+            applied = False
+            with self.write(exclusive=True, through=True) as draft:
+                result = change(draft)
+                applied = True
+            return result
+
+        def lost_race(error: BaseException) -> bool:
+            # A conflict that `change` itself raises is its verdict, and is not tried again.
+            return applied and isinstance(error, ConflictError)
+
+        return retry(
+            attempt, when=lost_race, seconds=_UPDATE_SECONDS, first_pause=0.002, max_pause=0.5
+        )
 
     def begin(self, *, batch: bool = True, cached: bool = False) -> None:
         """Open an exchange, after ending any that is open.
@@ -115,13 +131,13 @@ class Thread:
         with self._replica() as replica:
             replica.check(cached=False)
             # Records first: every turn that they refer to is then in the log.
-            records: dict[str, bytes | None] = dict(replica.scan(_ALL_KEYS))
+            records: dict[str, bytes | None] = dict(replica.scan(ALL_KEYS))
             turns = [replace(turn, extract=False) for turn in replica.log()]
         if records or turns:
             with target._replica() as replica:
                 replica.check(cached=False)
                 replica.commit(Commit(id=mint(), turns=turns, records=records), through=True)
-                replica.doubt()
+                replica.invalidate()
 
     def delete(self, *, revision: str | None = None, delete_derived_facts: bool = False) -> Deleted:
         """Delete the turns and records. Given a `revision`, raise `ConflictError` at any other.
@@ -134,7 +150,7 @@ class Thread:
                 replica.send()
             deleted = replica.store.delete(revision, delete_derived_facts)
             replica.discard()
-        self._scope.threads.doubt(self._scope.owner, self.session_id)
+        self._scope.threads.invalidate(self._scope.owner, self.session_id)
         if delete_derived_facts:
             self._scope.recalls.clear()
         return deleted

@@ -20,6 +20,8 @@ _BYTES, _JSON = b"b", b"j"
 
 
 class _RawRecords:
+    """Reads the records that hold lists, whose keys a `View` refuses."""
+
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self.get = replica.get
@@ -54,7 +56,8 @@ class View:
 
     def get(self, key: str) -> Any:
         """Return a record, or None."""
-        return self.get_many([key]).get(key)
+        value = self._replica.get([_key(key)]).get(key)
+        return None if value is None else _decode(value)
 
     def get_many(self, keys: Iterable[str]) -> dict[str, Any]:
         """Return those of the records that exist."""
@@ -65,14 +68,16 @@ class View:
         self,
         prefix: str = "",
         *,
+        since: str | None = None,
         before: str | None = None,
         reverse: bool = False,
         limit: int | None = None,
     ) -> list[tuple[str, Any]]:
-        """Return the records whose keys start with `prefix` and sort below `before`, by key."""
+        """Return records under `prefix` in key order, from `since` up to but not `before`."""
+        start = max(prefix, _FIRST_KEY if since is None else _key(since))
         stop = (prefix and _key(prefix)) + _LAST_CHARACTER
         stop = stop if before is None else min(stop, _key(before))
-        keys = KeyRange(prefix or _FIRST_KEY, stop, reverse, _check.limit(limit))
+        keys = KeyRange(start, stop, reverse, _check.limit(limit))
         return [(key, _decode(value)) for key, value in self._replica.scan(keys)]
 
     def turns(self, refs: Sequence[str]) -> list[ThreadTurn]:
