@@ -8,6 +8,8 @@ from llama_index.core.memory import BaseMemory
 from llama_index.core.workflow import Context
 from workflows.errors import WorkflowRuntimeError
 
+from turnkeep_llamaindex import _compat
+
 
 def current_step() -> Context[Any] | None:
     """Return the context of the workflow step that is running, which is new for each step."""
@@ -19,8 +21,7 @@ def current_step() -> Context[Any] | None:
 
 def agent_workflow(step: Context[Any] | None) -> BaseWorkflowAgent | AgentWorkflow | None:
     """Return the workflow that a step belongs to, if it is an agent or a team of them."""
-    # A step has no public way to its workflow.
-    workflow = getattr(getattr(step, "_face", None), "_workflow", None)
+    workflow = step and _compat.workflow_of(step)
     return workflow if isinstance(workflow, BaseWorkflowAgent | AgentWorkflow) else None
 
 

@@ -4,7 +4,6 @@
 as a pointer to its session, and the serializer that stays with the loaded context resolves it.
 """
 
-import asyncio
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,12 +17,12 @@ from pydantic import BaseModel
 from workflows.context.serializers import BaseSerializer
 
 from turnkeep import DataError, User, ValidationError, async_twin, imported_class
+from turnkeep.kit import UserOption, resolve_user
 from turnkeep_llamaindex._chat import SOURCE
 from turnkeep_llamaindex._memory import TurnkeepMemory, create_memory
 from turnkeep_llamaindex._notes import without_notes
 from turnkeep_llamaindex._recall import RecallBlock
 from turnkeep_llamaindex._stores import TurnkeepChatStore, TurnkeepDBChatStore
-from turnkeep_llamaindex._users import Binding, UserOption
 
 _RECORD = "context"
 _POINTER = '{"__turnkeep_memory": '
@@ -41,7 +40,7 @@ def save_context(
 
     It goes when the session is deleted. Call this from outside the workflow's steps.
     """
-    user = Binding(user)()
+    user = resolve_user(user)
     _store(user, session_id, _dump(user, ctx, serializer))
 
 
@@ -53,8 +52,8 @@ async def asave_context(
     serializer: BaseSerializer | None = None,
 ) -> None:
     """Like `save_context`. The context is read at once, on the loop that its run is on."""
-    user = Binding(user)()
-    await asyncio.to_thread(_store, user, session_id, _dump(user, ctx, serializer))
+    user = resolve_user(user)
+    await async_twin(_store)(user, session_id, _dump(user, ctx, serializer))
 
 
 def load_context(
@@ -71,7 +70,7 @@ def load_context(
     stored. Without a `serializer`, nothing is imported, and a class that is not loaded raises
     `DataError`.
     """
-    user = Binding(user)()
+    user = resolve_user(user)
     if not isinstance(workflow, Workflow):
         raise ValidationError(
             f"workflow must be an agent or a Workflow, not {type(workflow).__name__}"

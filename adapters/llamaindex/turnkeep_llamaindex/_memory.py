@@ -14,14 +14,15 @@ from pydantic import BaseModel, Field
 
 from turnkeep import Budget, ValidationError
 from turnkeep.context import Prompter
+from turnkeep.kit import UserOption
 from turnkeep_llamaindex._agents import Caller
 from turnkeep_llamaindex._chat import Chat, Overflow
+from turnkeep_llamaindex._compat import archive_overflow
 from turnkeep_llamaindex._notes import is_note
 from turnkeep_llamaindex._prompt import MessageCodec
 from turnkeep_llamaindex._recall import RecallBlock, is_being_answered
 from turnkeep_llamaindex._stores import TurnkeepDBChatStore
 from turnkeep_llamaindex._turns import role_of
-from turnkeep_llamaindex._users import UserOption
 
 _REMEMBERED_COUNTS = 100_000
 # `Memory` tokenizes every message on every put and get. Keys are hashes, so no text is kept.
@@ -51,13 +52,13 @@ class TurnkeepMemory(Memory):
         await asyncio.shield(self._put(Chat(self.sql_store.user(), self.session_id), messages))
 
     async def _put(self, chat: Chat, messages: list[ChatMessage]) -> None:
-        is_over = await asyncio.to_thread(chat.add_unended, messages)
+        await chat.aappend(messages, end=False)
         try:
             if self.token_limit < sys.maxsize:
-                await self.model_copy(update={"sql_store": Overflow(chat)})._manage_queue()
+                await archive_overflow(self.model_copy(update={"sql_store": Overflow(chat)}))
         finally:
-            if is_over:
-                await chat.thread.aend()
+            if messages and chat.is_answer(messages[-1]):
+                await chat.aend()
 
     async def aget(
         self, input: str | ChatMessage | None = None, **block_kwargs: Any
@@ -170,5 +171,5 @@ def create_memory(
         system_prompt=system_prompt,
     )
     if chat_history is not None:
-        Chat(store.user(), session_id).set(chat_history)
+        Chat(store.user(), session_id).replace(chat_history)
     return memory

@@ -8,9 +8,10 @@ from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemoryBlock
 from pydantic import ConfigDict, Field
 
+from turnkeep.kit import UserOption
 from turnkeep_llamaindex._notes import as_note
 from turnkeep_llamaindex._turns import is_answer, role_of
-from turnkeep_llamaindex._users import Binding, BoundUser, UserOption
+from turnkeep_llamaindex._users import Binding, BoundUser
 
 # `Memory` parses its rendered template for tags, and a fact must stay text.
 _TAG_START = re.compile(r"<(?=/?\w)")

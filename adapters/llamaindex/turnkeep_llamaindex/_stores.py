@@ -1,16 +1,19 @@
 """LlamaIndex's two chat store interfaces. A key is a history session of the user."""
 
-import asyncio
+from collections.abc import Iterator
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.storage.chat_store.base import BaseChatStore
 from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
-from llama_index.core.storage.chat_store.loading import RECOGNIZED_CHAT_STORES
 
-from turnkeep import ValidationError
-from turnkeep_llamaindex._chat import ACTIVE, Chat, queues
-from turnkeep_llamaindex._users import Binding, BoundUser, UserOption
+from turnkeep import User, ValidationError, async_twin
+from turnkeep.kit import Listing, UserOption
+from turnkeep_llamaindex._chat import SOURCE, Chat
+from turnkeep_llamaindex._compat import register_chat_store
+from turnkeep_llamaindex._users import Binding, BoundUser
+
+ACTIVE = MessageStatus.ACTIVE
 
 
 class TurnkeepChatStore(BaseChatStore):
@@ -32,18 +35,18 @@ class TurnkeepChatStore(BaseChatStore):
 
     def get_messages(self, key: str) -> list[ChatMessage]:
         """Return new copies of the messages, oldest first."""
-        return Chat(self.user(), key).get(ACTIVE)
+        return Chat(self.user(), key).list()
 
     def add_message(self, key: str, message: ChatMessage, idx: int | None = None) -> None:
         """Add a message at the end, or before position `idx`."""
         if idx is None:
-            Chat(self.user(), key).add([message])
+            Chat(self.user(), key).append([message])
         else:
-            Chat(self.user(), key).insert(message, _index(idx))
+            Chat(self.user(), key).insert([message], _index(idx))
 
     def set_messages(self, key: str, messages: list[ChatMessage]) -> None:
         """Replace the list. Only the messages that it lacked are stored."""
-        Chat(self.user(), key).set(messages)
+        Chat(self.user(), key).replace(messages)
 
     def delete_messages(self, key: str) -> list[ChatMessage] | None:
         """Empty the list and return it. The transcript stays until `history.delete(key)`."""
@@ -51,7 +54,7 @@ class TurnkeepChatStore(BaseChatStore):
 
     def delete_message(self, key: str, idx: int) -> ChatMessage | None:
         """Delete the message at a position, from history too. Return it, or None."""
-        return Chat(self.user(), key).remove_at(ACTIVE, _index(idx))
+        return Chat(self.user(), key).pop(_index(idx))
 
     def delete_last_message(self, key: str) -> ChatMessage | None:
         """Delete the newest message, from history too. Return it, or None."""
@@ -59,11 +62,10 @@ class TurnkeepChatStore(BaseChatStore):
 
     def get_keys(self) -> list[str]:
         """Return the user's keys, oldest first."""
-        return [key for key, queue in queues(self.user()) if queue.exists]
+        return [key for key, listing in _listings(self.user()) if listing.exists]
 
 
-# A buffer is rebuilt from JSON between two runs on one `Context`, and looks its store up here.
-RECOGNIZED_CHAT_STORES[TurnkeepChatStore.class_name()] = TurnkeepChatStore  # type: ignore[assignment]
+register_chat_store(TurnkeepChatStore)
 
 
 class TurnkeepDBChatStore(AsyncDBChatStore):
@@ -93,11 +95,11 @@ class TurnkeepDBChatStore(AsyncDBChatStore):
         """Return new copies of the messages, oldest first. A `status` of None means all."""
         start = 0 if offset is None else _count(offset, "offset")
         part = slice(start, None if limit is None else start + _count(limit, "limit"))
-        return await asyncio.to_thread(Chat(self.user(), key).get, _filter(status), part)
+        return await Chat(self.user(), key).alist(archived=_filter(status), part=part)
 
     async def count_messages(self, key: str, status: MessageStatus | None = ACTIVE) -> int:
-        queue = await asyncio.to_thread(Chat(self.user(), key).queue)
-        return len(queue.select(_filter(status)))
+        listing = await Chat(self.user(), key).alisting()
+        return len(listing.select(archived=_filter(status)))
 
     async def add_message(
         self, key: str, message: ChatMessage, status: MessageStatus = ACTIVE
@@ -108,47 +110,57 @@ class TurnkeepDBChatStore(AsyncDBChatStore):
         self, key: str, messages: list[ChatMessage], status: MessageStatus = ACTIVE
     ) -> None:
         """Add the messages together. If one cannot be stored, none is."""
-        await asyncio.to_thread(Chat(self.user(), key).add, messages, _status(status))
+        if _is_archived(status):
+            await Chat(self.user(), key).ainsert(messages, archived=True)
+        else:
+            await Chat(self.user(), key).aappend(messages)
 
     async def set_messages(
         self, key: str, messages: list[ChatMessage], status: MessageStatus = ACTIVE
     ) -> None:
         """Replace the messages of both statuses. Only those that the key lacked are stored."""
-        await asyncio.to_thread(Chat(self.user(), key).set, messages, _status(status))
+        await Chat(self.user(), key).areplace(messages, archived=_is_archived(status))
 
     async def delete_message(self, key: str, idx: int) -> ChatMessage | None:
         """Delete the message at a position in `Memory.get_all()`. Return it, or None."""
-        return await asyncio.to_thread(Chat(self.user(), key).remove_at, None, _index(idx))
+        return await Chat(self.user(), key).apop(_index(idx), archived=None)
 
     async def delete_messages(self, key: str, status: MessageStatus | None = None) -> None:
         """Delete the messages of one status, or the whole session. Facts stay."""
         if status is None:
-            await asyncio.to_thread(Chat(self.user(), key).delete)
+            await Chat(self.user(), key).adelete()
         else:
-            await asyncio.to_thread(Chat(self.user(), key).remove, _status(status), slice(None))
+            await Chat(self.user(), key).aremove(slice(None), archived=_is_archived(status))
 
     async def delete_oldest_messages(self, key: str, n: int) -> list[ChatMessage]:
         """Delete the oldest `n` active messages, and return them."""
-        return await asyncio.to_thread(Chat(self.user(), key).remove, ACTIVE, slice(_count(n, "n")))
+        return await Chat(self.user(), key).aremove(slice(_count(n, "n")))
 
     async def archive_oldest_messages(self, key: str, n: int) -> list[ChatMessage]:
         """Archive the oldest `n` active messages, and return them."""
-        return await asyncio.to_thread(Chat(self.user(), key).archive, _count(n, "n"))
+        return await Chat(self.user(), key).aarchive(_count(n, "n"))
 
     async def get_keys(self) -> list[str]:
         """Return the user's keys that have messages, oldest first."""
-        user = self.user()
-        return await asyncio.to_thread(lambda: [key for key, queue in queues(user) if queue.listed])
+        listings = _listings(self.user())
+        return await async_twin(lambda: [key for key, listing in listings if listing.refs])()
 
 
-def _status(status: object) -> MessageStatus:
+def _listings(user: User) -> Iterator[tuple[str, Listing]]:
+    """Yield each of the user's keys with its listing, oldest first."""
+    sessions = user.history.sessions(source=SOURCE, limit=None)
+    for session in sorted(sessions, key=lambda session: session.created_at):
+        yield session.id, Chat(user, session.id).listing()
+
+
+def _is_archived(status: object) -> bool:
     if status not in list(MessageStatus):
         raise ValidationError("status must be MessageStatus.ACTIVE or MessageStatus.ARCHIVED")
-    return MessageStatus(status)
+    return status == MessageStatus.ARCHIVED
 
 
-def _filter(status: object) -> MessageStatus | None:
-    return None if status is None else _status(status)
+def _filter(status: object) -> bool | None:
+    return None if status is None else _is_archived(status)
 
 
 def _index(value: object) -> int:

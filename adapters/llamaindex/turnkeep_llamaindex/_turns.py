@@ -5,30 +5,17 @@ it with `[start, stop]` spans, and is None for a message that is one text and no
 """
 
 import json
-from typing import Any, TypeVar
+from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock, ToolCallBlock
-from pydantic import BaseModel
 
 from turnkeep import DataError, ThreadTurn
+from turnkeep.kit import TextSpans
+from turnkeep_llamaindex._compat import construct
 from turnkeep_llamaindex._values import pack, pack_block, unpack, unpack_block
-
-M = TypeVar("M", bound=BaseModel)
 
 _ROLES = {role.value: role for role in MessageRole}
 _ALIASES = {"developer": "system", "function": "tool", "chatbot": "assistant", "model": "assistant"}
-
-# These hold every field, so an assignment never changes them and messages can share them.
-_FIELDS_SET: dict[type, set[str]] = {cls: set(cls.model_fields) for cls in (ChatMessage, TextBlock)}
-_set_dict, _set_fields_set, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in (
-        "__dict__",
-        "__pydantic_fields_set__",
-        "__pydantic_extra__",
-        "__pydantic_private__",
-    )
-)
 
 
 def role_of(message: ChatMessage) -> str:
@@ -51,30 +38,20 @@ def to_turn(message: ChatMessage, *, from_tool: bool = False) -> tuple[str, str,
     """Return `(role, content, payload)`. With `from_tool`, no words count as the user's."""
     role = role_of(message)
     role = "tool" if from_tool and role == "user" else role
-    lines: list[str] = []
+    lines = TextSpans()
     blocks: list[Any] = []
-    start = 0
     for i, block in enumerate(message.blocks):
-        path = f"message.blocks[{i}]"
         if isinstance(block, TextBlock):
-            line = block.text
-            blocks.append([start, start + len(line)])
-        elif isinstance(block, ToolCallBlock) and role == "assistant":
-            fields = pack_block(block, path)
+            blocks.append(lines.add(block.text))
+            continue
+        blocks.append(fields := pack_block(block, f"message.blocks[{i}]"))
+        if isinstance(block, ToolCallBlock) and role == "assistant":
             arguments = fields.pop("tool_kwargs")
             form = "text" if isinstance(arguments, str) else "json"
             text = arguments if form == "text" else json.dumps(arguments, ensure_ascii=False)
-            line = f"{block.tool_name}({text})"
-            blocks.append(
-                fields | {form: [start + len(block.tool_name) + 1, start + len(line) - 1]}
-            )
-        else:
-            blocks.append(pack_block(block, path))
-            continue
-        lines.append(line)
-        start += len(line) + 1
+            fields[form] = lines.add(text, before=f"{block.tool_name}(", after=")")
 
-    content = "\n".join(lines)
+    content = lines.text
     payload: dict[str, Any] = {}
     if message.role != role:
         payload["role"] = _ROLES[message.role].value
@@ -98,7 +75,7 @@ def to_message(turn: ThreadTurn) -> ChatMessage:
             blocks = [_text(content)]
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
         raise DataError(f"Turn {turn.ref!r} does not fit this version of LlamaIndex.") from None
-    return _new(ChatMessage, {"role": role, "additional_kwargs": kwargs, "blocks": blocks})
+    return construct(ChatMessage, {"role": role, "additional_kwargs": kwargs, "blocks": blocks})
 
 
 def _block(entry: Any, content: str) -> Any:
@@ -112,14 +89,4 @@ def _block(entry: Any, content: str) -> Any:
 
 
 def _text(text: str) -> TextBlock:
-    return _new(TextBlock, {"block_type": "text", "text": text})
-
-
-def _new(cls: type[M], fields: dict[str, Any]) -> M:
-    """`model_construct` for when every field is given, which is most of the time of a read."""
-    model = object.__new__(cls)
-    _set_dict(model, fields)
-    _set_fields_set(model, _FIELDS_SET[cls])
-    _set_extra(model, None)
-    _set_private(model, None)
-    return model
+    return construct(TextBlock, {"block_type": "text", "text": text})

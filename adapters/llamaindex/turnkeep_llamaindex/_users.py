@@ -5,7 +5,6 @@ written as a ticket, which names a `Keep` of this process and holds no URL, key 
 """
 
 import secrets
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -13,15 +12,14 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from pydantic import PlainSerializer, PlainValidator
 
 from turnkeep import Keep, User, ValidationError
-
-UserOption = User | Callable[[], User]
+from turnkeep.kit import UserOption, check_user, resolve_user
 
 _tickets: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _holders: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 class Binding:
-    """Call it for the current user."""
+    """A `user` option that can be serialised. Call it for the current user."""
 
     def __init__(self, user: Any) -> None:
         if isinstance(user, Binding):
@@ -35,11 +33,8 @@ class Binding:
         elif callable(user):
             # Not every callable can be hashed and weakly referred to.
             user = partial(user)
-        elif not isinstance(user, User):
-            raise ValidationError(
-                f"user must be a User, as from keep.user(id), or a function that returns one, "
-                f"not {type(user).__name__}"
-            )
+        else:
+            check_user(user)
         self._user: UserOption | dict[str, str] = user
 
     def __call__(self) -> User:
@@ -48,10 +43,7 @@ class Binding:
                 "This store was serialised with a connection that this process does not have. "
                 "Use save_context and load_context, or give the memory a new store."
             )
-        user = self._user() if callable(self._user) else self._user
-        if not isinstance(user, User):
-            raise ValidationError(f"The user function returned {type(user).__name__}, not a User")
-        return user
+        return resolve_user(self._user)
 
     def to_ticket(self) -> dict[str, str]:
         user = self._user

@@ -1,6 +1,8 @@
 """What every adapter is made from. `docs/adapters.md` shows a whole one."""
 
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
+from turnkeep.kit.listing import Listing
+from turnkeep.kit.message_log import MessageLog
 from turnkeep.kit.migration import Migration
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
@@ -9,6 +11,8 @@ from turnkeep.kit.users import UserOption, as_id, check_user, resolve_user, reso
 __all__ = [
     "DirectoryExchange",
     "Exchange",
+    "Listing",
+    "MessageLog",
     "Migration",
     "TextSpans",
     "UserOption",

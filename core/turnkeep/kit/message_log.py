@@ -1,0 +1,252 @@
+"""A chat's list of messages, for frameworks whose storage interface is such a list."""
+
+from __future__ import annotations
+
+import builtins
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from functools import wraps
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
+
+from turnkeep import _check, _json
+from turnkeep._async import async_twin
+from turnkeep._errors import DataError, ValidationError
+from turnkeep._keep import User
+from turnkeep._types import ThreadTurn
+from turnkeep.kit.exchange import Exchange
+from turnkeep.kit.listing import Listing
+from turnkeep.kit.users import UserOption, resolve_user
+from turnkeep.threads.views import Draft
+
+M = TypeVar("M")
+P = ParamSpec("P")
+T = TypeVar("T")
+_Key = tuple[str, str, bytes]
+
+_RECEIPT = "receipt"
+
+# The threads that each `run` has written to.
+_written: WeakKeyDictionary[object, set[tuple[User, str, str]]] = WeakKeyDictionary()
+
+
+def _overridable_twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Like `async_twin`, but it calls a subclass's override of the method."""
+
+    @wraps(method)
+    def dispatch(self: object, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self, method.__name__)(*args, **kwargs)
+
+    return async_twin(dispatch)  # type: ignore[return-value]
+
+
+class MessageLog(ABC, Generic[M]):
+    """A list of a framework's messages, on a thread. Subclass it to say how they are stored.
+
+    Each message is one turn, and is stored once. Where the `Keep` batches, a user's message is
+    held until its answer, so that a whole exchange is one write. Making a log does no I/O, and any
+    number of them, in any process, may share a session.
+
+    Args:
+        user: A `User`, or a function that returns one. It is asked once, here.
+        session_id: The history session that holds the messages.
+        run: An object that lives as long as the framework's current run or step. Where the `Keep`
+            batches, calls that follow a write of the same run do not ask the store again.
+    """
+
+    source: ClassVar[str]
+    """The framework's name. Each source has its own threads."""
+
+    def __init__(self, user: UserOption, session_id: str, *, run: object = None) -> None:
+        self.user = resolve_user(user)
+        self.thread = self.user.thread(session_id, source=self.source)
+        self._key = self.user, self.source, session_id
+        self._run = run
+
+    @abstractmethod
+    def encode(self, message: M) -> tuple[str, str, dict[str, Any] | None]:
+        """Return `(role, content, payload)`. Only the user's own words may have the role `user`."""
+
+    @abstractmethod
+    def decode(self, turn: ThreadTurn) -> M:
+        """Return a new message that equals the one encoded. Ignore a `"receipt"` in the payload."""
+
+    @abstractmethod
+    def is_answer(self, message: M) -> bool:
+        """Return whether the message ends an exchange: it is the model's, and calls no tool."""
+
+    def list(self, *, archived: bool | None = False, part: slice = slice(None)) -> builtins.list[M]:
+        """Return new copies of the messages, oldest first, or of that `part` of them."""
+        listing = self.listing()
+        return self.messages(listing, listing.select(archived=archived)[part])
+
+    def list_with_receipts(self) -> builtins.list[tuple[M, Any]]:
+        """Return each message of `list` with the receipt that `append` gave it, or None."""
+        listing = self.listing()
+        turns = [listing.turns[ref] for ref in listing.select()]
+        return [(self.decode(turn), (turn.payload or {}).get(_RECEIPT)) for turn in turns]
+
+    def append(self, messages: Iterable[M], *, receipt: Any = None, end: bool = True) -> None:
+        """Add messages together. If one cannot be stored, none is.
+
+        A user's message at the end opens an exchange, and an answer ends it unless `end` is false.
+        `receipt` is JSON about the prompt that they answer, kept with the assistant's first one.
+        """
+        if not (messages := _check.many(messages, "messages")):
+            return
+        turns, exchange = [self.encode(message) for message in messages], self._exchange()
+        if turns[-1][0] == "user":
+            exchange.hold()
+        with exchange.write() as draft:
+            for role, content, payload in turns:
+                if receipt is not None and role == "assistant":
+                    payload, receipt = (payload or {}) | {_RECEIPT: receipt}, None
+                draft.add(role, content, payload)
+        self._note_write()
+        if end and self.is_answer(messages[-1]):
+            exchange.end()
+
+    def replace(self, messages: Iterable[M], *, archived: bool = False) -> None:
+        """List exactly these messages. History gains those that are new, and loses nothing."""
+        messages = _check.many(messages, "messages")
+
+        def change(draft: Draft, listing: Listing) -> None:
+            refs = self._add_missing(draft, listing, messages)
+            added = [ref for ref in refs if ref not in listing.turns]
+            only_appends = refs == listing.refs + added and (listing.exists or added)
+            if not only_appends or archived or listing.archived or listing.cleared is not None:
+                listing.refs, listing.cleared = refs, None
+                listing.archived = set(refs) if archived else set()
+                listing.save(draft)
+
+        self.update(change, through=self._run is None)
+
+    def clear(self) -> builtins.list[M] | None:
+        """List nothing, and leave history alone. Return what was listed, or None for no list."""
+
+        def change(draft: Draft, listing: Listing) -> builtins.list[M] | None:
+            if not listing.exists:
+                return None
+            messages = self.messages(listing, listing.select())
+            listing.refs, listing.cleared = [], listing.refs
+            listing.save(draft)
+            return messages
+
+        return self.update(change, through=self._run is None)
+
+    def remove(self, part: slice, *, archived: bool | None = False) -> builtins.list[M]:
+        """Delete a part of the list, from history too, and return it. Its facts stay."""
+
+        def change(draft: Draft, listing: Listing) -> builtins.list[M]:
+            refs = listing.select(archived=archived)[part]
+            draft.delete_turns(refs)
+            if refs and listing.cleared is not None:
+                listing.cleared = None
+                listing.save(draft)
+            return self.messages(listing, refs)
+
+        return self.update(change)
+
+    def pop(self, index: int = -1, *, archived: bool | None = False) -> M | None:
+        """Like `remove`, for one message. Return it, or None if there is none at `index`."""
+        return next(iter(self.remove(slice(index, index + 1 or None), archived=archived)), None)
+
+    def delete(self) -> None:
+        """Delete the session, with its records and its working memory. Its facts stay."""
+        self.user.history.delete(self.thread.session_id, source=self.source)
+        if self._run is not None:
+            _written.pop(self._run, None)
+
+    def end(self) -> None:
+        """Send what is held. Call it when a run stops without an answer, if the framework tells."""
+        self.thread.end()
+
+    def listing(self) -> Listing:
+        """Return the list as refs, which costs no decoding."""
+        with self._exchange().read() as view:
+            return Listing(view)
+
+    def messages(self, listing: Listing, refs: Iterable[str]) -> builtins.list[M]:
+        """Return new copies of the messages with these refs."""
+        return [self.decode(listing.turns[ref]) for ref in refs]
+
+    def update(self, change: Callable[[Draft, Listing], T], *, through: bool = True) -> T:
+        """Run `change`, for an edit that no other method makes, as `Exchange.update` does."""
+        # A rival's append does not show as a conflict, so an edit that is sent now reads afresh.
+        exchange = Exchange(self.thread) if through else self._exchange()
+        result = exchange.update(lambda draft: change(draft, Listing(draft)), through=through)
+        self._note_write()
+        return result
+
+    alist = _overridable_twin(list)
+    alist_with_receipts = _overridable_twin(list_with_receipts)
+    aappend = _overridable_twin(append)
+    areplace = _overridable_twin(replace)
+    aclear = _overridable_twin(clear)
+    aremove = _overridable_twin(remove)
+    apop = _overridable_twin(pop)
+    adelete = _overridable_twin(delete)
+    aend = _overridable_twin(end)
+    alisting = _overridable_twin(listing)
+    aupdate = _overridable_twin(update)
+
+    def _exchange(self) -> Exchange:
+        has_written = self._run is not None and self._key in _written.get(self._run, ())
+        return Exchange(self.thread, fresh=has_written)
+
+    def _note_write(self) -> None:
+        if self._run is not None and self.user.keep.batch:
+            _written.setdefault(self._run, set()).add(self._key)
+
+    def _add_missing(
+        self, draft: Draft, listing: Listing, messages: Iterable[M]
+    ) -> builtins.list[str]:
+        """Return a ref for each message, reusing the listed turns in their order, each once."""
+        encoded = [self.encode(message) for message in messages]
+        keys = [_key(*turn) for turn in encoded]
+        stored = self._stored_as(set(keys), listing.turns.values())
+        known = [*(listing.cleared or ()), *listing.refs]
+        positions = defaultdict(builtins.list)
+        for position, ref in enumerate(known):
+            positions[stored.get(ref)].append(position)
+        originals = {key: listing.turns[ref] for ref, key in stored.items()}
+        said = {turn.content for turn in listing.turns.values() if turn.role == "user"}
+
+        refs, start = [], 0
+        for key, (role, content, payload) in zip(keys, encoded, strict=True):
+            if (i := bisect_left(positions[key], start)) < len(positions[key]):
+                refs.append(known[positions[key][i]])
+                start = positions[key][i] + 1
+                continue
+            if original := originals.get(key):
+                # It was moved or brought back. A tool's words must not become the user's.
+                role, payload = original.role, original.payload
+            # Words that are extracted again would bring back a fact that has been replaced.
+            refs.append(draft.add(role, content, payload, extract=content not in said))
+        return refs
+
+    def _stored_as(self, wanted: set[_Key], turns: Iterable[ThreadTurn]) -> dict[str, _Key]:
+        """Return, by ref, which of the wanted messages each turn holds.
+
+        A turn with other bytes may hold the same message, for it has a receipt or was written by
+        an older `encode`. So one with the same text is decoded, and encoded again.
+        """
+        texts, found = {content for _, content, _ in wanted}, {}
+        for turn in turns:
+            key = turn.role, turn.content, turn.payload_json
+            if key not in wanted and turn.content in texts:
+                with suppress(DataError, ValidationError):
+                    key = _key(*self.encode(self.decode(turn)))
+            if key in wanted:
+                found[turn.ref] = key
+        return found
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.user!r}, {self.thread.session_id!r})"
+
+
+def _key(role: str, content: str, payload: Any) -> _Key:
+    return _check.role(role, "role"), content, _json.encode_checked(payload, "payload")
