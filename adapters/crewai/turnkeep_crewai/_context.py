@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from crewai.flow.conversation import get_conversation_messages
 from crewai.flow.flow import Flow
-from crewai.flow.flow_context import current_flow_id
-from crewai.tools import BaseTool, tool
+from crewai.tools import BaseTool
 from pydantic import BaseModel
 
 from turnkeep import ValidationError
 from turnkeep.context import Budget, DictCodec, Part, Prompter, media_tokens
+from turnkeep.kit import UserOption, check_user, resolve_user
+from turnkeep_crewai._compat import in_flow, system_prompt_of
 from turnkeep_crewai._tool import as_tool
-from turnkeep_crewai._user import UserOption, user_getter
 
 F = TypeVar("F", bound=type[Flow[Any]])
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class TurnkeepContext:
         role: str | None = None,
         recall_tokens: int = 200,
     ) -> None:
-        self._user = user_getter(user)
+        self._user = check_user(user)
         self._budget = budget
         self._prompter = Prompter(
             MessageCodec(),
@@ -77,7 +77,7 @@ class TurnkeepContext:
         for_agent, for_router = flow_class.build_agent_context, flow_class.build_router_context
 
         def conversation_messages(flow: Flow[Any]) -> Any:
-            if current_flow_id.get() is None:
+            if not in_flow():
                 return transcript(flow)
             return _shaped(lambda: transcript(flow), lambda found: self._prompt(flow, found))
 
@@ -99,10 +99,8 @@ class TurnkeepContext:
 
     def tools(self, flow: Flow[Any]) -> list[BaseTool]:
         """Return the agents' tools: one reads a cut result, and one updates the scratchpad."""
-        functions = self._prompter.tools(lambda: self._user().session(flow.flow_id))
-        return [
-            as_tool(f, f.__name__, inspect.getdoc(f) or "", tool(f).args_schema) for f in functions
-        ]
+        functions = self._prompter.tools(lambda: resolve_user(self._user).session(flow.flow_id))
+        return list(map(as_tool, functions))
 
     def _prompt(self, flow: Flow[Any], messages: list[Any]) -> list[Message]:
         if self._budget:
@@ -112,9 +110,9 @@ class TurnkeepContext:
                     message["pinned"] = True
         prompt = self._prompter.prepare(
             messages,
-            user=self._user(),
+            user=resolve_user(self._user),
             session_id=flow.flow_id,
-            system=flow._resolve_system_prompt() or "",
+            system=system_prompt_of(flow),
         )
         # An agent takes the last message on the user's side for its task.
         if prompt and isinstance(prompt[-1], _Note):

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,19 +12,19 @@ from crewai.events.types.flow_events import (
     ConversationTurnCompletedEvent,
     ConversationTurnFailedEvent,
 )
-from crewai.execution import get_execution_uuid
 from crewai.flow.async_feedback.types import PendingFeedbackContext
 from crewai.flow.conversational import ConversationState
-from crewai.flow.flow_context import current_flow_id
 from crewai.flow.persistence.base import FlowPersistence
 from crewai.flow.persistence.factory import default_flow_persistence
 from pydantic import BaseModel, PrivateAttr
 
-from turnkeep import Thread, TurnkeepError, User, ValidationError, async_twin
+from turnkeep import TurnkeepError, User, ValidationError, async_twin
+from turnkeep.kit import Exchange, UserOption, check_user, resolve_user
 from turnkeep_crewai import _snapshots, _values
+from turnkeep_crewai._compat import current_run, in_flow
+from turnkeep_crewai._records import SOURCE
 from turnkeep_crewai._snapshots import Snapshot, State, pack, unpack
-from turnkeep_crewai._turns import Words
-from turnkeep_crewai._user import SOURCE, UserOption, user_getter
+from turnkeep_crewai._turns import Authorship
 
 logger = logging.getLogger("turnkeep")
 
@@ -36,18 +35,14 @@ _STATE, _PENDING = "state", "pending"
 class _Run:
     """A flow run that began by loading a state."""
 
-    execution: str | None
-    thread: Thread
+    id: str | None
+    exchange: Exchange
     base: Snapshot | None
     """What the run last loaded or saved. The store's latest may be a rival run's."""
     question: str | None
     """The newest user message of the state that it loaded."""
-    holding: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Methods that run in parallel also save in parallel."""
-
-    def is_on(self, thread: Thread) -> bool:
-        return (self.thread.user, self.thread.session_id) == (thread.user, thread.session_id)
 
 
 # CrewAI loads in the run's own context, and saves in copies of it.
@@ -62,13 +57,13 @@ class TurnkeepFlowPersistence(FlowPersistence):
     """
 
     persistence_type: str = "TurnkeepFlowPersistence"
-    _user: Callable[[], User] = PrivateAttr()
+    _user: UserOption = PrivateAttr()
 
     def __init__(self, user: UserOption | None = None, **serialised: Any) -> None:
         if unknown := serialised.keys() - type(self).model_fields.keys():
             raise TypeError(f"TurnkeepFlowPersistence has no option {min(unknown)!r}")
         super().__init__(**serialised)
-        self._user = _default_user if user is None and serialised else user_getter(user)
+        self._user = _default_user if user is None and serialised else check_user(user)
         crewai_event_bus.on(ConversationTurnCompletedEvent)(_end_exchange)
         crewai_event_bus.on(ConversationTurnFailedEvent)(_end_exchange)
 
@@ -77,15 +72,15 @@ class TurnkeepFlowPersistence(FlowPersistence):
 
     def load_state(self, flow_uuid: str) -> State | None:
         """Return the state that was saved last, or None."""
-        thread, in_run = self._thread(flow_uuid), current_flow_id.get() is not None
-        if in_run:
-            thread.end()
-        with thread.read() as view:
+        exchange = self._exchange(flow_uuid)
+        if in_flow():
+            exchange.end()
+        with exchange.read() as view:
             snapshot = unpack(view.get(_STATE))
             state = None if snapshot is None else _snapshots.load(view, snapshot)
-        if in_run:
+        if in_flow():
             question = (state or {}).get("last_user_message")
-            _run.set(_Run(get_execution_uuid(), thread, snapshot, question))
+            _run.set(_Run(current_run(), exchange, snapshot, question))
         return state
 
     def save_state(self, flow_uuid: str, method_name: str, state_data: State | BaseModel) -> None:
@@ -101,7 +96,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
 
     def load_pending_feedback(self, flow_uuid: str) -> tuple[State, PendingFeedbackContext] | None:
         """Return the state as it was at the pause and what it waits for, or None."""
-        with self._thread(flow_uuid).read() as view:
+        with self._exchange(flow_uuid).read() as view:
             if (pending := unpack(view.get(_PENDING))) is None:
                 return None
             state = _snapshots.load(view, pending["state"])
@@ -109,7 +104,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
 
     def clear_pending_feedback(self, flow_uuid: str) -> None:
         """Mark the flow as no longer waiting. Its state stays."""
-        with self._thread(flow_uuid).write(through=True) as draft:
+        with self._exchange(flow_uuid).write(through=True) as draft:
             if draft.get(_PENDING) is not None:
                 draft.put(_PENDING, None)
 
@@ -119,35 +114,39 @@ class TurnkeepFlowPersistence(FlowPersistence):
     aload_pending_feedback = async_twin(load_pending_feedback)
     aclear_pending_feedback = async_twin(clear_pending_feedback)
 
-    def _thread(self, flow_uuid: str) -> Thread:
+    def _exchange(self, flow_uuid: str) -> Exchange:
         # A typed state may have a UUID or a number for its id.
-        return self._user().thread(str(flow_uuid), source=SOURCE)
+        return Exchange(resolve_user(self._user).thread(str(flow_uuid), source=SOURCE))
 
     def _save(self, flow_uuid: str, state: State | BaseModel, waits_for: Any = None) -> None:
-        thread, fields = self._thread(flow_uuid), _snapshots.encode_state(state)
-        run = _run.get()
-        if run and (current_flow_id.get() is None or run.execution != get_execution_uuid()):
+        exchange, fields = self._exchange(flow_uuid), _snapshots.encode_state(state)
+        run, forked_from = _run.get(), None
+        if not (run and in_flow() and run.id == current_run()):
             run = None
-        words = _own_words(fields, run.question if run and not run.is_on(thread) else None)
-        if run and not run.is_on(thread):
-            run = None
+        elif _address(run.exchange) == _address(exchange):
+            exchange = run.exchange
+        else:
+            run, forked_from = None, run
+        authorship = _authorship(fields, forked_from.question if forked_from else None)
+        awaits_answer = run and isinstance(state, ConversationState) and _ends_with_user(fields)
 
-        unanswered = isinstance(state, ConversationState) and _ends_with_user(fields)
         with run.lock if run else nullcontext():
-            if run and unanswered and not run.holding:
-                thread.begin(cached=True)
-                run.holding = True
-            with thread.write(cached=run is not None, through=not (run and run.holding)) as draft:
+            if awaits_answer:
+                exchange.hold()
+            with exchange.write(through=run is None) as draft:
                 base = run.base if run else unpack(draft.get(_STATE))
-                snapshot = _snapshots.save(draft, fields, base, words=words)
+                snapshot = _snapshots.save(draft, fields, base, authorship)
                 draft.put(_STATE, pack(snapshot))
                 if waits_for is not None:
                     draft.put(_PENDING, pack({"state": snapshot, "context": waits_for}))
             if run:
                 run.base = snapshot
-                if run.holding and not unanswered:
-                    run.holding = False
-                    thread.end()
+                if not awaits_answer:
+                    exchange.end()
+
+
+def _address(exchange: Exchange) -> tuple[User, str]:
+    return exchange.thread.user, exchange.thread.session_id
 
 
 def _ends_with_user(fields: State) -> bool:
@@ -155,23 +154,26 @@ def _ends_with_user(fields: State) -> bool:
     return bool(messages) and isinstance(messages[-1], dict) and messages[-1].get("role") == "user"
 
 
-def _own_words(fields: State, copied: str | None) -> Words:
-    """Tell the user's words from a summary or a prompt that the flow put on the user's side."""
+def _authorship(fields: State, copied: str | None) -> Authorship:
+    """Tell the user's words from a summary or a prompt that the flow put on the user's side.
+
+    `copied` is the newest user message of the state that this one was forked from, if any.
+    """
     if "last_user_message" not in fields:
-        return Words()
+        return Authorship()
     latest = fields["last_user_message"]
     if copied is not None:
-        return Words(latest=None if latest == copied else latest, copies=True)
-    if "current_user_message" in fields and current_flow_id.get() is not None:
-        return Words(latest=latest, copies=True)
-    return Words(all=True)
+        return Authorship(latest=None if latest == copied else latest, copies=True)
+    if "current_user_message" in fields and in_flow():
+        return Authorship(latest=latest, copies=True)
+    return Authorship(all=True)
 
 
 def _end_exchange(flow: Any, event: Any) -> None:
     """Send a question that got no answer. CrewAI waits for this, but would hide an error."""
     if isinstance(persistence := getattr(flow, "persistence", None), TurnkeepFlowPersistence):
         try:
-            persistence._thread(event.session_id).end()
+            persistence._exchange(event.session_id).end()
         except TurnkeepError as error:
             logger.warning("A turn could not be sent, and is kept for the next try: %s", error)
 
@@ -180,7 +182,7 @@ def _default_user() -> User:
     """Return the user for a persistence that CrewAI rebuilt from JSON, which names no store."""
     default = default_flow_persistence()
     if isinstance(default, TurnkeepFlowPersistence) and default._user is not _default_user:
-        return default._user()
+        return resolve_user(default._user)
     raise ValidationError(
         "This TurnkeepFlowPersistence was restored from JSON, which holds no connection. Give "
         "one that has a user to set_flow_persistence_factory, or assign it to flow.persistence."

@@ -13,8 +13,8 @@ from crewai.memory.types import MemoryRecord
 
 from turnkeep import Item, ValidationError
 from turnkeep_crewai import _values
-from turnkeep_crewai._user import SOURCE
 
+SOURCE = "crewai"
 RECORDS = ("records",)
 
 _MAX_KEY_LENGTH = 200

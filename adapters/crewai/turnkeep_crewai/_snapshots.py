@@ -68,13 +68,15 @@ def _place(fields: State, path: list[str], entries: list[Any]) -> None:
     (fields if len(path) == 1 else fields[path[0]])[path[-1]] = entries
 
 
-def save(draft: Draft, fields: State, base: Snapshot | None, *, words: _turns.Words) -> Snapshot:
+def save(
+    draft: Draft, fields: State, base: Snapshot | None, authorship: _turns.Authorship
+) -> Snapshot:
     """Add what `base` lacks to the draft, and return the snapshot. This takes `fields` apart."""
     snapshot: Snapshot = {"fields": fields, "messages": None, "logs": []}
     base = base or snapshot.copy()
     if _turns.is_transcript(messages := fields.get("messages")):
         known = draft.load_list(base["messages"]) if base["messages"] else []
-        refs = _turns.store(draft, messages, known, words, typed=_is_conversation(fields))
+        refs = _turns.store(draft, messages, known, authorship, typed=_is_conversation(fields))
         snapshot["messages"] = draft.save_list(refs, base=base["messages"])
         fields["messages"] = []
 

@@ -1,6 +1,7 @@
 """CrewAI's `StorageBackend` on a user's state."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,9 +12,9 @@ from crewai.memory.storage.backend import EmbeddingDimensionMismatchError
 from crewai.memory.types import MemoryRecord, ScopeInfo
 
 from turnkeep import ValidationError, async_twin
-from turnkeep_crewai._records import RECORDS, Summary, key_of, matching, segments, to_item
-from turnkeep_crewai._shelf import MAX_AGE, Shelf
-from turnkeep_crewai._user import SOURCE, UserOption, user_getter
+from turnkeep.kit import UserOption, check_user, resolve_user
+from turnkeep_crewai._cache import MAX_AGE, RecordCache
+from turnkeep_crewai._records import RECORDS, SOURCE, Summary, key_of, matching, segments, to_item
 
 logger = logging.getLogger("turnkeep")
 
@@ -28,22 +29,20 @@ class TurnkeepStorage:
     """
 
     def __init__(self, user: UserOption) -> None:
-        self._user = user_getter(user)
-        self._shelves = lru_cache(_CACHED_USERS)(Shelf)
+        self._user = check_user(user)
+        # By process too, because a cache that came through a fork may have its lock held.
+        self._caches = lru_cache(_CACHED_USERS)(lambda user, process: RecordCache(user))
 
-    def _shelf(self) -> Shelf:
-        if (shelf := self._shelves(self._user())).is_inherited:
-            self._shelves.cache_clear()
-            return self._shelves(shelf.user)
-        return shelf
+    def _cache(self) -> RecordCache:
+        return self._caches(resolve_user(self._user), os.getpid())
 
     def save(self, records: list[MemoryRecord]) -> None:
         """Store records, replacing any with the same id. If one is invalid, none is stored."""
         try:
-            shelf, records = self._shelf(), _checked(records)
+            cache, records = self._cache(), _checked(records)
             if widths := [len(record.embedding) for record in records if record.embedding]:
-                _check_widths(shelf, widths)
-            shelf.user.state.put_many(map(to_item, records))
+                _check_widths(cache, widths)
+            cache.user.state.put_many(map(to_item, records))
         except Exception as error:
             # CrewAI saves in the background, where a failure becomes only an event.
             logger.error("Memory records could not be saved: %s", type(error).__name__)
@@ -63,32 +62,32 @@ class TurnkeepStorage:
         min_score: float = 0.0,
     ) -> list[tuple[MemoryRecord, float]]:
         """Return the nearest records that pass the filters, scored `1 / (1 + squared distance)`."""
-        shelf = self._shelf()
-        shelf.look()
+        cache = self._cache()
+        cache.revalidate()
         test = matching(scope_prefix, categories, metadata_filter)
         try:
-            hits = shelf.user.state.nearest(
+            hits = cache.user.state.nearest(
                 query_embedding,
                 RECORDS,
                 source=SOURCE,
                 metric="l2",
-                keys=shelf.keys_if_few(segments(scope_prefix), limit),
+                keys=cache.keys_if_few(segments(scope_prefix), limit),
                 filter=test,
                 limit=limit,
                 max_age=MAX_AGE,
             )
         except ValidationError:
-            _check_widths(shelf, [len(query_embedding)])
+            _check_widths(cache, [len(query_embedding)])
             raise
         hits = [hit for hit in hits if hit.score >= min_score]
-        records = shelf.records([hit.item for hit in hits])
+        records = cache.records([hit.item for hit in hits])
         return [(record, hit.score) for record, hit in zip(records, hits, strict=True)]
 
     def get_record(self, record_id: str) -> MemoryRecord | None:
         """Return the record with this id, or None."""
-        shelf = self._shelf()
-        item = shelf.user.state.get(RECORDS, key_of(record_id), source=SOURCE)
-        return None if item is None else shelf.records([item])[0]
+        cache = self._cache()
+        item = cache.user.state.get(RECORDS, key_of(record_id), source=SOURCE)
+        return None if item is None else cache.records([item])[0]
 
     def list_records(
         self, scope_prefix: str | None = None, limit: int = 200, offset: int = 0
@@ -96,14 +95,12 @@ class TurnkeepStorage:
         """Return a page of the records in a scope, newest first."""
         if limit <= 0 or offset < 0:
             return []
-        shelf = self._shelf()
-        found = shelf.summaries(segments(scope_prefix))
+        cache = self._cache()
+        found = cache.summaries(segments(scope_prefix))
         newest = sorted(found, key=lambda key: (found[key].created_at, key), reverse=True)
         places = {key: i for i, key in enumerate(newest[offset : offset + limit])}
-        items = shelf.user.state.list(
-            RECORDS, source=SOURCE, keys=list(places), limit=None, max_age=MAX_AGE
-        )
-        return shelf.records(sorted(items, key=lambda item: places[item.key]))
+        items = cache.list_items(keys=list(places), limit=None)
+        return cache.records(sorted(items, key=lambda item: places[item.key]))
 
     def get_scope_info(self, scope: str) -> ScopeInfo:
         """Describe a scope together with all that is under it."""
@@ -131,7 +128,7 @@ class TurnkeepStorage:
 
     def touch_records(self, record_ids: list[str]) -> None:
         """Set `last_accessed` to now. A `Keep` that batches does not spend a write on it."""
-        self._shelf().touch([key_of(record_id) for record_id in record_ids])
+        self._cache().touch([key_of(record_id) for record_id in record_ids])
 
     def delete(
         self,
@@ -148,14 +145,11 @@ class TurnkeepStorage:
         test = matching(scope_prefix, categories, metadata_filter, record_ids, older_than)
         if categories is not None and not categories:
             return 0
-        shelf = self._shelf()
+        cache = self._cache()
         if matching(scope_prefix, categories, metadata_filter, None, older_than) is None:
-            return shelf.delete(None if record_ids is None else list(map(key_of, record_ids)))
-        shelf.look(again=True)
-        items = shelf.user.state.list(
-            RECORDS, source=SOURCE, filter=test, limit=None, max_age=MAX_AGE
-        )
-        return shelf.delete([item.key for item in items])
+            return cache.delete(None if record_ids is None else list(map(key_of, record_ids)))
+        cache.revalidate(force=True)
+        return cache.delete([item.key for item in cache.list_items(filter=test, limit=None)])
 
     def reset(self, scope_prefix: str | None = None) -> None:
         """Delete the records in a scope and under it, or all of this user's."""
@@ -163,7 +157,7 @@ class TurnkeepStorage:
 
     def close(self) -> None:
         """Drop what is cached. The `Keep` stays open, and the storage can still be used."""
-        self._shelves.cache_clear()
+        self._caches.cache_clear()
 
     asave = async_twin(save)
     aupdate = async_twin(update)
@@ -179,7 +173,7 @@ class TurnkeepStorage:
     areset = async_twin(reset)
 
     def _summaries(self, scope: str | None) -> list[Summary]:
-        return list(self._shelf().summaries(segments(scope)).values())
+        return list(self._cache().summaries(segments(scope)).values())
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -195,14 +189,12 @@ def _checked(records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
     return records
 
 
-def _check_widths(shelf: Shelf, widths: list[int]) -> None:
+def _check_widths(cache: RecordCache, widths: list[int]) -> None:
     """Raise unless these vector lengths agree with each other and with what is stored."""
-    shelf.look()
-    state = shelf.user.state
-    newest = state.list(RECORDS, source=SOURCE, limit=1, max_age=MAX_AGE)
+    cache.revalidate()
+    newest = cache.list_items(limit=1)
     if newest and newest[0].vectors is None:
-        embedded = {"embedded": True}
-        newest = state.list(RECORDS, source=SOURCE, filter=embedded, limit=1, max_age=MAX_AGE)
+        newest = cache.list_items(filter={"embedded": True}, limit=1)
     stored = next((item.vectors.shape[1] for item in newest if item.vectors is not None), widths[0])
     for width in widths:
         if width != stored:

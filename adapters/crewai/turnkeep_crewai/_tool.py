@@ -1,13 +1,15 @@
 """A tool with which an agent looks up what is known about the user."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from crewai.tools import BaseTool
-from pydantic import BaseModel, Field, PrivateAttr
+from crewai.tools import BaseTool, tool
+from pydantic import PrivateAttr
 
-from turnkeep import ValidationError, async_twin
-from turnkeep_crewai._user import UserOption, user_getter
+from turnkeep import async_twin
+from turnkeep.kit import UserOption, check_user, recall_function, resolve_user
 
 
 class FunctionTool(BaseTool):
@@ -26,18 +28,16 @@ def never_cache(arguments: Any = None, result: Any = None) -> bool:
     return False
 
 
-def as_tool(
-    function: Callable[..., str], name: str, description: str, arguments: type[BaseModel]
-) -> BaseTool:
-    tool = FunctionTool(
-        name=name, description=description, args_schema=arguments, cache_function=never_cache
+def as_tool(function: Callable[..., str]) -> BaseTool:
+    """Return a tool with the function's name, docstring and arguments."""
+    wrapped = FunctionTool(
+        name=function.__name__,
+        description=inspect.getdoc(function) or "",
+        args_schema=tool(function).args_schema,
+        cache_function=never_cache,
     )
-    tool._function = function
-    return tool
-
-
-class RecallArguments(BaseModel):
-    query: str = Field(description="What you want to know, such as 'seat preference'.")
+    wrapped._function = function
+    return wrapped
 
 
 def recall_tool(user: UserOption, *, tokens: int = 200) -> BaseTool:
@@ -45,12 +45,4 @@ def recall_tool(user: UserOption, *, tokens: int = 200) -> BaseTool:
 
     The model chooses only the query, never the user.
     """
-    current = user_getter(user)
-    if not isinstance(tokens, int) or tokens < 1:
-        raise ValidationError("tokens must be a whole number above 0")
-
-    def recall(query: str) -> str:
-        return current().memory.context(query, tokens=tokens) or "Nothing is known about that."
-
-    description = "Look up what the user has said about themselves in any earlier conversation."
-    return as_tool(recall, "recall", description, RecallArguments)
+    return as_tool(recall_function(partial(resolve_user, check_user(user)), tokens=tokens))

@@ -12,14 +12,14 @@ _ROLES = ("user", "assistant", "system", "tool")
 _NOTE = "note"
 
 
-class Words(NamedTuple):
+class Authorship(NamedTuple):
     """Which of the new messages with the role `user` are the user's own words."""
 
     all: bool = False
     latest: str | None = None
-    """Where not all are, the one that is."""
+    """Where not all are, the text of the one that is."""
     copies: bool = False
-    """Whether the others in a first save were said elsewhere, as in a fork."""
+    """Whether the others in a first save are the user's too, copied and not to be extracted."""
 
 
 def _defaults() -> Message:
@@ -37,24 +37,26 @@ def is_transcript(messages: Any) -> TypeGuard[list[Message]]:
 
 
 def store(
-    draft: Draft, messages: list[Message], known: list[str], words: Words, *, typed: bool
+    draft: Draft, messages: list[Message], known: list[str], authorship: Authorship, *, typed: bool
 ) -> list[str]:
     """Return a ref for each message, adding the turns that `known` lacks."""
     said = {turn.content: turn.role for turn in draft.turns(known) if turn.role in ("user", _NOTE)}
-    usual = "user" if words.all or (words.copies and not known) else _NOTE
+    usual = "user" if authorship.all or (authorship.copies and not known) else _NOTE
     defaults = _defaults() if typed else {}
     turns = []
     for message in messages:
         text = "\n".join(_texts(message))
         role = message["role"] if message["role"] in _ROLES else _NOTE
-        if role == "user" and text != words.latest:
+        if role == "user" and text != authorship.latest:
             role = said.get(text, usual)
         implied = defaults | {"role": role, "content": text}
         rest = {k: v for k, v in sorted(message.items()) if k not in implied or v != implied[k]}
         turns.append((role, text, rest or None))
     if known:
         return draft.add_missing(turns, known)
-    return [draft.add(*turn, extract=words.all or turn[1] == words.latest) for turn in turns]
+    return [
+        draft.add(*turn, extract=authorship.all or turn[1] == authorship.latest) for turn in turns
+    ]
 
 
 def message(turn: ThreadTurn, *, typed: bool) -> Message:
