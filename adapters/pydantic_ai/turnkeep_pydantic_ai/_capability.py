@@ -31,9 +31,9 @@ from pydantic_ai.tools import AgentDepsT, ToolDefinition
 
 from turnkeep import User, ValidationError
 from turnkeep.context import Budget, Codec, Prompter, Session
-from turnkeep_pydantic_ai._exchange import Exchange
+from turnkeep.kit import check_user, resolve_user
 from turnkeep_pydantic_ai._prompt import MessageCodec, RunCodec
-from turnkeep_pydantic_ai._store import checked_user
+from turnkeep_pydantic_ai._run_history import RunHistory
 
 logger = logging.getLogger("turnkeep")
 
@@ -70,7 +70,7 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
         role: str | None = None,
         recall_tokens: int = 200,
     ) -> None:
-        self._user = user if callable(user) else checked_user(user)
+        self._user = check_user(user)
         self._prompter: _MakePrompter = partial(
             Prompter, budget=budget, scratchpad=scratchpad, role=role, recall_tokens=recall_tokens
         )
@@ -85,7 +85,7 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
         return _OUTERMOST
 
     async def for_run(self, ctx: RunContext[AgentDepsT]) -> AbstractCapability[AgentDepsT]:
-        user = checked_user(self._user(ctx)) if callable(self._user) else self._user
+        user = resolve_user(self._user, ctx)
         if ctx.conversation_id is None:
             raise ValidationError("TurnkeepCapability needs a run with a conversation_id")
         session = user.session(ctx.conversation_id)
@@ -114,20 +114,20 @@ class _Run(AbstractCapability[Any]):
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        exchange = await Exchange.open(ctx, self._session.user, self._session.id)
+        history = await RunHistory.open(ctx, self._session.user, self._session.id)
         try:
             result = await handler()
         except BaseException as error:
             with anyio.CancelScope(shield=True):
                 try:
-                    await exchange.abandon(self._history, self._results)
+                    await history.abandon(self._history, self._results)
                 except Exception as failure:
                     # The run's own error is the one that its caller is prepared for.
                     error.add_note(f"The unfinished exchange was not saved: {failure}")
                     logger.warning("An unfinished exchange was not saved: %s", failure)
             raise
         with anyio.CancelScope(shield=True):
-            await exchange.finish(result)
+            await history.finish(result)
         return result
 
     async def before_node_run(

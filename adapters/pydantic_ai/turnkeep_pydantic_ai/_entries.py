@@ -4,7 +4,7 @@ An entry's last turn has the entry's id as its ref, and a payload of:
 
 - `parent`: the id of the entry before it
 - `lines`: how many turns it has; the earlier ones have the refs `id#0`, `id#1` and so on
-- `message` and `cuts`: as `_turns` makes them
+- `message` and `cuts`: the message's JSON without its text, and where that goes, as in `_turns`
 - `instructions`: the key of the record that holds them, since every request repeats them
 """
 
@@ -19,11 +19,11 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ToolReturnPart, Use
 
 from turnkeep import DataError, Draft, ThreadTurn, ValidationError, View
 from turnkeep_pydantic_ai import _turns
-from turnkeep_pydantic_ai._copy import copy_message
+from turnkeep_pydantic_ai._compat import copy_message
 
 
-class Copy(NamedTuple):
-    """All that a history needs in another thread."""
+class Export(NamedTuple):
+    """The turns and records of a history, to copy into a fork's thread."""
 
     turns: list[ThreadTurn]
     records: dict[str, Any]
@@ -52,9 +52,9 @@ def read(view: View, head_id: str, limit: int | None) -> list[ConversationEntry]
     ]
 
 
-def export(view: View, head_id: str) -> Copy:
+def export(view: View, head_id: str) -> Export:
     """Return the history up to `head_id` as it is stored."""
-    copy, keys = Copy([], {}), set()
+    copy, keys = Export([], {}), set()
     for entry in _chain(view, head_id, None):
         turns, payload = _stored(view, entry.id)
         copy.turns.extend(turns)
@@ -72,13 +72,15 @@ def add(
     which made them may have had a prompt.
     """
     # A copy or an edit of a prompt keeps its timestamp.
-    heard = {turn.occurred_at for turn in draft.log() if turn.role == "user"} if rewrites else set()
+    extracted = (
+        {turn.occurred_at for turn in draft.log() if turn.role == "user"} if rewrites else set()
+    )
     by_id = {entry.id: entry for entry in entries}
     for entry in entries:
         from_tools = _prompts_after_results(entry.message)
         if from_tools and prompted and _opens_run(draft, entry, by_id):
             from_tools.pop()
-        _add(draft, entry, _turns.split(entry.message, from_tools=from_tools), heard)
+        _add(draft, entry, from_tools, extracted)
 
 
 def _prompts_after_results(message: ModelMessage) -> list[int]:
@@ -106,15 +108,16 @@ def _opens_run(view: View, entry: ConversationEntry, new: dict[str, Conversation
 
 
 def _add(
-    draft: Draft, entry: ConversationEntry, split: _turns.Split, heard: set[datetime | None]
+    draft: Draft, entry: ConversationEntry, from_tools: list[int], extracted: set[datetime | None]
 ) -> None:
+    rest, lines = _turns.split(entry.message, from_tools=from_tools)
     payload: dict[str, Any] = {
         "parent": entry.parent_id,
-        "lines": len(split.lines),
-        "message": split.rest,
-        "cuts": split.cuts,
+        "lines": len(lines),
+        "message": rest,
+        "cuts": _turns.cuts_of(lines),
     }
-    instructions = split.rest.pop("instructions", None)
+    instructions = rest.pop("instructions", None)
     if instructions is not None:
         digest = hashlib.sha256(instructions.encode("utf-8", "surrogatepass")).hexdigest()
         key = payload["instructions"] = f"instructions/{digest[:32]}"
@@ -124,18 +127,18 @@ def _add(
     def add_line(line: _turns.Line, ref: str, payload: Any) -> None:
         at = line.occurred_at
         at = at if at is None or at.tzinfo else at.replace(tzinfo=UTC)
-        is_new = at is None or at not in heard
-        draft.add(line.role, line.text, payload, extract=is_new, ref=ref, occurred_at=at)
+        is_new = at is None or at not in extracted
+        draft.add(line.role, line.content.text, payload, extract=is_new, ref=ref, occurred_at=at)
 
-    for i, line in enumerate(split.lines[:-1]):
+    for i, line in enumerate(lines[:-1]):
         add_line(line, f"{entry.id}#{i}", None)
     try:
-        add_line(split.lines[-1], entry.id, payload)
+        add_line(lines[-1], entry.id, payload)
     except ValidationError:
         # Pydantic AI allows deeper nesting than a payload does.
-        add_line(split.lines[-1], entry.id, payload | {"message": _turns.to_json(split.rest)})
+        add_line(lines[-1], entry.id, payload | {"message": _turns.to_json(rest)})
     # The next load then has nothing to fetch, and gets what a restart would.
-    texts = [line.text for line in split.lines]
+    texts = [line.content.text for line in lines]
     stored_payload = json.loads(_turns.to_json(payload))
     try:
         draft.memo[entry.id] = _build(entry.id, stored_payload, texts, instructions)

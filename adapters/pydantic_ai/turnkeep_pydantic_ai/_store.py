@@ -1,14 +1,15 @@
 """Pydantic AI's `ConversationStore`, with one thread for each conversation."""
 
-import asyncio
-from collections import OrderedDict
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from heapq import heappush, heappushpop
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from cachetools import LRUCache
 from pydantic_ai import AgentRunResult
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import (
@@ -19,7 +20,8 @@ from pydantic_ai.conversation_store import (
     ConversationStore,
 )
 
-from turnkeep import ConflictError, DataError, Draft, Thread, User, ValidationError, View
+from turnkeep import ConflictError, DataError, Draft, User, View, async_twin
+from turnkeep.kit import Exchange, UserOption, check_user, resolve_user
 from turnkeep_pydantic_ai import _entries, _turns
 
 T = TypeVar("T")
@@ -44,11 +46,12 @@ class TurnkeepConversationStore(ConversationStore):
     a conversation's messages and branches, and leaves its forks and its facts.
     """
 
-    def __init__(self, user: User | Callable[[], User]) -> None:
-        self._user = user if callable(user) else checked_user(user)
-        # Reads of entries name no conversation, so note where those asked for next will be,
-        # and whether that thread has only just been checked against the store.
-        self._hints: OrderedDict[str, tuple[str, bool]] = OrderedDict()
+    def __init__(self, user: UserOption) -> None:
+        self._user = check_user(user)
+        # A read of entries names no conversation. It follows a read of the record or the entry
+        # that points to them, so it goes on with that read's exchange.
+        self._hints: LRUCache[tuple[User, str | None], Exchange] = LRUCache(_MAX_HINTS)
+        self._lock = threading.Lock()
         self._prompted = True
 
     async def save(
@@ -110,36 +113,31 @@ class TurnkeepConversationStore(ConversationStore):
             draft.put(_RECORD, data)
             return _turns.load_record(data)
 
-        return await self._run(lambda user: _update(_thread(user, conversation_id), change))
+        return await self._run(_update, conversation_id, change)
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         await self._run(_delete, conversation_id, expected_revision)
 
     async def _run(self, work: Callable[..., T], *args: Any) -> T:
-        user = checked_user(self._user()) if callable(self._user) else self._user
-        return await asyncio.to_thread(work, user, *args)
+        return await async_twin(work)(resolve_user(self._user), *args)
 
     def _read_current(self, user: User, conversation_id: str) -> ConversationRecord | None:
-        thread, saving = _thread(user, conversation_id), _saving.get()
+        # A save's write is conditional, so a cached record with the expected revision will do.
+        saving = _saving.get()
+        exchange = _exchange(user, conversation_id, fresh=saving is not None)
+        record = _read_record(exchange)
         if saving:
-            # The write that follows is conditional, so a cached record that agrees will do.
-            with thread.read(cached=True) as view:
-                record = _record(view)
-        if not saving or saving != (record and record.revision,):
-            with thread.read() as view:
-                record = _record(view)
+            exchange = _exchange(user, conversation_id)
+            if saving != (record and record.revision,):
+                record = _read_record(exchange)
         if record:
-            for tip in [*record.branches, record.head_id]:
-                self._hint(tip, conversation_id, checked=not saving)
+            self._hint(exchange, record.head_id, *record.branches)
         return record
 
     def _read_history(self, user: User, head_id: str, limit: int | None) -> list[ConversationEntry]:
-        def read(thread: Thread, view: View) -> list[ConversationEntry]:
-            entries = _entries.read(view, head_id, limit)
-            self._hint(entries[0].parent_id, thread.session_id, checked=False)
-            return entries
-
-        return self._find(user, head_id, read)
+        exchange, entries = self._find(user, head_id, partial(_entries.read, limit=limit))
+        self._hint(exchange, entries[0].parent_id)
+        return entries
 
     def _write_record(
         self,
@@ -176,23 +174,26 @@ class TurnkeepConversationStore(ConversationStore):
                 kept = replace(record, title=stored.title, metadata=stored.metadata)
                 draft.put(_RECORD, _turns.dump_record(kept))
 
-        _update(_thread(user, conversation_id), change)
+        _update(user, conversation_id, change)
 
-    def _export(self, user: User, fork: ConversationRecord, head_id: str) -> _entries.Copy:
+    def _export(self, user: User, fork: ConversationRecord, head_id: str) -> _entries.Export:
         if fork.forked_from is not None:
-            self._hint(head_id, fork.forked_from, checked=False)
+            self._hint(_exchange(user, fork.forked_from), head_id)
         try:
-            return self._find(user, head_id, lambda _, view: _entries.export(view, head_id))
+            return self._find(user, head_id, _entries.export)[1]
         except _MissingEntry:
             raise ConversationConflict(fork.conversation_id) from None
 
-    def _find(self, user: User, entry_id: str, read: Callable[[Thread, View], T]) -> T:
-        """Return what `read` makes of the first of the user's threads that holds an entry."""
-        for conversation_id, checked in self._candidates(user, entry_id):
-            thread = _thread(user, conversation_id)
-            with thread.read(cached=checked) as view:
+    def _find(
+        self, user: User, entry_id: str, read: Callable[[View, str], T]
+    ) -> tuple[Exchange, T]:
+        """Return the first of the user's threads that holds an entry, and what `read` returns."""
+        for exchange in self._candidates(user, entry_id):
+            with exchange.read() as view:
+                # The next read may come much later.
+                exchange.refresh()
                 try:
-                    return read(thread, view)
+                    return exchange, read(view, entry_id)
                 except DataError as error:
                     # Going on could find a deleted turn again, in a fork.
                     record = _record(view)
@@ -200,36 +201,32 @@ class TurnkeepConversationStore(ConversationStore):
                         raise _MissingEntry(str(error)) from None
         raise _MissingEntry(f"No conversation of this user has the history of {entry_id!r}.")
 
-    def _candidates(self, user: User, entry_id: str) -> Iterator[tuple[str, bool]]:
-        hinted, checked = self._hints.get(entry_id, (None, False))
-        if hinted is not None:
-            self._hint(entry_id, hinted, checked=False)
-            yield hinted, checked
+    def _candidates(self, user: User, entry_id: str) -> Iterator[Exchange]:
+        with self._lock:
+            hinted = self._hints.get((user, entry_id))
+        if hinted:
+            yield hinted
         for session in user.history.sessions(source=SOURCE, limit=None):
-            yield session.id, False
+            yield _exchange(user, session.id)
 
-    def _hint(self, entry_id: str | None, conversation_id: str, *, checked: bool) -> None:
-        if entry_id is not None:
-            self._hints.pop(entry_id, None)
-            self._hints[entry_id] = conversation_id, checked
-            if len(self._hints) > _MAX_HINTS:
-                self._hints.popitem(last=False)
+    def _hint(self, exchange: Exchange, *entry_ids: str | None) -> None:
+        with self._lock:
+            self._hints.update({(exchange.thread.user, entry): exchange for entry in entry_ids})
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __repr__(self) -> str:
         return f"TurnkeepConversationStore({self._user!r})"
 
 
-def checked_user(user: object) -> User:
-    if not isinstance(user, User):
-        raise ValidationError(
-            "user must be a User, as from keep.user(id), or a function that returns one; "
-            f"got {type(user).__name__}"
-        )
-    return user
+def _exchange(user: User, conversation_id: str, *, fresh: bool = False) -> Exchange:
+    return Exchange(user.thread(conversation_id, source=SOURCE), fresh=fresh)
 
 
-def _thread(user: User, conversation_id: str) -> Thread:
-    return user.thread(conversation_id, source=SOURCE)
+def _read_record(exchange: Exchange) -> ConversationRecord | None:
+    with exchange.read() as view:
+        return _record(view)
 
 
 def _record(view: View) -> ConversationRecord | None:
@@ -244,20 +241,18 @@ def _record_at(view: View, conversation_id: str, revision: str | None) -> Conver
     return record
 
 
-def _update(thread: Thread, change: Callable[[Draft], T]) -> T:
+def _update(user: User, conversation_id: str, change: Callable[[Draft], T]) -> T:
     """Commit `change` on what was last read, or if that turns out to be stale, on a fresh read.
 
     A new title moves the thread's revision but not the framework's, so `change` has the last word.
     """
-    with (
-        suppress(ConflictError, ConversationConflict),
-        thread.write(exclusive=True, through=True, cached=True) as draft,
-    ):
-        return change(draft)
+    exchange = _exchange(user, conversation_id, fresh=True)
     try:
-        return thread.update(change)
+        with suppress(ConversationConflict):
+            return exchange.update(change)
+        return exchange.thread.update(change)
     except ConflictError as error:
-        raise ConversationConflict(thread.session_id) from error
+        raise ConversationConflict(conversation_id) from error
 
 
 def _read_records(user: User, scope: str | None, limit: int | None) -> list[ConversationRecord]:
@@ -267,8 +262,7 @@ def _read_records(user: User, scope: str | None, limit: int | None) -> list[Conv
         is_full = len(newest) == limit
         if is_full and (not newest or newest[0][0] > session.updated_at.timestamp()):
             break
-        with _thread(user, session.id).read() as view:
-            record = _record(view)
+        record = _read_record(_exchange(user, session.id))
         if record and scope in (None, record.scope):
             (heappushpop if is_full else heappush)(
                 newest, (record.updated_at.timestamp(), -rank, record)
@@ -277,7 +271,7 @@ def _read_records(user: User, scope: str | None, limit: int | None) -> list[Conv
 
 
 def _delete(user: User, conversation_id: str, expected_revision: str) -> None:
-    thread = _thread(user, conversation_id)
+    thread = user.thread(conversation_id, source=SOURCE)
     with thread.read() as view:
         if _record_at(view, conversation_id, expected_revision) is None:
             raise ConversationConflict(conversation_id)

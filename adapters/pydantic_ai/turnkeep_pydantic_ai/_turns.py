@@ -6,7 +6,7 @@ JSON, and each cut is noted as `[path, turn, start, stop, is_json]`, so nothing 
 """
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeVar
@@ -30,9 +30,9 @@ from pydantic_ai.messages import (
 from pydantic_core import to_jsonable_python
 
 from turnkeep import DataError, ValidationError
+from turnkeep.kit import TextSpans, paste_text
 
 T = TypeVar("T")
-Path = list[str | int]
 
 # A list, because a dataclass cannot be given a config.
 _RECORDS = pydantic.TypeAdapter(
@@ -55,92 +55,69 @@ class Line:
 
     role: str
     occurred_at: datetime | None
-    text: str = ""
+    content: TextSpans = field(default_factory=TextSpans)
 
 
-@dataclass(repr=False)
-class Split:
-    """A message as lines of a transcript, and the JSON that is left without their text."""
+def split(
+    message: ModelMessage, *, from_tools: Collection[int] = ()
+) -> tuple[dict[str, Any], list[Line]]:
+    """Return a message's JSON without its text, and the turns that hold the text.
 
-    rest: dict[str, Any]
-    lines: list[Line] = field(default_factory=list)
-    cuts: list[list[Any]] = field(default_factory=list)
-
-    def cut(self, path: Path, before: str = "", after: str = "") -> None:
-        """Move the value at `path` to the end of the last line."""
-        holder, line = _holder(self.rest, path), self.lines[-1]
-        if (value := holder[path[-1]]) is None:
-            line.text += before + after
-            return
-        text = value if isinstance(value, str) else to_json(value)
-        start = len(line.text) + len(before)
-        self.cuts.append([path, len(self.lines) - 1, start, start + len(text), text is not value])
-        line.text += before + text + after
-        holder[path[-1]] = None
-
-    def cut_texts(self, path: Path) -> None:
-        """Move the text of a prompt or a result that may also hold files."""
-        content = _holder(self.rest, path)[path[-1]]
-        if isinstance(content, str):
-            self.cut(path)
-        for i, item in enumerate(content if isinstance(content, list) else ()):
-            if isinstance(item, str):
-                self.cut([*path, i], self.gap)
-            elif _is_plain_text(item):
-                self.cut([*path, i, "content"], self.gap)
-
-    @property
-    def gap(self) -> str:
-        return "\n" if self.lines[-1].text else ""
-
-
-def split(message: ModelMessage, *, from_tools: Collection[int] = ()) -> Split:
-    """Take a message apart. `from_tools` are the places of prompt parts that a tool wrote."""
+    `from_tools` are the positions of prompt parts that a tool wrote.
+    """
     rest = _without_defaults(_dump(ModelMessagesTypeAdapter, message, "message"), message)
     rest["parts"] = list(map(_without_defaults, rest["parts"], message.parts))
-    result = Split(rest)
     if isinstance(message, ModelResponse):
-        _split_response(message, result)
-    else:
-        _split_request(message, result, from_tools)
-    return result
+        return rest, [_cut_response(message, rest)]
+    role = "tool" if message.state == "interrupted" else "system"
+    return rest, [*_cut_request(message, rest, from_tools)] or [Line(role, message.timestamp)]
 
 
-def _split_response(response: ModelResponse, result: Split) -> None:
-    result.lines.append(Line("assistant", response.timestamp))
+def _cut_response(response: ModelResponse, rest: dict[str, Any]) -> Line:
+    line = Line("assistant", response.timestamp)
     for i, part in enumerate(response.parts):
         if isinstance(part, TextPart):
-            result.cut(["parts", i, "content"], result.gap)
+            line.content.cut(rest, ["parts", i, "content"])
         elif isinstance(part, SpeechPart) and part.transcript:
-            result.cut(["parts", i, "transcript"], result.gap)
+            line.content.cut(rest, ["parts", i, "transcript"])
         elif isinstance(part, BaseToolCallPart):
-            result.rest["parts"][i].setdefault("args")
-            result.cut(["parts", i, "args"], f"{result.gap}{part.tool_name}(", ")")
+            rest["parts"][i].setdefault("args")
+            line.content.cut(rest, ["parts", i, "args"], before=f"{part.tool_name}(", after=")")
+    return line
 
 
-def _split_request(request: ModelRequest, result: Split, from_tools: Collection[int]) -> None:
-    for i, part in enumerate(request.parts):
+def _cut_request(
+    request: ModelRequest, rest: dict[str, Any], from_tools: Collection[int]
+) -> Iterator[Line]:
+    for i, (part, fields) in enumerate(zip(request.parts, rest["parts"], strict=True)):
         role = next((role for kind, role in _ROLES.items() if isinstance(part, kind)), None)
         if role is None:
             continue
         said_at = getattr(part, "timestamp", request.timestamp)
-        result.lines.append(Line("tool" if i in from_tools else role, said_at))
+        line = Line("tool" if i in from_tools else role, said_at)
         name = "transcript" if isinstance(part, SpeechPart) else "content"
-        if isinstance(part, UserPromptPart) or (isinstance(part, ToolReturnPart) and part.files):
-            result.cut_texts(["parts", i, name])
-        elif name in result.rest["parts"][i]:
-            result.cut(["parts", i, name])
-    if not result.lines:
-        result.lines.append(
-            Line("tool" if request.state == "interrupted" else "system", request.timestamp)
+        has_items = isinstance(part, UserPromptPart) or (
+            isinstance(part, ToolReturnPart) and part.files
         )
+        if isinstance(content := fields.get(name), list) and has_items:
+            for j, item in enumerate(content):
+                if isinstance(item, str):
+                    line.content.cut(rest, ["parts", i, name, j])
+                elif _is_plain_text(item):
+                    line.content.cut(rest, ["parts", i, name, j, "content"])
+        elif isinstance(content, str) or (content is not None and not has_items):
+            line.content.cut(rest, ["parts", i, name])
+        yield line
+
+
+def cuts_of(lines: Sequence[Line]) -> list[list[Any]]:
+    return [[path, i, *span] for i, line in enumerate(lines) for path, *span in line.content.spans]
 
 
 def join(rest: dict[str, Any], texts: Sequence[str], cuts: list[list[Any]]) -> ModelMessage:
     """Undo `split`, given the text of each line. `rest` is used up."""
-    for path, line, start, stop, is_json in cuts:
-        text = texts[line][start:stop]
-        _holder(rest, path)[path[-1]] = json.loads(text) if is_json else text
+    for path, line, *span in cuts:
+        paste_text(rest, texts[line], [(path, *span)])
     return _load(ModelMessagesTypeAdapter, rest, "message")
 
 
@@ -161,12 +138,6 @@ def _is_plain_text(item: Any) -> bool:
     return (
         isinstance(item, dict) and item.get("kind") == "text-content" and not item.get("metadata")
     )
-
-
-def _holder(data: Any, path: Path) -> Any:
-    for step in path[:-1]:
-        data = data[step]
-    return data
 
 
 def _without_defaults(data: dict[str, Any], source: object) -> dict[str, Any]:

@@ -37,7 +37,7 @@ async def test_every_kind_of_part_comes_back_as_through_the_frameworks_json(stor
         ("user", "Look\nat this"),
         (
             "assistant",
-            f'One\n\nsearch({{"q": "x"}})\na({{"n":{2**70},"none":null}})\nb({{not json)\nc()',
+            f'One\nsearch({{"q": "x"}})\na({{"n":{2**70},"none":null}})\nb({{not json)\nc()',
         ),
         ("tool", "chart"),
     ]

@@ -1,4 +1,8 @@
-"""Copies of cached messages, several times faster than parsing or `deepcopy`."""
+"""All that this adapter uses of Pydantic AI that Pydantic AI does not promise to keep.
+
+That is how its messages hold their state, which lets a cached one be copied several times faster
+than by parsing or `deepcopy`. `tests/adapters/pydantic_ai/test_compat.py` tests each class.
+"""
 
 from copy import deepcopy
 from datetime import datetime, timedelta
@@ -10,7 +14,7 @@ from pydantic_ai.usage import RequestUsage
 
 _IMMUTABLE = frozenset({type(None), str, bool, int, float, bytes, datetime, timedelta, Decimal})
 # These keep all their state in `__dict__`.
-_PLAIN = frozenset(
+PLAIN = frozenset(
     {
         messages.ModelRequest,
         messages.ModelResponse,
@@ -27,10 +31,7 @@ _PLAIN = frozenset(
 
 def copy_message(message: messages.ModelMessage) -> messages.ModelMessage:
     """Return an equal message that shares nothing changeable with this one."""
-    try:
-        copy: messages.ModelMessage = _copy(message)
-    except TypeError:
-        return deepcopy(message)
+    copy: messages.ModelMessage = _copy(message)
     return copy
 
 
@@ -44,8 +45,8 @@ def _copy(value: Any) -> Any:
             if type(item) not in _IMMUTABLE:
                 result[key] = _copy(item)
         return result
-    if kind not in _PLAIN:
-        raise TypeError(kind)
+    if kind not in PLAIN:
+        return deepcopy(value)
     result = object.__new__(kind)
     # An object that is given a whole `__dict__` is slower to read, and a run reads each many times.
     for name, item in value.__dict__.items():

@@ -17,7 +17,9 @@ from turnkeep_pydantic_ai._resent import with_stored_start
 from turnkeep_pydantic_ai._store import TurnkeepConversationStore
 
 
-class Exchange:
+class RunHistory:
+    """Tells the messages that a run added from those that it was given, and saves them."""
+
     def __init__(
         self, ctx: RunContext[Any], store: TurnkeepConversationStore, stored: Conversation
     ) -> None:
