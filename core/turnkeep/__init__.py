@@ -53,11 +53,13 @@ if TYPE_CHECKING:
     from turnkeep_memory.extraction.llm import LLMExtractor
     from turnkeep_memory.extraction.llm_embedder import OpenAIEmbedder
     from turnkeep_memory.extraction.policy import Policy
+    from turnkeep_memory.search.onnx import OnnxEmbedder
 
 # Loaded on first use, so that importing the package brings in no driver or HTTP client.
 _LAZY = {
     "Budget": "turnkeep.context",
     "LLMExtractor": "turnkeep_memory.extraction.llm",
+    "OnnxEmbedder": "turnkeep_memory.search.onnx",
     "OpenAIEmbedder": "turnkeep_memory.extraction.llm_embedder",
     "Policy": "turnkeep_memory.extraction.policy",
     "imported_class": "turnkeep._classes",
@@ -85,6 +87,7 @@ __all__ = [
     "LLMExtractor",
     "Line",
     "Memory",
+    "OnnxEmbedder",
     "OpenAIEmbedder",
     "OwnershipError",
     "Policy",

@@ -105,7 +105,7 @@ def connect(
         )
     return Keep(
         backend,
-        embedding.embedder,
+        embedding.given,
         tenant=tenant,
         batch=is_service(url) if batch is None else batch,
     )

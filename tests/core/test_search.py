@@ -382,3 +382,15 @@ def test_words_serve_while_the_embedder_fails(place):
         assert keys(ann.state.search("puppy", wait=30)) == ["k"]
         model.embed = lambda texts: 1 / 0
         assert keys(ann.state.search("dog")) == ["k"]
+
+
+def test_words_decide_where_the_default_model_cannot_read_the_script(ann):
+    texts = ["明日は歯医者に行きます", "寿司が好きです", "Tôi thích dừa", "Tôi thích dưa"]
+    for text in texts:
+        ann.state.put(["notes"], text, {}, text=text)
+    ann.history.append("chat", [{"role": "user", "content": text} for text in texts])
+
+    assert [hit.item.key for hit in ann.state.search("歯医者", ["notes"], wait=30)] == texts[:1]
+    for query, text in zip(["歯医者", "寿司", "dừa", "dưa"], texts, strict=True):
+        assert ann.state.search(query, ["notes"])[0].item.key == text
+        assert ann.history.search(query)[0].item.content == text

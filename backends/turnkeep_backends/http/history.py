@@ -22,10 +22,10 @@ from turnkeep_backends.http.sessions import Sessions
 from turnkeep_backends.http.threads import RemoteThread
 from turnkeep_backends.wire import MAX_WAIT, PIN, read_hit
 from turnkeep_memory.search.cache import IndexCache
-from turnkeep_memory.search.embedder import Embedding, MiniLM
+from turnkeep_memory.search.embedder import Embedding
 from turnkeep_memory.search.index import Index
 from turnkeep_memory.search.summary import summarise
-from turnkeep_memory.search.turns import embedded_text, put_turn, rank_turns, turn_query
+from turnkeep_memory.search.turns import put_turn, rank_turns, turn_query
 
 _TURN_ID = re.compile(r"h_[0-9]{1,18}")
 
@@ -99,9 +99,8 @@ class RemoteHistory:
         if not limit or not query.strip():
             return []
         # The server cannot stand in for an embedder that the caller chose.
-        is_default = isinstance(self._embedding.embedder, MiniLM)
         asked = {"turns": True, "session_id": session_id, "limit": limit}
-        options = self._api.asking(wait, **asked) if is_default else {}
+        options = self._api.asking(wait, **asked) if self._embedding.is_default else {}
         body = self._api.ask("/v1/memory/query", owner, {"prompt": preview(query)}, options)
         if body is None:
             return self._search_here(owner, query, session_id, limit)
@@ -119,7 +118,7 @@ class RemoteHistory:
                 index.remove(gone)
             new = [self._restore(owner, t) for t in turns.values() if t.id not in index]
             new = sorted((t for t in new if t.content.strip()), key=lambda t: t.created_at)
-            texts = [embedded_text(turn.role, turn.content) for turn in new]
+            texts = [turn.content for turn in new]
             for turn, vector in zip(new, embed_all(self._embedding, texts), strict=True):
                 put_turn(
                     index,

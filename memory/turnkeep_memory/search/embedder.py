@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 
 import numpy as np
+from cachetools import LRUCache
 
 from turnkeep._errors import UnavailableError, ValidationError
 from turnkeep._models import Embedder
+from turnkeep._process import ProcessAware
 from turnkeep._types import Vectors
-from turnkeep_memory.search.minilm import MiniLM
+from turnkeep_memory.search.onnx import DEFAULT_MODEL, MiniLM, OnnxEmbedder
+from turnkeep_memory.search.words import is_latin
 
 __all__ = ["EVERYDAY", "Embedding", "MiniLM", "normalise", "pack", "unpack", "unpack_all"]
 
@@ -31,39 +36,46 @@ EVERYDAY = (
 )
 
 
-class Embedding:
-    """An embedder that may be absent or out of reach, with its output checked."""
+_CACHED_VECTORS = 1024
 
-    def __init__(self, embedder: Embedder | None) -> None:
-        self.embedder = embedder
-        self.name = "" if embedder is None else embedder.name
-        self.is_default = isinstance(embedder, MiniLM)
-        self._warned = False
-        self._everyday: Vectors | None = None
 
-    def ready(self) -> bool:
-        """Whether there is a model. This loads the default one, and may wait for its download."""
-        if self.embedder is None:
-            self._warn("There is no embedder.")
-            return False
-        if self.is_default:
-            try:
-                self.embedder.embed([])
-            except UnavailableError as error:
-                self._warn(str(error))
-                return False
-        return True
+class CachedEmbedder(ProcessAware):
+    """Checks an embedder's output, and embeds a recent text only once.
 
-    def embed(self, texts: Sequence[str]) -> Vectors | None:
-        """Return a unit vector for each text, or None if there is no model.
+    One short message is a query, a turn, a sentence and a fact, each asked for by its own thread.
+    """
 
-        What a custom embedder raises is passed on, so that a job is tried again.
-        """
-        if not self.ready() or self.embedder is None:
-            return None
-        if not texts:
-            return np.empty((0, 0), np.float32)
-        output = self.embedder.embed(texts)
+    def __init__(self, embedder: Embedder) -> None:
+        self.name = embedder.name
+        self._embedder = embedder
+        self.after_fork_in_child()
+        self.watch_process()
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """Return a unit vector for each text."""
+        futures: list[Future[Vectors]] = []
+        missing: dict[str, Future[Vectors]] = {}
+        with self._lock:
+            for text in texts:
+                # The cache holds no words. Python's hash has 64 bits and a secret seed.
+                future = missing.get(text) or self._recent.get(hash(text))
+                if future is None:
+                    future = missing[text] = self._recent[hash(text)] = Future()
+                futures.append(future)
+        try:
+            vectors = self._checked([*missing]) if missing else ()
+        except BaseException as error:
+            for text, future in missing.items():
+                with self._lock:
+                    self._recent.pop(hash(text), None)
+                future.set_exception(error)
+            raise
+        for future, vector in zip(missing.values(), vectors, strict=True):
+            future.set_result(vector)
+        return np.array([future.result() for future in futures], np.float32, ndmin=2)[: len(texts)]
+
+    def _checked(self, texts: Sequence[str]) -> Vectors:
+        output = self._embedder.embed(texts)
         try:
             vectors = np.asarray(output, np.float32)
         except (TypeError, ValueError):
@@ -77,8 +89,53 @@ class Embedding:
             raise ValidationError(f"The embedder {self.name!r} returned NaN or infinity.")
         return normalise(vectors)
 
+    def clear(self) -> None:
+        self._recent: LRUCache[int, Future[Vectors]] = LRUCache(_CACHED_VECTORS)
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+        self.clear()
+
+
+class Embedding:
+    """An embedder that may be absent or out of reach."""
+
+    def __init__(self, embedder: Embedder | None) -> None:
+        self.given = embedder
+        self.embedder = None if embedder is None else CachedEmbedder(embedder)
+        self.name = "" if embedder is None else embedder.name
+        self.is_default = isinstance(embedder, OnnxEmbedder) and self.name == DEFAULT_MODEL
+        self._warned = False
+        self._everyday: Vectors | None = None
+
+    def ready(self) -> bool:
+        """Whether there is a model. This loads a local one, and may wait for its download."""
+        if self.given is None:
+            self._warn("There is no embedder.")
+            return False
+        if isinstance(self.given, OnnxEmbedder):
+            try:
+                self.given.embed([])
+            except UnavailableError as error:
+                self._warn(str(error))
+                return False
+        return True
+
+    def embed(self, texts: Sequence[str]) -> Vectors | None:
+        """Return a unit vector for each text, or None if there is no model.
+
+        What a custom embedder raises is passed on, so that a job is tried again.
+        """
+        return self.embedder.embed(texts) if self.ready() and self.embedder else None
+
+    def drop_cache(self) -> None:
+        if self.embedder:
+            self.embedder.clear()
+
     def query(self, text: str) -> Vectors | None:
-        """Return a query's vector, or None if there is no model or it fails: words will do."""
+        """Return a query's vector, or None if no model can read it, so that words decide."""
+        if self.is_default and not is_latin(text):
+            return None
         try:
             vectors = self.embed([text])
         except Exception as error:

@@ -12,7 +12,7 @@ import numpy as np
 from turnkeep._types import Vectors
 from turnkeep_memory.search.matches import Matches, Query, Rows
 from turnkeep_memory.search.table import Table
-from turnkeep_memory.search.words import STOP_WORDS, terms
+from turnkeep_memory.search.words import STOP_WORDS, accented, terms
 
 K = TypeVar("K", bound=Hashable)
 
@@ -73,7 +73,7 @@ class Index(Generic[K]):
         self.remove(key)
         self._puts += 1
         row = self._rows[key] = len(self._keys)
-        found = terms(text)
+        found, labels = terms(text), (*labels, *accented(text))
         stored = f" {' '.join(found)} \n{' '.join(labels)}"
         self._keys.append(key)
         self._texts.append(stored)
@@ -148,7 +148,8 @@ class Index(Generic[K]):
         )
 
     def _quoting(self, query: Query, postings: dict[str, Rows]) -> Rows:
-        rarest = min((postings[term] for term in query.keywords), key=len, default=None)
+        in_phrase = (postings[term] for term in query.keywords if not term.startswith("^"))
+        rarest = min(in_phrase, key=len, default=None)
         rows = range(len(self)) if rarest is None else dict.fromkeys(rarest.tolist())
         phrase, texts = query.phrase, self._texts
         return np.array([row for row in rows if phrase in texts[row]] if phrase else (), np.intp)

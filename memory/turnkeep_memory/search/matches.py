@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from turnkeep._types import Vectors
-from turnkeep_memory.search.words import STOP_WORDS, terms
+from turnkeep_memory.search.words import STOP_WORDS, accented, terms
 
 K = TypeVar("K")
 
@@ -29,7 +29,9 @@ class Query:
     def __init__(self, text: str, vector: Vectors | None = None) -> None:
         found = terms(text)
         self.text = text
-        self.keywords = [term for term in dict.fromkeys(found) if term not in STOP_WORDS]
+        # An accented word counts once folded and once as written, so the same spelling wins.
+        unique = dict.fromkeys([*found, *accented(text)])
+        self.keywords = [term for term in unique if term not in STOP_WORDS]
         self.phrase = f" {' '.join(found)} " if found else ""
         self.vector = vector
         self.labels: Sequence[str] = ()
@@ -93,7 +95,8 @@ class Matches(Generic[K]):
         for rows, _ in self._occurrences(self.query.keywords):
             scores[rows] += 1
         scores /= len(self.query.keywords) or 1
-        scores[self.quoting] = 1
+        if not self.query.keywords:
+            scores[self.quoting] = 1
         return scores
 
     def similarity(self) -> Scores:

@@ -29,15 +29,11 @@ _ON_THE_DAY = 2.5
 
 _NEARBY = (-2, -1, 1, 2)
 _ASKS = "?"
+_BY_USER = ">user"
 # In a query these are ordinary words ("user manual"), not someone's name.
 _UNNAMED = frozenset(
     keywords("user human assistant ai agent model system developer tool function summary context")
 )
-
-
-def embedded_text(role: str, content: str) -> str:
-    """Return what to embed for a turn. With the speaker in it, recall measured lower."""
-    return content
 
 
 def put_turn(
@@ -60,16 +56,18 @@ def put_turn(
         labels += day_labels(occurred_at)
     if any(mark in content for mark in "?？؟"):
         labels.append(_ASKS)
+    if role == "user":
+        labels.append(_BY_USER)
     index.put(key, content, vector, order=order, group=hash(session), labels=labels)
 
 
 def turn_query(text: str, vector: Vectors | None) -> Query:
     query = Query(text, vector)
-    query.labels = [_ASKS, *map(_speaker, query.keywords), *named_days(text).around]
+    query.labels = [_ASKS, _BY_USER, *map(_speaker, query.keywords), *named_days(text).around]
     return query
 
 
-def rank_turns(matches: Matches[K]) -> Iterator[tuple[K, float]]:
+def rank_turns(matches: Matches[K], *, user_only: bool = False) -> Iterator[tuple[K, float]]:
     """Yield the turns that match a `turn_query`, best first, with scores between 0 and 1.
 
     Those that quote the query come before all others.
@@ -103,6 +101,8 @@ def rank_turns(matches: Matches[K]) -> Iterator[tuple[K, float]]:
     if len(quoting := matches.quoting):
         found[quoting] = True
         scores[quoting] = scores.max() + 1 + own[quoting] - own[quoting].min()
+    if user_only:
+        found &= _holding(matches, [_BY_USER])
     return matches.ranked(np.where(found, 0.5 + 0.5 * scores / (10 + np.abs(scores)), np.nan))
 
 

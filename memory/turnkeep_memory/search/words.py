@@ -15,6 +15,12 @@ _NEGATED = re.compile(r"\b(?:won|don|haven|can|shan|ain)['’]t\b|n['’]t\b")
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
 _UNSPACED += "\U00020000-\U0003ffff"
 _WORD = re.compile(f"([{_UNSPACED}]+)|([^ {_UNSPACED}]+)")
+_LATIN = "a-zA-Z\u00c0-\u024f\u1e00-\u1e9f"
+# In a script without spaces, two characters count as a word.
+_ANY_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_{_UNSPACED}]+")
+# Vietnamese letters are left out: without their marks, its words cannot be told apart.
+_LATIN_WORD = re.compile(f"(?:(?![ơưƠƯđĐ])[{_LATIN}])+")
+_MARKED_WORD = re.compile(f"[{_LATIN}\u1ea0-\u1eff]+")
 _LANGUAGES = (
     ("\u0370", "\u03ff", "greek"),
     ("\u0400", "\u04ff", "russian"),
@@ -105,6 +111,22 @@ STOP_WORDS = frozenset(
 def keywords(text: str) -> list[str]:
     """Return the text's terms in order, without stop words."""
     return [term for term in terms(text) if term not in STOP_WORDS]
+
+
+def accented(text: str) -> list[str]:
+    """Return the Latin words that have accents, as terms of their own. `terms` drops accents."""
+    if text.isascii():
+        return []
+    words = _MARKED_WORD.findall(unicodedata.normalize("NFC", text[:MAX_CHARACTERS]).casefold())
+    return [f"^{word[:_MAX_WORD]}" for word in words if not word.isascii()]
+
+
+def is_latin(text: str) -> bool:
+    """Whether most of the words are in the script that a model made for English can read."""
+    if text.isascii():
+        return True
+    words = _ANY_WORD.findall(unicodedata.normalize("NFC", text))
+    return 2 * sum(_LATIN_WORD.fullmatch(word) is not None for word in words) > len(words)
 
 
 def json_words(text: str) -> str:

@@ -6,8 +6,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
-from turnkeep._errors import ValidationError
+from turnkeep import OnnxEmbedder, ValidationError
 from turnkeep_memory.search.embedder import Embedding, MiniLM, pack, unpack, unpack_all
 
 
@@ -130,3 +131,64 @@ for _ in range(3):
 """
     run(script, **env)
     assert requests == []
+
+
+def test_a_text_is_embedded_once_however_many_threads_ask():
+    asked, started, release = [], threading.Event(), threading.Event()
+
+    class Slow:
+        name = "slow"
+
+        def embed(self, texts):
+            asked.extend(texts)
+            started.set()
+            release.wait(10)
+            return [[len(text), 1] for text in texts]
+
+    embedding = Embedding(Slow())
+    first = threading.Thread(target=embedding.embed, args=[["a", "bb", "a"]])
+    first.start()
+    started.wait(10)
+    threading.Timer(0.05, release.set).start()
+
+    assert embedding.query("bb") == pytest.approx(np.array([2, 1]) / 5**0.5)
+    assert asked == ["a", "bb"]
+
+
+def test_a_failure_is_not_cached():
+    embedding = Embedding(flaky := Fixed(OSError()))
+    assert embedding.query("a") is None
+    flaky.output = [[1, 0]]
+    assert embedding.query("a").tolist() == [1, 0]
+
+
+def test_a_model_is_named_by_its_repository_or_its_folder(tmp_path):
+    text = ["window seats"]
+    from_hub = OnnxEmbedder("Xenova/all-MiniLM-L6-v2").embed(text)
+    for name, copy in [("tokenizer.json",) * 2, ("onnx/model_quantized.onnx", "model.onnx")]:
+        with pytest.raises(ValidationError, match="must hold"):
+            OnnxEmbedder(tmp_path)
+        (tmp_path / copy).symlink_to(try_to_load_from_cache("Xenova/all-MiniLM-L6-v2", name))
+    by_first_token = OnnxEmbedder(tmp_path, pooling="cls")
+
+    assert np.array_equal(OnnxEmbedder(tmp_path).embed(text), from_hub)
+    assert not np.allclose(by_first_token.embed(text), from_hub, atol=0.01)
+    assert by_first_token.name != OnnxEmbedder(tmp_path).name
+    with pytest.raises(ValidationError, match="neither a folder"):
+        OnnxEmbedder("./no/such/folder")
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"), [("pop(NAME, 0)", "1"), ("update({NAME: '0'})", "0")]
+)
+def test_telemetry_is_off_unless_it_was_turned_on(setting, expected):
+    # A stand-in for the runtime, so that this test cannot itself turn telemetry on.
+    script = f"""
+import os, sys, unittest.mock
+NAME = "ORT_DISABLE_TELEMETRY"
+os.environ.{setting}
+runtime = sys.modules["onnxruntime"] = unittest.mock.Mock()
+Embedding(MiniLM()).ready()
+print(os.environ[NAME], runtime.disable_telemetry_events.call_count)
+"""
+    assert run(script).stdout == f"{expected} {expected}\n"

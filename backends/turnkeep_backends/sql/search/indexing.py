@@ -10,7 +10,6 @@ from turnkeep_backends.sql.queue import Apply, Job
 from turnkeep_backends.sql.search.scopes import Items, Turns
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.search.embedder import pack
-from turnkeep_memory.search.turns import embedded_text
 
 _REPLACE = "DO UPDATE SET model = excluded.model, vector = excluded.vector"
 # These store nothing for a row that was deleted or overwritten while the model ran.
@@ -29,7 +28,7 @@ def embed_jobs(tables: Tables, jobs: Sequence[Job]) -> Apply:
     db, codec = tables.db, tables.codec
     subjects = [job.subject or "" for job in jobs]
     turns = db.query_in(
-        "SELECT id, role, content FROM turns WHERE id IN (...)",
+        "SELECT id, content FROM turns WHERE id IN (...)",
         values=list(filter(None, map(ids.turn_row, subjects))),
     )
     items = db.query_in(
@@ -38,10 +37,7 @@ def embed_jobs(tables: Tables, jobs: Sequence[Job]) -> Apply:
         values=list(filter(None, map(ids.item_row, subjects))),
     )
     work = [
-        *(
-            (_STORE_TURN, [row], embedded_text(role, codec.unpack_text(t)))
-            for row, role, t in turns
-        ),
+        *((_STORE_TURN, [row], codec.unpack_text(t)) for row, t in turns),
         *((_STORE_ITEM, [row, version], codec.unpack_text(t)) for row, version, t in items),
     ]
     texts = list(dict.fromkeys(text for *_, text in work if text.strip()))
