@@ -112,17 +112,18 @@ class RemoteHistory:
     def _search_here(
         self, owner: Owner, query: str, session_id: str | None, limit: int
     ) -> builtins.list[Hit[Turn]]:
-        turns = {turn.id: turn for turn in _shown(self._scan(owner, session_id))}
+        # A service that restores a backup gives out the same ids again.
+        turns = {f"{t.id} {t.created_at}": t for t in _shown(self._scan(owner, session_id))}
         with self.indexes.use((owner, session_id), Index) as index:
             for gone in [name for name in index if name not in turns]:
                 index.remove(gone)
-            new = [self._restore(owner, t) for t in turns.values() if t.id not in index]
+            new = [self._restore(owner, t) for name, t in turns.items() if name not in index]
             new = sorted((t for t in new if t.content.strip()), key=lambda t: t.created_at)
             texts = [turn.content for turn in new]
             for turn, vector in zip(new, embed_all(self._embedding, texts), strict=True):
                 put_turn(
                     index,
-                    turn.id,
+                    f"{turn.id} {turn.created_at}",
                     session=turn.session_id,
                     role=turn.role,
                     content=turn.content,

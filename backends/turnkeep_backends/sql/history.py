@@ -119,19 +119,21 @@ class SqlHistory:
         self, owner: Owner, session_id: str, source: str | None, limit: int | None
     ) -> builtins.list[Turn]:
         self._tables.meter.count(retrievals=1)
-        sessions = self._session_rows(owner, session_id, source)
         # One source is the usual case, and its order is then an index's.
         rows = self._db.query_in(
-            f"{SELECT_TURNS} WHERE t.session_id IN (...)"
+            f"{SELECT_TURNS} WHERE {_OF_USER} AND s.name = ? AND t.session_id IN (...)"
             f" ORDER BY t.place DESC, t.id DESC LIMIT {limit or _check.MAX_INTEGER:d}",
-            values=sessions,
+            *owner,
+            session_id,
+            values=self._session_rows(owner, session_id, source),
         )
         return [read_turn(self._tables.codec, row) for row in reversed(rows)]
 
     def count(self, owner: Owner, session_id: str, source: str | None) -> int:
         """Return how many turns `list` would return with no limit."""
         sql = "SELECT count(*) FROM turns WHERE session_id IN (...)"
-        rows = self._db.query_in(sql, values=self._session_rows(owner, session_id, source))
+        with self._db.snapshot() as tx:
+            rows = tx.query_in(sql, values=self._session_rows(owner, session_id, source))
         return sum(count for (count,) in rows)
 
     def _session_rows(self, owner: Owner, name: str, source: str | None) -> builtins.list[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from turnkeep._backend import SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Deleted, Removed
@@ -81,6 +82,7 @@ class Removal:
         with self._db.write() as tx:
             if shared := users.lock_existing(tx, Owner(owner.tenant, SHARED_USER)):
                 users.note_removal(tx, shared.id)
+                tx.after_commit.append(partial(self._drop_caches, shared.id))
             removed = self._erase(tx, owner)
         return self._scrubbed(removed)
 
@@ -113,12 +115,15 @@ class Removal:
             jobs=count("jobs"),
         )
         tx.query("DELETE FROM users WHERE id = ?", user.id)
+        tx.after_commit.append(partial(self._drop_caches, user.id))
         return removed
 
     def _scrubbed(self, removed: Removed) -> Removed:
-        self._search.drop_caches()
-        self._facts.drop_caches()
         return replace(removed, not_removed=self._db.scrub())
+
+    def _drop_caches(self, user_id: int) -> None:
+        self._search.drop_caches([user_id])
+        self._facts.drop_caches([user_id])
 
     def sweep(self, tenant: str | None, idle: float | None) -> Removed:
         """Work in small transactions, so that running agents are not held up."""

@@ -149,37 +149,41 @@ class SqlState:
         return None if row is None else read_item(self._codec, row)
 
     def _select(self, columns: str, owner: Owner, query: ItemQuery, rest: str = "") -> Any:
-        if (user := users.find(self._db, owner)) is None:
-            return []
-        where, params = under_prefix(user.id, query)
-        sql = f"SELECT {columns} FROM items WHERE {where} AND {UNEXPIRED} {rest}"
-        return self._db.query(sql, *params, clock.now())
+        with self._db.snapshot() as tx:
+            if (user := users.find(tx, owner)) is None:
+                return []
+            where, params = under_prefix(user.id, query)
+            sql = f"SELECT {columns} FROM items WHERE {where} AND {UNEXPIRED} {rest}"
+            return tx.query(sql, *params, clock.now())
 
     def list(self, owner: Owner, query: ItemQuery) -> builtins.list[Item]:
         self._tables.meter.count(retrievals=1)
         limit = _check.MAX_INTEGER if query.limit is None else query.limit
         # "+ 0" keeps the planner from walking all of the user's items to find a prefix's few.
         order = "ORDER BY version + 0 DESC" if query.prefix else "ORDER BY version DESC"
-        with self._db.snapshot() as tx:
-            if query.keys is not None:
-                user = users.find(tx, owner)
-                row_ids = [] if user is None else with_keys(tx, user.id, query)
-            elif query.where is None:
-                page = self._select(
-                    "id", owner, query, f"{order} LIMIT {limit:d} OFFSET {query.offset:d}"
-                )
-                return load_items(tx, self._codec, [row_id for (row_id,) in page])
-            else:
+        if query.keys is None and query.where is None:
+            with self._db.snapshot() as tx:
+                page = f"{order} LIMIT {limit:d} OFFSET {query.offset:d}"
+                rows = self._select("id", owner, query, page)
+                return load_items(tx, self._codec, [row_id for (row_id,) in rows])
+        # The caller's filter runs outside any transaction.
+        with users.reading(self._db, owner) as user:
+            if user is None:
+                return []
+            if query.keys is None:
                 row_ids = [row_id for (row_id,) in self._select("id", owner, query, order)]
-        matches = (
-            item
-            for start in range(0, len(row_ids), _FILTERED_AT_ONCE)
-            for item in load_items(
-                self._db, self._codec, row_ids[start : start + _FILTERED_AT_ONCE]
+            else:
+                with self._db.snapshot() as tx:
+                    row_ids = with_keys(tx, user.id, query)
+            matches = (
+                item
+                for start in range(0, len(row_ids), _FILTERED_AT_ONCE)
+                for item in load_items(
+                    self._db, self._codec, row_ids[start : start + _FILTERED_AT_ONCE]
+                )
+                if query.where is None or query.where(item.value)
             )
-            if query.where is None or query.where(item.value)
-        )
-        return builtins.list(islice(islice(matches, query.offset, None), limit))
+            return builtins.list(islice(islice(matches, query.offset, None), limit))
 
     def count(self, owner: Owner, query: ItemQuery) -> int:
         """Return how many items are under the query's prefix."""

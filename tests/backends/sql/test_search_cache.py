@@ -37,7 +37,7 @@ def loaded(monkeypatch):
 
 
 def cache_of(keep):
-    return keep._backend.state._search._cache
+    return keep._backend.state._search._cache._cache
 
 
 def fill(user, name, count, rng):

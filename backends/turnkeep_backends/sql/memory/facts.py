@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
 from heapq import nlargest
@@ -52,8 +52,7 @@ class Facts:
 
     def total(self, owner: Owner) -> int:
         """Return how many facts are current. This does not count as a retrieval."""
-        user = users.find(self._db, owner)
-        with self._reading(user and user.id) as ledger:
+        with self._reading(users.find(self._db, owner)) as ledger:
             return sum(version.until is None for version in ledger.timeline.versions)
 
     def get(self, owner: Owner, fact_id: str) -> Fact | None:
@@ -294,8 +293,8 @@ class Facts:
         with self._rows.ledger(tx, user_id) as ledger:
             return len(ledger.timeline.versions)
 
-    def drop_caches(self) -> None:
-        self._rows.drop()
+    def drop_caches(self, user_ids: Container[int]) -> None:
+        self._rows.drop(user_ids)
 
     def dump(self, db: Reader, user_id: int) -> Iterator[dict[str, Any]]:
         """Yield a user's memory as JSON entries. Read from a snapshot to get one moment."""
@@ -319,40 +318,40 @@ class Facts:
 
         return transfer.load(self._rows, self._stones, tx, user_id, entries, source_id_map)
 
-    def _settled(self, owner: Owner, wait: Wait | None = None) -> int | None:
-        """Count a retrieval, wait for the user's jobs, and return the user's id if there is one."""
+    def _settled(self, owner: Owner, wait: Wait | None = None) -> users.UserRow | None:
+        """Count a retrieval, wait for the user's jobs, and return the user if there is one."""
         self._tables.meter.count(retrievals=1)
         if (user := users.find(self._db, owner)) and wait:
             self._tables.settle(user.id, "extract", wait)
-        return user and user.id
+        return user
 
     @contextmanager
-    def _reading(self, user_id: int | None) -> Iterator[Ledger]:
-        if user_id is None:
-            yield Ledger()
-            return
-        with self._db.snapshot() as tx, self._rows.ledger(tx, user_id) as ledger:
-            yield ledger
+    def _reading(self, user: users.UserRow | None) -> Iterator[Ledger]:
+        with self._db.snapshot() as tx:
+            if user and not users.is_current(tx, user):
+                user = users.find(tx, user.key.owner)
+            with self._rows.ledger(tx, user.id) if user else nullcontext(Ledger()) as ledger:
+                yield ledger
 
     @contextmanager
     def _ranking(
         self, owner: Owner, query: str, as_of: datetime | None, wait: Wait, count: int = 0
     ) -> Iterator[tuple[Ledger, builtins.list[Ranked]]]:
-        user_id = self._settled(owner, wait)
-        with self._reading(user_id) as ledger:
+        user = self._settled(owner, wait)
+        with self._reading(user) as ledger:
             newest = nlargest(_EMBEDDED_BY_A_READ, ledger.unembedded)
             stale = {row_id: ledger.wordings[row_id].text for row_id in newest}
             empty = not ledger.wordings
-        if empty or user_id is None:
+        if empty or user is None:
             yield Ledger(), []
             return
         vector = self._tables.embedding.query(query) if query.strip() else None
         if vector is not None and (vectors := embed(self._tables.embedding, [*stale.values()])):
             with self._db.write() as tx:
-                if users.lock_id(tx, user_id):
-                    self._rows.set_vectors(tx, user_id, dict(zip(stale, vectors, strict=True)))
+                if users.lock_again(tx, user):
+                    self._rows.set_vectors(tx, user.id, dict(zip(stale, vectors, strict=True)))
         chance = 0.0 if vector is None else self._tables.embedding.chance(vector)
-        with self._reading(user_id) as ledger:
+        with self._reading(user) as ledger:
             yield ledger, rank(ledger, query, vector, chance, as_of, count)
 
     def _change(

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from weakref import WeakSet
 
 from turnkeep._models import Verdict
 from turnkeep._types import Vectors
-from turnkeep_backends.sql import clock
+from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.sql.user_cache import UserCache
 from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
 from turnkeep_memory.recall.timeline import Details, Saying
-from turnkeep_memory.search.cache import IndexCache
 from turnkeep_memory.search.embedder import pack, unpack
 
 _SINCE = "WHERE user_id = ? AND revision > ?"
@@ -26,7 +26,7 @@ class Rows:
     def __init__(self, tables: Tables) -> None:
         self._codec = tables.codec
         self._model = tables.embedding.name
-        self._cache: IndexCache[Ledger] = IndexCache()
+        self._cache: UserCache[Ledger] = UserCache()
         self._writers: WeakSet[Tx] = WeakSet()
 
     @contextmanager
@@ -35,13 +35,16 @@ class Rows:
 
         The transaction comes first so that no thread waits for the database with a ledger in hand.
         """
-        with self._cache.use(user_id, Ledger) as ledger:
+        if (user := users.find_id(tx, user_id)) is None:
+            yield Ledger()
+            return
+        with self._cache.use(user.key, None, Ledger) as ledger:
             if ledger.uncommitted not in (None, tx):
                 ledger.clear()
                 ledger.uncommitted = None
             if tx in self._writers and ledger.uncommitted is None:
                 ledger.uncommitted = tx
-                tx.after_commit.append(partial(self._confirm, tx, user_id))
+                tx.after_commit.append(partial(self._confirm, tx, user.key))
             try:
                 self.refresh(tx, user_id, ledger)
             except BaseException:
@@ -49,8 +52,8 @@ class Rows:
                 raise
             yield ledger
 
-    def _confirm(self, tx: Tx, user_id: int) -> None:
-        with self._cache.use(user_id, Ledger) as ledger:
+    def _confirm(self, tx: Tx, user: users.UserKey) -> None:
+        with self._cache.use(user, None, Ledger) as ledger:
             if ledger.uncommitted is tx:
                 ledger.uncommitted = None
 
@@ -91,8 +94,8 @@ class Rows:
             )
         ledger.revision = revision
 
-    def drop(self, user_id: int | None = None) -> None:
-        self._cache.drop(lambda key: user_id in (None, key))
+    def drop(self, user_ids: Container[int]) -> None:
+        self._cache.drop(user_ids)
 
     def insert(
         self,
@@ -168,7 +171,7 @@ class Rows:
             " (SELECT 1 FROM sayings WHERE wording_id = wordings.id) AND id IN (...)",
             values=sorted({saying.wording for saying in sayings}),
         )
-        tx.after_commit.append(partial(self.drop, user_id))
+        tx.after_commit.append(partial(self.drop, [user_id]))
 
     def _revise(self, tx: Tx, user_id: int) -> int:
         self._writers.add(tx)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain, islice
 from typing import Any
@@ -21,8 +21,8 @@ from turnkeep_backends.sql.search.scopes import Items, OwnVectors, Scope, Turns,
 from turnkeep_backends.sql.search.summaries import session_summary
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
+from turnkeep_backends.sql.user_cache import UserCache
 from turnkeep_backends.sql.users import UserRow
-from turnkeep_memory.search.cache import IndexCache
 from turnkeep_memory.search.matches import Matches, Query
 from turnkeep_memory.search.nearest import VectorIndex
 from turnkeep_memory.search.turns import rank_turns, turn_query
@@ -35,34 +35,40 @@ class Search:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._db = tables.db
-        self._cache: IndexCache[Mirror[Any]] = IndexCache()
+        self._cache: UserCache[Mirror[Any]] = UserCache()
 
     def turns(
         self, owner: Owner, query: str, session_id: str | None, limit: int, wait: Wait
     ) -> list[Hit[Turn]]:
-        if not limit or not query.strip() or (user := users.find(self._db, owner)) is None:
-            return []
-        vector = self._tables.embedding.query(query)
-        scope = Turns(self._tables, user.id, _width(vector), session_id)
-        matches = self._match(user, scope, turn_query(query, vector), wait)
-        best = dict(islice(rank_turns(matches), limit))
-        found = self._db.query_in(f"{SELECT_TURNS} WHERE t.id IN (...)", values=list(best))
-        turns = {row[0]: read_turn(self._tables.codec, row) for row in found}
-        return [Hit(turns[row_id], score) for row_id, score in best.items() if row_id in turns]
+        with users.reading(self._db, owner) as user:
+            if user is None or not limit or not query.strip():
+                return []
+            vector = self._tables.embedding.query(query)
+            scope = Turns(self._tables, user.id, _width(vector), session_id)
+            matches = self._match(user, scope, turn_query(query, vector), wait)
+            best = dict(islice(rank_turns(matches), limit))
+            found = self._db.query_in(f"{SELECT_TURNS} WHERE t.id IN (...)", values=list(best))
+            turns = {row[0]: read_turn(self._tables.codec, row) for row in found}
+            return [Hit(turns[row_id], score) for row_id, score in best.items() if row_id in turns]
 
     def items(self, owner: Owner, text: str, query: ItemQuery, wait: Wait) -> list[Hit[Item]]:
-        if query.limit == 0 or not text.strip() or (user := users.find(self._db, owner)) is None:
-            return []
-        vector = self._tables.embedding.query(text)
-        scope = Items(self._tables, user.id, _width(vector), query)
-        matches = self._match(user, scope, Query(text, vector), wait)
-        return self._page(matches.ranked(matches.similarity()), query)
+        with users.reading(self._db, owner) as user:
+            if user is None or query.limit == 0 or not text.strip():
+                return []
+            vector = self._tables.embedding.query(text)
+            scope = Items(self._tables, user.id, _width(vector), query)
+            matches = self._match(user, scope, Query(text, vector), wait)
+            return self._page(matches.ranked(matches.similarity()), query)
 
     def nearest(
         self, owner: Owner, vector: Vectors, metric: Metric, query: ItemQuery
     ) -> list[Hit[Item]]:
-        if (user := users.find(self._db, owner)) is None:
-            return []
+        with users.reading(self._db, owner) as user:
+            return self._nearest(user, vector, metric, query) if user else []
+
+    def _nearest(
+        self, user: UserRow, vector: Vectors, metric: Metric, query: ItemQuery
+    ) -> list[Hit[Item]]:
         scope = OwnVectors(self._tables, user.id, query)
 
         def rank(index: VectorIndex[int]) -> Iterator[tuple[int, float]]:
@@ -78,7 +84,7 @@ class Search:
             few = scope.new_index()
             scope.load(few, with_keys(self._db, user.id, query))
             return self._page(rank(few), query)
-        with self._mirror(scope) as mirror:
+        with self._mirror(user, scope) as mirror:
             chunks = []
             for index in mirror.indexes(user):
                 if mirror.fits:
@@ -88,22 +94,23 @@ class Search:
         return self._page(iter(ranked), query)
 
     def summary(self, owner: Owner, session_id: str) -> str:
-        return session_summary(self._tables, owner, session_id)
+        with users.reading(self._db, owner) as user:
+            return session_summary(self._tables, user, session_id) if user else ""
 
     def index(self, jobs: Sequence[Job]) -> Apply:
         return embed_jobs(self._tables, jobs)
 
-    def drop_caches(self) -> None:
-        self._cache.drop()
+    def drop_caches(self, user_ids: Container[int]) -> None:
+        self._cache.drop(user_ids)
 
-    def _mirror(self, scope: Scope[X]) -> AbstractContextManager[Mirror[X]]:
+    def _mirror(self, user: UserRow, scope: Scope[X]) -> AbstractContextManager[Mirror[X]]:
         # Not all of it, so that one large scope does not push out every other.
         budget = self._cache.max_bytes * 7 // 8
-        return self._cache.use(scope.key, lambda: Mirror(self._db, scope, budget))
+        return self._cache.use(user.key, scope.key, lambda: Mirror(self._db, scope, budget))
 
     def _match(self, user: UserRow, scope: Turns | Items, query: Query, wait: Wait) -> Matches[int]:
         """Compare the query with the scope, giving rows that lack an embedding time to get one."""
-        with self._mirror(scope) as mirror:
+        with self._mirror(user, scope) as mirror:
             matches = Matches.join(index.match(query) for index in mirror.indexes(user))
             if not mirror.lacking:
                 return matches
@@ -114,7 +121,7 @@ class Search:
         self._tables.settle(user.id, "index", wait)
         if not wait.seconds or (latest := reread(self._db, user)) == user:
             return matches
-        with self._mirror(scope) as mirror:
+        with self._mirror(user, scope) as mirror:
             return Matches.join(index.match(query) for index in mirror.indexes(latest))
 
     def _page(self, ranked: Iterator[tuple[int, float]], query: ItemQuery) -> list[Hit[Item]]:

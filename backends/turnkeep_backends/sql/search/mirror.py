@@ -7,7 +7,7 @@ from typing import Generic
 
 from turnkeep_backends.sql.database import Reader
 from turnkeep_backends.sql.search.scopes import Scope, X
-from turnkeep_backends.sql.users import UserRow
+from turnkeep_backends.sql.users import UserRow, find
 
 _BATCH = 128
 _ROW_BYTES = 100
@@ -54,7 +54,6 @@ class Mirror(Generic[X]):
     def _update(self, user: UserRow) -> None:
         scope, known = self._scope, self._user
         if known is None or user.version < known.version:
-            # A version that fell was restored from a backup, and ids may be given out again.
             self._clear(fits=True)
             rows = scope.stamps(0, few_writes=False)
         elif user.removals != known.removals:
@@ -100,8 +99,8 @@ class Mirror(Generic[X]):
 
 def reread(db: Reader, user: UserRow) -> UserRow:
     """Return the user's row as it is now; if it was erased, one that is older than any."""
-    row = db.one("SELECT id, version, removals FROM users WHERE id = ?", user.id)
-    return UserRow(user.id, -1, -1) if row is None else UserRow(*row)
+    latest = find(db, user.key.owner)
+    return latest if latest and latest.key == user.key else UserRow(user.key, -1, -1)
 
 
 def _batches(row_ids: Sequence[int]) -> Iterator[Sequence[int]]:

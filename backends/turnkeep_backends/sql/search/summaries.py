@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from turnkeep._backend import Owner
 from turnkeep._errors import ValidationError
 from turnkeep._models import Summariser
 from turnkeep._types import Turn
@@ -19,10 +18,8 @@ _OF_SESSION = (
 _IN_ORDER = "AND t.id <= ? ORDER BY t.place, t.id"
 
 
-def session_summary(tables: Tables, owner: Owner, session_id: str) -> str:
+def session_summary(tables: Tables, user: users.UserRow, session_id: str) -> str:
     db, codec, writer = tables.db, tables.codec, tables.extractor
-    if (user := users.find(db, owner)) is None:
-        return ""
     if (last := db.value(f"SELECT max(t.id) {_OF_SESSION}", user.id, session_id)) is None:
         return ""
     state = user.id, session_id, last
@@ -46,7 +43,7 @@ def session_summary(tables: Tables, owner: Owner, session_id: str) -> str:
 
     with db.write() as tx:
         # Words that were deleted meanwhile must not be stored again.
-        if users.lock_id(tx, user.id) and len(rows) == tx.value(
+        if users.lock_again(tx, user) and len(rows) == tx.value(
             f"SELECT count(*) {_OF_SESSION} AND t.id <= ?", *state
         ):
             tx.query(
