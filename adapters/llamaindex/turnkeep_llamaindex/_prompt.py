@@ -106,5 +106,6 @@ def _attachment_tokens(block: Any) -> int:
         texts = [block.title, block.source, *(b.text for b in inner if isinstance(b, TextBlock))]
         return estimate_tokens("\n".join(texts)) + sum(map(_attachment_tokens, inner))
     data = _field(block, block.block_type, "data")
-    size = len(data) * 3 // 4 if isinstance(data, bytes) else 0
-    return media_tokens(_field(block, "document_mimetype") or block.block_type, size)
+    # A block keeps its bytes as base64.
+    encoded = data.decode("latin-1") if isinstance(data, bytes) else str(_field(block, "url") or "")
+    return media_tokens(_field(block, "document_mimetype") or block.block_type, data=encoded)

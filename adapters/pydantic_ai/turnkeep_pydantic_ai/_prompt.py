@@ -152,9 +152,11 @@ def _content(content: Any) -> tuple[str, int]:
         if isinstance(item, str | m.TextContent):
             texts.append(item if isinstance(item, str) else item.content)
         elif isinstance(item, m.BinaryContent):
-            tokens += media_tokens(item.media_type, len(item.data))
-        elif isinstance(item, m.FileUrl | m.UploadedFile):
-            tokens += media_tokens()
+            tokens += media_tokens(item.media_type, data=item.data)
+        elif isinstance(item, m.FileUrl):
+            tokens += media_tokens(item.kind, data=item.url)
+        elif isinstance(item, m.UploadedFile):
+            tokens += media_tokens(item.media_type)
     return "\n".join(texts), tokens
 
 

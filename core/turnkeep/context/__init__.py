@@ -1,8 +1,9 @@
 """Working memory: what the model sees of a history, and what an agent keeps while it works."""
 
 from turnkeep.context.budget import Budget
-from turnkeep.context.codec import Codec, Part, media_tokens
+from turnkeep.context.codec import Codec, Part
 from turnkeep.context.dicts import DictCodec
+from turnkeep.context.media import media_tokens
 from turnkeep.context.prompter import Prompter
 from turnkeep.context.scratchpad import Scratchpad
 from turnkeep.context.session import Session

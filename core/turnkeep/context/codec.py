@@ -11,8 +11,6 @@ M = TypeVar("M")
 
 Kind = Literal["system", "user", "note", "assistant", "reasoning", "call", "result"]
 
-_IMAGE_TOKENS = 1600
-
 
 @dataclass(slots=True)
 class Part:
@@ -35,6 +33,10 @@ class Part:
     pinned: bool = False
     continues: bool = False
     """Whether it is one reply with the assistant's message before it, though sent apart."""
+    is_nested: bool = False
+    """Whether it belongs with the assistant's message before it even after that one's results."""
+    is_reference: bool = False
+    """Whether it stands for something that the provider holds, which may be a call."""
     bound: bool = False
     """Whether it is reasoning that is accepted only after the exact prompt that it came from."""
 
@@ -86,12 +88,3 @@ def check_codec(codec: Codec[M]) -> Codec[M]:
     if not isinstance(codec, Codec):
         raise ValidationError("codec must be an instance of a Codec, such as MessageCodec()")
     return codec
-
-
-def media_tokens(media_type: str = "image", size: int = 0) -> int:
-    """Return a high guess at the cost of an attachment of `size` bytes, 0 if that is unknown."""
-    if media_type.startswith("image"):
-        return _IMAGE_TOKENS
-    if media_type.startswith("text"):
-        return size // 2 or _IMAGE_TOKENS
-    return max(_IMAGE_TOKENS, size // (100 if media_type.startswith(("audio", "video")) else 20))

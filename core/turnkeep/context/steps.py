@@ -78,6 +78,7 @@ def describe(messages: Iterable[Any], codec: Codec[Any]) -> list[Source]:
             sources.append(Source(message, codec.describe(message)))
         except ValidationError as error:
             raise ValidationError(f"messages[{position}] cannot be read: {error}") from None
+    _resolve_references(sources)
     return sources
 
 
@@ -169,10 +170,26 @@ def _step_for(piece: Piece, steps: list[Step]) -> Step:
     side = _SIDES.get(piece.part.kind, "assistant")
     if steps and steps[-1].side == side:
         last = steps[-1].pieces[-1]
-        if last.source is piece.source or (piece.part.continues and last.part.kind != "result"):
+        continues = piece.part.is_nested or (piece.part.continues and last.part.kind != "result")
+        if last.source is piece.source or continues:
             return steps[-1]
         # Reasoning that is a message of its own is only accepted with what it led to.
         if side == "assistant" and all(part.kind == "reasoning" for part in last.source.parts):
             return steps[-1]
     steps.append(Step(side, []))
     return steps[-1]
+
+
+def _resolve_references(sources: list[Source]) -> None:
+    """Take a result with no call as the answer to the last reference of its turn."""
+    reference, calls = None, set()
+    for source in sources:
+        for part in source.parts:
+            if part.is_reference:
+                reference = source
+            elif part.kind == "user":
+                reference = None
+            elif part.kind == "call":
+                calls.add(part.call_id)
+            elif part.kind == "result" and reference and part.call_id not in calls:
+                reference.parts = [*reference.parts, Part("call", call_id=part.call_id)]

@@ -5,7 +5,8 @@ from decimal import Decimal
 from pydantic_ai import RequestUsage
 from pydantic_ai import messages as m
 
-IMAGE = m.BinaryImage(b"\x89PNG\xff\x00\xfe", media_type="image/png")
+_PNG_HEADER = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x08\0\0\0\x08"
+IMAGE = m.BinaryImage(_PNG_HEADER + b"\xff\x00\xfe" * 4, media_type="image/png")
 
 
 def nested(depth):

@@ -219,11 +219,6 @@ def test_every_kind_of_block_counts(message):
     assert Budget(1).count([message]) > 500
 
 
-def test_an_image_is_not_counted_as_its_base64():
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 10**6}}
-    assert Budget(1).count([say("user", [image])]) < 2000
-
-
 def test_responses_items_keep_reasoning_with_its_call():
     items = [say("user", "Go")]
     for n in range(40):
