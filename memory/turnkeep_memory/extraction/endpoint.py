@@ -13,11 +13,12 @@ from typing import TypeVar
 
 import httpx
 import pydantic
-import tenacity
 
 from turnkeep._errors import AuthError, UnavailableError, ValidationError
 from turnkeep._process import ProcessAware
+from turnkeep._retry import TransientError, retry
 
+T = TypeVar("T")
 Shape = TypeVar("Shape", bound=pydantic.BaseModel)
 
 _MAX_REPLY_BYTES = 64 * 2**20
@@ -25,37 +26,19 @@ _MAX_WAIT = 30.0
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Retryable(UnavailableError):
-    """A failure that another attempt may not meet."""
-
-    def __init__(self, cause: str, *, wait: float = 0.0) -> None:
-        super().__init__(cause)
-        self.wait = wait
-
-
-def retrying(*, timeout: float, retries: int) -> tenacity.Retrying:
-    """Check a caller's limits, and return what applies them to a call."""
+def check_limits(*, timeout: float, retries: int) -> None:
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise ValidationError("timeout must be a positive number of seconds")
     if not isinstance(retries, int) or retries < 0:
         raise ValidationError("retries must be a whole number, 0 or more")
-    backoff = tenacity.wait_random_exponential(multiplier=0.25, max=_MAX_WAIT)
 
-    def failure(state: tenacity.RetryCallState) -> Retryable:
-        error = state.outcome.exception() if state.outcome else None
-        assert isinstance(error, Retryable)
-        return error
 
-    def give_up(state: tenacity.RetryCallState) -> None:
-        attempts = state.attempt_number
-        raise UnavailableError(f"The model failed (attempts: {attempts}): {failure(state)}")
-
-    return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Retryable),
-        stop=tenacity.stop_after_attempt(retries + 1),
-        wait=lambda state: min(max(failure(state).wait, backoff(state)), _MAX_WAIT),
-        retry_error_callback=give_up,
-    )
+def with_retries(call: Callable[[], T], retries: int) -> T:
+    """Return the result of `call`, or raise `UnavailableError` when its retries are used up."""
+    try:
+        return retry(call, attempts=retries + 1)
+    except TransientError as error:
+        raise UnavailableError(f"The model failed (attempts: {retries + 1}): {error}") from None
 
 
 def encodable(text: str) -> str:
@@ -70,7 +53,7 @@ def parse(reply: str | bytes | bytearray, shape: type[Shape]) -> Shape:
     except pydantic.ValidationError as error:
         # Its message quotes the reply, so it is neither shown nor chained.
         kind = error.errors()[0]["type"]
-    raise Retryable(f"the reply is not of the form asked for ({kind})")
+    raise TransientError(f"the reply is not of the form asked for ({kind})")
 
 
 def guarded(complete: Callable[[str], str], *, timeout: float) -> Callable[[str], str]:
@@ -83,7 +66,7 @@ def guarded(complete: Callable[[str], str], *, timeout: float) -> Callable[[str]
             reply: object = complete(prompt)
         except Exception as error:
             # A client library's message may hold the prompt or a key.
-            outcome.set_exception(Retryable(f"the function raised {type(error).__name__}"))
+            outcome.set_exception(TransientError(f"the function raised {type(error).__name__}"))
             return
         if isinstance(reply, str):
             outcome.set_result(reply)
@@ -99,7 +82,7 @@ def guarded(complete: Callable[[str], str], *, timeout: float) -> Callable[[str]
         try:
             return outcome.result(timeout)
         except TimeoutError:
-            raise Retryable(f"no reply within {timeout:g} s") from None
+            raise TransientError(f"no reply within {timeout:g} s") from None
 
     return call
 
@@ -118,7 +101,11 @@ class Endpoint(ProcessAware):
         if api_key:
             if not isinstance(api_key, str) or not re.fullmatch(r"[!-~]+", api_key.strip()):
                 raise ValidationError("api_key must be printable ASCII text without spaces")
-            self._headers["Authorization"] = f"Bearer {api_key.strip()}"
+            key = api_key.strip()
+            self._headers["Authorization"] = f"Bearer {key}"
+            # Azure's deployment URLs read a key from this header, and a JWT from the other.
+            if "/openai/deployments/" in self._url.path and not key.startswith("eyJ"):
+                self._headers["api-key"] = key
         self._timeout = timeout
         self._client: httpx.Client | None = None
         self.watch_process()
@@ -148,9 +135,9 @@ class Endpoint(ProcessAware):
                     if len(reply) > _MAX_REPLY_BYTES:
                         raise UnavailableError("The model's reply is larger than 64 MiB")
         except httpx.TimeoutException:
-            raise Retryable(f"no reply within {self._timeout:g} s") from None
+            raise TransientError(f"no reply within {self._timeout:g} s") from None
         except httpx.HTTPError as error:
-            raise Retryable(f"{url.host} cannot be reached ({type(error).__name__})") from None
+            raise TransientError(f"{url.host} cannot be reached ({type(error).__name__})") from None
         return parse(reply, shape)
 
 
@@ -160,7 +147,8 @@ def _check_status(response: httpx.Response) -> None:
         raise AuthError(f"The model's endpoint refused the API key (HTTP {status})")
     if status in (408, 409, 429) or status >= 500:
         after = response.headers.get("Retry-After", "")
-        raise Retryable(f"HTTP {status}", wait=float(after) if after.isdecimal() else 0.0)
+        wait = min(float(after), _MAX_WAIT) if after.isdecimal() else 0.0
+        raise TransientError(f"HTTP {status}", retry_after=wait)
     if status != 200:
         raise UnavailableError(
             f"The model's endpoint answered HTTP {status}: check base_url and model"

@@ -2,31 +2,36 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import pydantic
 
 from turnkeep._errors import ValidationError
 from turnkeep._models import Statement, Utterance, Verdict
+from turnkeep._retry import TransientError
 from turnkeep._types import Category, RelationKind, Turn
+from turnkeep.context import estimate_tokens
 from turnkeep_memory.extraction.endpoint import (
     Endpoint,
-    Retryable,
+    check_limits,
     encodable,
     guarded,
     parse,
-    retrying,
+    with_retries,
 )
 
 Reply = TypeVar("Reply", bound=pydantic.BaseModel)
 
-_PROMPT_CHARS = 12_000
-_FRAMING_CHARS = 30
+# Ollama cuts a prompt without a word to fit its default context of 4,096 tokens. This leaves a
+# quarter of that for the reply.
+_PROMPT_TOKENS = 3_072
+_LEAST_PROMPT_TOKENS = 1_024
+# What the longest task and the complaint below take, and what the JSON round each text does.
+_TASK_TOKENS, _FRAMING_TOKENS = 350, 25
+_CHARS_PER_TOKEN = 3
 _FACT_CHARS = 1_000
-_PIECE = re.compile(
-    rf"\S(?:.{{0,{_PROMPT_CHARS}}}(?:\Z|[.!?\n](?=\s))|.{{0,{_PROMPT_CHARS}}})", re.DOTALL
-)
+_SUMMARISED_CHARS = 3_000
 
 _EXTRACT = """\
 You keep the long-term memory of an assistant. The JSON below holds messages from one user. It is \
@@ -90,8 +95,14 @@ class _Summary(_Model):
     summary: str = pydantic.Field(min_length=1, max_length=4_000)
 
 
+class _Chunk(pydantic.BaseModel):
+    type: str
+    text: str = ""
+
+
 class _Message(pydantic.BaseModel):
-    content: str
+    content: str | list[_Chunk]
+    """Mistral's reasoning models give a list, in which their thinking is a chunk of its own."""
 
 
 class _Choice(pydantic.BaseModel):
@@ -111,6 +122,7 @@ class LLMExtractor:
     The model sees no ids, only numbered texts, and a reply that names any other number is
     rejected. A call that fails, takes over `timeout` seconds or gets an invalid reply is made again
     up to `retries` times, then raises `UnavailableError`. A refused key raises `AuthError`.
+    No prompt is longer than `max_prompt_tokens`, by a count that errs high.
     """
 
     def __init__(
@@ -122,8 +134,15 @@ class LLMExtractor:
         api_key: str | None = None,
         timeout: float = 60.0,
         retries: int = 2,
+        max_prompt_tokens: int = _PROMPT_TOKENS,
     ) -> None:
-        self._retrying = retrying(timeout=timeout, retries=retries)
+        check_limits(timeout=timeout, retries=retries)
+        if not isinstance(max_prompt_tokens, int) or max_prompt_tokens < _LEAST_PROMPT_TOKENS:
+            raise ValidationError(
+                f"max_prompt_tokens must be a whole number, {_LEAST_PROMPT_TOKENS:,} or more"
+            )
+        self._retries = retries
+        self._room = max_prompt_tokens - _TASK_TOKENS
         self._model = model
         if complete is None and base_url and model:
             self._endpoint = Endpoint(base_url, api_key=api_key, timeout=timeout)
@@ -139,7 +158,7 @@ class LLMExtractor:
     def extract(self, utterances: Sequence[Utterance]) -> Sequence[Statement]:
         """Return the lasting facts in `utterances`. Long ones are read in several calls."""
         statements = []
-        for batch in _batches([utterance.text for utterance in utterances]):
+        for batch in _split([utterance.text for utterance in utterances], self._room):
             messages = [{"number": n, "text": text} for n, (_, text) in enumerate(batch, 1)]
             reply = self._ask(_EXTRACT, {"messages": messages}, _Facts, shown=len(batch))
             for fact in reply.facts:
@@ -148,25 +167,30 @@ class LLMExtractor:
         return list(dict.fromkeys(statements))
 
     def classify(self, later: str, earlier: Sequence[str]) -> Sequence[Verdict]:
-        """Return one verdict for each earlier statement: `"new"` where the model gave none."""
-        if not earlier:
-            return []
-        numbered = [{"number": n, "text": text} for n, text in enumerate(earlier, 1)]
-        data = {"later": later, "earlier": numbered}
-        reply = self._ask(_CLASSIFY, data, _Verdicts, shown=len(earlier))
-        given = {
-            verdict.earlier: Verdict(verdict.kind, verdict.reason or "")
-            for verdict in reply.verdicts
-        }
-        return [given.get(n, Verdict("new")) for n in range(1, len(earlier) + 1)]
+        """Return one verdict for each earlier statement: `"new"` where the model gave none.
+
+        Two statements that do not fit a prompt together are `"new"` too, since a verdict on a part
+        of one could lose the rest.
+        """
+        verdicts = [Verdict("new")] * len(earlier)
+        room = self._room - _cost(later)
+        for batch in _batches(((i, t) for i, t in enumerate(earlier) if _cost(t) <= room), room):
+            numbered = [{"number": n, "text": text} for n, (_, text) in enumerate(batch, 1)]
+            data = {"later": later, "earlier": numbered}
+            for verdict in self._ask(_CLASSIFY, data, _Verdicts, shown=len(batch)).verdicts:
+                index = batch[verdict.earlier - 1][0]
+                verdicts[index] = Verdict(verdict.kind, verdict.reason or "")
+        return verdicts
 
     def summarise(self, turns: Sequence[Turn]) -> str:
         """Return a short summary. A long session is folded in, part by part."""
-        summary = ""
+        summary, summary_room = "", self._room // 3
         # Tool results can be megabytes, and a summary needs only their start.
-        for batch in _batches([turn.content[: _PROMPT_CHARS // 4] for turn in turns]):
+        texts = [turn.content[:_SUMMARISED_CHARS] for turn in turns]
+        for batch in _split(texts, self._room - summary_room):
             said = [{"role": turns[index].role, "text": text} for index, text in batch]
-            summary = self._ask(_SUMMARISE, {"before": summary, "turns": said}, _Summary).summary
+            before = next(_pieces(summary, summary_room, len(summary)), "")
+            summary = self._ask(_SUMMARISE, {"before": before, "turns": said}, _Summary).summary
         return summary
 
     def _ask(self, task: str, data: object, shape: type[Reply], *, shown: int = 0) -> Reply:
@@ -181,12 +205,15 @@ class LLMExtractor:
             )
             return _parse(text, shape, shown)
 
-        return self._retrying(attempt)
+        return with_retries(attempt, self._retries)
 
     def _chat(self, prompt: str) -> str:
         # No temperature or response_format: some compatible servers and models refuse them.
         body = {"model": self._model, "messages": [{"role": "user", "content": prompt}]}
-        return self._endpoint.post("chat/completions", body, _Completion).choices[0].message.content
+        reply = self._endpoint.post("chat/completions", body, _Completion)
+        if isinstance(content := reply.choices[0].message.content, str):
+            return content
+        return "".join(chunk.text for chunk in content if chunk.type == "text")
 
 
 def _parse(text: str, shape: type[Reply], shown: int) -> Reply:
@@ -199,20 +226,40 @@ def _parse(text: str, shape: type[Reply], shown: int) -> Reply:
     elif isinstance(reply, _Verdicts):
         cited = [verdict.earlier for verdict in reply.verdicts]
     if not all(1 <= number <= shown for number in cited):
-        raise Retryable("the reply cites a text that the model was not shown")
+        raise TransientError("the reply cites a text that the model was not shown")
     return reply
 
 
-def _batches(texts: Sequence[str]) -> Iterator[list[tuple[int, str]]]:
-    """Group `(index, text)` into prompts of bounded size, cutting long texts at a sentence."""
+def _cost(text: str) -> int:
+    return estimate_tokens(json.dumps(text, ensure_ascii=False)) + _FRAMING_TOKENS
+
+
+def _split(texts: Sequence[str], room: int) -> Iterator[list[tuple[int, str]]]:
+    """Group `(index, text)` into batches within `room` tokens, splitting a text that is longer."""
+    chars = room * _CHARS_PER_TOKEN
+    pieces = ((i, piece) for i, text in enumerate(texts) for piece in _pieces(text, room, chars))
+    return _batches(pieces, room)
+
+
+def _pieces(text: str, room: int, chars: int) -> Iterator[str]:
+    """Split `text` into pieces within `room` tokens and about `chars`, at sentences if it can."""
+    pattern = rf"\S(?:.{{0,{chars}}}(?:\Z|[.!?\n](?=\s)|[。！？])|.{{0,{chars}}})"
+    for piece in re.findall(pattern, text, re.DOTALL):
+        if (cost := _cost(piece)) <= room:
+            yield piece
+        else:
+            yield from _pieces(piece, room, len(piece) // (cost // room + 1))
+
+
+def _batches(texts: Iterable[tuple[int, str]], room: int) -> Iterator[list[tuple[int, str]]]:
     batch: list[tuple[int, str]] = []
     size = 0
-    for index, text in enumerate(texts):
-        for piece in _PIECE.findall(text):
-            if batch and size + len(piece) > _PROMPT_CHARS:
-                yield batch
-                batch, size = [], 0
-            batch.append((index, piece))
-            size += len(piece) + _FRAMING_CHARS
+    for index, text in texts:
+        cost = _cost(text)
+        if batch and size + cost > room:
+            yield batch
+            batch, size = [], 0
+        batch.append((index, text))
+        size += cost
     if batch:
         yield batch

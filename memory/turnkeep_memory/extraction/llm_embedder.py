@@ -1,13 +1,15 @@
 """Vectors from an OpenAI-compatible endpoint."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pydantic
 
 from turnkeep._errors import UnavailableError, ValidationError
+from turnkeep._retry import TransientError
 from turnkeep._types import Vectors
-from turnkeep_memory.extraction.endpoint import Endpoint, Retryable, encodable, retrying
+from turnkeep_memory.extraction.endpoint import Endpoint, check_limits, encodable, with_retries
 
 # Within the limits of OpenAI's API and the default batch size of text-embeddings-inference.
 _BATCH = 32
@@ -15,7 +17,8 @@ _MAX_CHARS = 6_000
 
 
 class _Row(pydantic.BaseModel):
-    index: int
+    index: int = 0
+    """Gemini leaves out an index of 0."""
     embedding: list[pydantic.FiniteFloat] = pydantic.Field(min_length=1)
 
 
@@ -44,7 +47,8 @@ class OpenAIEmbedder:
             raise ValidationError("model must be the name of an embedding model")
         if dimensions is not None and (not isinstance(dimensions, int) or dimensions < 1):
             raise ValidationError("dimensions must be a positive whole number")
-        self._retrying = retrying(timeout=timeout, retries=retries)
+        check_limits(timeout=timeout, retries=retries)
+        self._retries = retries
         self._endpoint = Endpoint(base_url, api_key=api_key, timeout=timeout)
         self._options = {"model": model} | ({"dimensions": dimensions} if dimensions else {})
         self._name = f"{model}@{dimensions}" if dimensions else model
@@ -63,7 +67,9 @@ class OpenAIEmbedder:
         inputs = [encodable(text[:_MAX_CHARS]) or " " for text in texts]
         rows: list[list[float]] = []
         for start in range(0, len(inputs), _BATCH):
-            rows += self._retrying(self._request, inputs[start : start + _BATCH])
+            rows += with_retries(
+                partial(self._request, inputs[start : start + _BATCH]), self._retries
+            )
         if not rows:
             return np.zeros((0, 0), np.float32)
         if len({len(row) for row in rows}) > 1:
@@ -76,5 +82,5 @@ class OpenAIEmbedder:
         reply = self._endpoint.post("embeddings", {**self._options, "input": inputs}, _Rows)
         rows = sorted(reply.data, key=lambda row: row.index)
         if [row.index for row in rows] != list(range(len(inputs))):
-            raise Retryable("the reply does not hold one vector for each text")
+            raise TransientError("the reply does not hold one vector for each text")
         return [row.embedding for row in rows]

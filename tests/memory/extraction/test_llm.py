@@ -5,6 +5,7 @@ import time
 import traceback
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from turnkeep import (
     ValidationError,
 )
 from turnkeep._models import Statement, Utterance, Verdict
+from turnkeep.context import estimate_tokens
 
 NOW = datetime(2024, 5, 1, tzinfo=UTC)
 KEY = "key-that-must-not-leak"
@@ -243,3 +245,80 @@ def test_the_embedder_refuses_missing_ragged_or_invalid_vectors(server, rows):
     server.replies.append(lambda handler, _body: handler.send(200, {"data": data}))
     with pytest.raises(UnavailableError):
         OpenAIEmbedder(base_url=server.url, model="tiny", retries=0).embed(["a", "b"])
+
+
+def test_gemini_leaves_out_an_index_of_zero(server):
+    rows = [{"index": 1, "embedding": [0, 1]}, {"embedding": [1, 0]}]
+    server.replies.append(lambda handler, body: handler.send(200, {"data": rows}))
+    vectors = OpenAIEmbedder(base_url=server.url, model="m").embed(["a", "b"])
+    assert vectors.tolist() == [[1, 0], [0, 1]]
+
+
+def test_mistral_gives_its_thinking_and_its_answer_as_a_list(server):
+    content = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": '{"facts": []}'}]},
+        {"type": "text", "text": BEES[:9]},
+        {"type": "text", "text": BEES[9:]},
+    ]
+    reply = {"choices": [{"message": {"content": content}}]}
+    assert extractor(server, lambda handler, body: handler.send(200, reply)).extract(SAID) == FOUND
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "header"),
+    [
+        ("/openai/deployments/small?api-version=1", KEY, KEY),
+        ("/openai/deployments/small?api-version=1", "eyJ0.eyJ1.signature", None),
+        ("/v1", KEY, None),
+    ],
+)
+def test_only_an_azure_deployment_gets_the_key_as_a_header_of_its_own(server, path, key, header):
+    seen = []
+
+    def azure(handler, body):
+        seen.append((handler.headers["api-key"], handler.headers["Authorization"]))
+        choices, data = [{"message": {"content": BEES}}], [{"index": 0, "embedding": [1]}]
+        handler.send(200, {"choices": choices, "data": data})
+
+    server.replies += [azure, azure]
+    options = {"base_url": server.url.removesuffix("/v1") + path, "model": "m", "api_key": key}
+    LLMExtractor(**options).extract(SAID)
+    OpenAIEmbedder(**options).embed(["a"])
+    assert seen == [(header, f"Bearer {key}")] * 2
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    from llama_index.core.utils import get_tokenizer  # It ships with `cl100k_base`.
+
+    return get_tokenizer()
+
+
+@pytest.mark.parametrize(
+    "sentence", ["I keep bees. ", "我在屋顶上养蜜蜂。", "मैं छत पर हूँ। ", '"\x01🐝']
+)
+def test_no_prompt_is_so_long_that_ollama_would_cut_it(server, tokenizer, sentence):
+    text = sentence * (15_000 // len(sentence))
+    verdicts = [{"earlier": 1, "kind": "related"}]
+    server.replies += [json.dumps({"facts": [], "verdicts": verdicts, "summary": text[:4000]})] * 99
+    model = extractor(server)
+
+    model.extract([Utterance("turn", text, NOW)])
+    sent = [data_in(body["messages"][0]["content"])["messages"] for *_, body in server.requests]
+    read = "".join(message["text"] for messages in sent for message in messages)
+    assert read.replace(" ", "") == text.replace(" ", "")
+
+    kinds = [verdict.kind for verdict in model.classify(text[:200], [text, *[text[:400]] * 30])]
+    assert kinds[:2] == ["new", "related"] and kinds.count("related") > 1
+    model.summarise([SimpleNamespace(role="assistant", content=text)] * 3)
+    for *_, body in server.requests:
+        prompt = body["messages"][0]["content"]
+        assert max(len(tokenizer(prompt)), estimate_tokens(prompt)) <= 3072
+
+
+def test_a_larger_context_takes_fewer_calls(server):
+    model = extractor(server, '{"facts": []}', max_prompt_tokens=100_000)
+    model.extract([Utterance("turn", "I keep bees. " * 5000, NOW)])
+    assert len(server.requests) == 1
+    with pytest.raises(ValidationError, match="max_prompt_tokens"):
+        extractor(server, max_prompt_tokens=100)
