@@ -1,5 +1,8 @@
 """The stand-ins for model providers refuse what they should, and real clients can use them."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from tests.support.providers import clients
@@ -9,6 +12,11 @@ from tests.support.providers.server import DIALECTS, Provider
 QUESTIONS = ["Weather in Oslo?", "And tomorrow?"]
 APIS = ["anthropic", "chat", "responses"]
 NOTE = "What you remember about the user:\n- Lives in Oslo"
+# Requests of the README's LangGraph agent on Turnkeep 0.1.0, recorded at these servers.
+RELEASED = [
+    json.loads(line)
+    for line in (Path(__file__).parent / "data/released-prompts.jsonl").read_text().splitlines()
+]
 
 
 def weather(city: str) -> str:
@@ -74,15 +82,9 @@ def test_calls_and_results_must_pair_and_messages_hold_nothing_else(provider):
     assert faults(provider, [{"role": "human", "content": "Hi"}])
 
 
-@pytest.mark.parametrize(
-    ("dialect", "rule"), [("anthropic", "thinking"), ("alternating", "alternation")]
-)
-def test_a_note_that_is_a_message_and_then_disappears_is_refused(provider, rule):
-    provider.script = lambda request: "Noted."
-    first = [user(NOTE), user("Weather?")]
-    if not (found := faults(provider, first)):
-        found = faults(provider, [first[1], *clients.send(provider, first), user("Thanks")])
-    assert found == {rule}
+@pytest.mark.parametrize("sent", RELEASED, ids=lambda sent: f"{sent['dialect']}, {sent['case']}")
+def test_what_the_first_release_sent_is_refused(sent):
+    assert sorted(Provider(sent["dialect"]).receive(sent["body"]).faults) == sent["rules"]
 
 
 @pytest.mark.parametrize("dialect", ["anthropic"])
