@@ -19,7 +19,7 @@ from crewai.flow.persistence.factory import default_flow_persistence
 from pydantic import BaseModel, PrivateAttr
 
 from turnkeep import TurnkeepError, User, ValidationError, async_twin
-from turnkeep.kit import Exchange, UserOption, check_user, resolve_user
+from turnkeep.kit import Exchange, UserOption, check_user, resolve_user, retry_stale_reads
 from turnkeep_crewai import _snapshots, _values
 from turnkeep_crewai._compat import current_run, in_flow
 from turnkeep_crewai._records import SOURCE
@@ -70,6 +70,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
     def init_db(self) -> None:
         """Do nothing: `turnkeep.connect` prepares the store."""
 
+    @retry_stale_reads
     def load_state(self, flow_uuid: str) -> State | None:
         """Return the state that was saved last, or None."""
         exchange = self._exchange(flow_uuid)
@@ -94,6 +95,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
         self._save(flow_uuid, state_data, _values.encode(context.to_dict(), "context"))
         _run.set(None)
 
+    @retry_stale_reads
     def load_pending_feedback(self, flow_uuid: str) -> tuple[State, PendingFeedbackContext] | None:
         """Return the state as it was at the pause and what it waits for, or None."""
         with self._exchange(flow_uuid).read() as view:
@@ -128,10 +130,10 @@ class TurnkeepFlowPersistence(FlowPersistence):
         else:
             run, forked_from = None, run
         authorship = _authorship(fields, forked_from.question if forked_from else None)
-        awaits_answer = run and isinstance(state, ConversationState) and _ends_with_user(fields)
+        last_role = _last_role(fields) if isinstance(state, ConversationState) else None
 
         with run.lock if run else nullcontext():
-            if awaits_answer:
+            if run and last_role == "user":
                 exchange.hold()
             with exchange.write(through=run is None) as draft:
                 base = run.base if run else unpack(draft.get(_STATE))
@@ -141,7 +143,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
                     draft.put(_PENDING, pack({"state": snapshot, "context": waits_for}))
             if run:
                 run.base = snapshot
-                if not awaits_answer:
+                if last_role not in ("user", "tool"):
                     exchange.end()
 
 
@@ -149,9 +151,9 @@ def _address(exchange: Exchange) -> tuple[User, str]:
     return exchange.thread.user, exchange.thread.session_id
 
 
-def _ends_with_user(fields: State) -> bool:
+def _last_role(fields: State) -> Any:
     messages = fields["messages"]
-    return bool(messages) and isinstance(messages[-1], dict) and messages[-1].get("role") == "user"
+    return messages[-1].get("role") if messages and isinstance(messages[-1], dict) else None
 
 
 def _authorship(fields: State, copied: str | None) -> Authorship:
