@@ -17,7 +17,7 @@ from turnkeep._async import async_twin
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
 from turnkeep._types import ThreadTurn
-from turnkeep.kit.exchange import Exchange
+from turnkeep.kit.exchange import Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.users import UserOption, resolve_user
 from turnkeep.threads.views import Draft
@@ -164,6 +164,7 @@ class MessageLog(ABC, Generic[M]):
         """Send what is held. Call it when a run stops without an answer, if the framework tells."""
         self.thread.end()
 
+    @retry_stale_reads
     def listing(self) -> Listing:
         """Return the list as refs, which costs no decoding."""
         with self._exchange().read() as view:

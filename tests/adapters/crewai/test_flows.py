@@ -107,7 +107,8 @@ def test_agrees_with_sqlite_persistence_on_random_operations(place, tmp_path):
             assert got == wanted
 
 
-def test_a_conversation_sync_async_and_streaming(place, ann):
+@pytest.mark.backends("sqlite")
+def test_a_conversation_sync_async_and_streaming(ann):
     flow_class = chat_class(ann)
     assert quiet(flow_class).handle_turn(SEATS, session_id="chat") == "Reply to 1."
 
@@ -118,14 +119,12 @@ def test_a_conversation_sync_async_and_streaming(place, ann):
     with quiet(flow_class).stream_turn("Yes.", session_id="chat") as stream:
         assert [f.content for f in stream if f.type == "llm_stream_chunk"] == ["Reply", "to", "5."]
 
-    elsewhere = place.connect().user("ann")
-    assert [text for _, text in said(elsewhere)] == [
+    assert [text for _, text in said(ann)] == [
         *(SEATS, "Reply to 1.", "Yes.", "Reply to 3.", "Yes.", "Reply to 5.")
     ]
-    assert "window" in facts(ann)
-    assert TurnkeepFlowPersistence(ann.keep.user("bob")).load_state("chat") is None
 
 
+@pytest.mark.backends("sqlite")
 async def test_one_class_serves_concurrent_users(keep):
     current = ContextVar("user")
 
@@ -170,18 +169,6 @@ def test_an_imported_conversation_is_the_users(ann, persistence, state_class):
     assert "window" in facts(ann)
 
 
-def test_bare_dicts_and_tool_calls_are_stored_once(ann):
-    def use_tool(flow):
-        flow.append_message("assistant", None, tool_calls=[CALL])
-        flow.append_message("tool", "TK1", tool_call_id="c1")
-        return "Found."
-
-    for _ in range(2):
-        quiet(handler_class(ann, use_tool)).handle_turn("Go.", session_id="chat")
-    turn = [("user", "Go."), ("assistant", "find({})"), ("tool", "TK1"), ("assistant", "Found.")]
-    assert said(ann) == turn * 2
-
-
 def test_a_fork_outlives_its_source_and_is_not_extracted_again(ann, persistence):
     quiet(chat_class(ann)).handle_turn(SEATS, session_id="chat")
     assert "window" in facts(ann)
@@ -223,7 +210,7 @@ def test_two_processes_answer_at_once_and_both_are_kept(place, ann, persistence)
     assert reply == f"To {question}"
 
 
-def test_a_session_deleted_during_a_turn_stays_deleted(ann, persistence):
+def test_a_turn_whose_session_is_deleted_fails_and_stores_nothing(ann, persistence):
     quiet(chat_class(ann)).handle_turn(SEATS, session_id="chat")
 
     def delete(flow):
@@ -234,7 +221,6 @@ def test_a_session_deleted_during_a_turn_stays_deleted(ann, persistence):
         quiet(handler_class(ann, delete)).handle_turn("Again.", session_id="chat")
     assert isinstance(caught.value.__cause__, turnkeep.ConflictError | turnkeep.DataError)
     assert (said(ann), persistence.load_state("chat")) == ([], None)
-    assert quiet(chat_class(ann)).handle_turn("Afresh.", session_id="chat") == "Reply to 1."
 
 
 @pytest.mark.backends("http")

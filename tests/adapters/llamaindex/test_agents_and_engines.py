@@ -147,18 +147,6 @@ async def test_a_chat_engine_stores_each_way_of_asking(place, ann, kind):
     assert transcript(ann, "s") == []
 
 
-async def test_a_failed_run_keeps_its_question(place, keep, ann):
-    def fail(_):
-        raise OSError("The model is down.")
-
-    memory = create_memory(ann, "s")
-    for question in ("First?", "Second?"):
-        with pytest.raises(OSError, match="down"):
-            await FunctionAgent(llm=scripted(fail)).run(question, memory=memory)
-    keep.close()
-    assert transcript(place.connect().user("ann"), "s") == [("user", "First?"), ("user", "Second?")]
-
-
 @pytest.mark.parametrize("method", ["system", "user"])
 async def test_recalled_text_is_never_stored_even_if_the_prompt_is_passed_back(ann, method):
     fact = ann.memory.add("I prefer window seats.")

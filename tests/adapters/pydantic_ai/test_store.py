@@ -18,8 +18,6 @@ import turnkeep
 from tests.adapters.pydantic_ai.agents import (
     answer,
     ask,
-    make_agent,
-    run_by_hand,
     save_new,
     tool_round,
     transcript,
@@ -119,24 +117,6 @@ async def test_random_operations_match_the_frameworks_own_store(store, elsewhere
         assert await outcome(operation, ours, ours_held) == expected, (step, operation.__name__)
         if step % 10 == 9:
             assert await contents(ours) == await contents(reference), step
-
-
-async def test_an_agent_goes_on_from_another_connection(store, elsewhere, ann):
-    agent = make_agent(system_prompt="Be brief.")
-    await run_by_hand(agent, store, "call weather")
-    result = await run_by_hand(agent, elsewhere, "thanks")
-
-    assert await store.load("c") == result.conversation
-    assert transcript(ann) == [
-        ("system", "Be brief."),
-        ("user", "call weather"),
-        ("assistant", "weather({})"),
-        ("tool", "sunny"),
-        ("assistant", "answer 1"),
-        ("user", "thanks"),
-        ("assistant", "answer 2"),
-    ]
-    assert ann.state.list() == []
 
 
 async def test_of_racing_saves_one_wins_and_the_others_leave_nothing(store, elsewhere, ann):

@@ -1,0 +1,20 @@
+import asyncio
+
+from pydantic_ai import Agent
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
+
+from tests.support.contract import OnEveryBackend
+from turnkeep_pydantic_ai import MessageCodec, TurnkeepCapability
+
+
+class TestCapability(OnEveryBackend):
+    def run(self, user, session_id, text, model):
+        def respond(messages, info):
+            answer = model.reply(part.text for m in messages for part in MessageCodec().describe(m))
+            return ModelResponse([TextPart(answer) if answer else ToolCallPart("look_up", {})])
+
+        agent = Agent(
+            FunctionModel(respond), tools=[model.look_up], capabilities=[TurnkeepCapability(user)]
+        )
+        asyncio.run(agent.run(text, conversation_id=session_id))
