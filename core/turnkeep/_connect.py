@@ -42,6 +42,8 @@ def connect(
     encryption_key: str | Sequence[str] | None = None,
     schema: str | None = None,
     worker: bool = True,
+    workers: int = 8,
+    job_timeout: float = 300.0,
     timeout: float = 30.0,
 ) -> Keep:
     """Open the stores at `url`, creating or upgrading a database as needed.
@@ -61,13 +63,20 @@ def connect(
         schema: The PostgreSQL schema for the tables, created if it is missing. Defaults to
             `$TURNKEEP_SCHEMA`, else `turnkeep`.
         worker: False leaves background jobs to other processes, such as `turnkeep worker`.
-        timeout: Seconds to wait for a request, a lock or a connection.
+        workers: How many users' extractions may run at once in this process, and as many
+            users' embeddings. Above 1, the extractor and the embedder must be thread-safe.
+        job_timeout: Seconds after which a background job is abandoned, and counts as failed.
+        timeout: Seconds to wait for a connection, a lock, or an answer from the store.
     """
     from turnkeep_memory.search.embedder import Embedding, MiniLM
 
     url = resolve_url(url)
     tenant = None if tenant is None else _check.label(tenant, "tenant")
     timeout = _check.seconds(timeout, "timeout")
+    if not _check.count(workers, "workers"):
+        raise ValidationError("workers must be at least 1; worker=False runs no jobs here")
+    if not (job_timeout := _check.seconds(job_timeout, "job_timeout")):
+        raise ValidationError("job_timeout must be more than 0 seconds")
     if not (embedder is None or embedder == "default" or isinstance(embedder, Embedder)):
         raise ValidationError("embedder must have a `name` and an `embed` method, or be None")
     embedding = Embedding(MiniLM() if isinstance(embedder, str) else embedder)
@@ -101,6 +110,8 @@ def connect(
             ),
             schema=schema,
             worker=worker,
+            workers=workers,
+            job_timeout=job_timeout,
             timeout=timeout,
         )
     return Keep(

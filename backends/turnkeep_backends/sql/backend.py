@@ -12,7 +12,7 @@ from turnkeep_backends.sql.codec import Codec
 from turnkeep_backends.sql.history import SqlHistory
 from turnkeep_backends.sql.memory import Facts
 from turnkeep_backends.sql.opening import open_database
-from turnkeep_backends.sql.queue import Kind, Queue
+from turnkeep_backends.sql.queue import JobQueue, Kind
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.state import SqlState
@@ -37,6 +37,8 @@ class Engine:
         encryption_key: str | Sequence[str] | None,
         schema: str | None,
         worker: bool,
+        workers: int,
+        job_timeout: float,
         timeout: float,
     ) -> None:
         if not isinstance(policy, Policy | None):
@@ -49,12 +51,12 @@ class Engine:
         except BaseException:
             db.close()
             raise
-        jobs = Queue(db, codec, [kind for kind, model in models.items() if model is not None])
+        jobs = JobQueue(db, codec, [kind for kind, model in models.items() if model is not None])
         self.tables = tables = Tables(
             db=db,
             codec=codec,
             jobs=jobs,
-            worker=Worker(jobs, enabled=worker),
+            worker=Worker(jobs, enabled=worker, workers=workers, job_timeout=job_timeout),
             meter=Meter(),
             embedding=embedding,
             extractor=chosen,

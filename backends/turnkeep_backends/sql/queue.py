@@ -17,11 +17,12 @@ Kind: TypeAlias = Literal["extract", "index"]
 
 LEASE_SECONDS = 10.0
 _BATCH = 64
-_MAX_PASSED = 256
+_MAX_DEATHS = 3
 # Seconds before each retry. While the quick ones last, the user's later jobs wait their turn.
 _QUICK_RETRIES = (0.1, 0.5, 2.0)
 _RETRIES = (*_QUICK_RETRIES, 15.0, 60.0, 300.0, 1800.0, 7200.0)
-_IN_LINE = f"attempts <= {len(_QUICK_RETRIES)}"
+_IN_LINE = f"(attempts <= {len(_QUICK_RETRIES)} AND due_at IS NOT NULL)"
+_HOLDS_UP = f"({_IN_LINE} OR worker IS NOT NULL)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,15 @@ class NewJob(NamedTuple):
     payload: bytes | None = None
 
 
+class ReadyUser(NamedTuple):
+    """A user with jobs that can start now."""
+
+    id: int
+    jobs: int
+    is_suspect: bool
+    """Whether a worker died while it ran one of them."""
+
+
 class FailedJob(NamedTuple):
     id: int
     kind: str
@@ -80,7 +90,7 @@ class FailedJob(NamedTuple):
     retry_at: datetime | None
 
 
-class Queue:
+class JobQueue:
     def __init__(self, db: Database, codec: Codec, kinds: Iterable[Kind]) -> None:
         self._db = db
         self._codec = codec
@@ -150,49 +160,75 @@ class Queue:
             values=subjects,
         )
 
-    def take(self, kind: Kind, worker: str, first: Sequence[int] = ()) -> list[Job]:
-        """Lease the next batch, looking at the users in `first` before the others."""
-        for user_id in first:
-            if batch := self._take_from(user_id, kind, worker):
-                return batch
-        # The oldest due job's user, passing over those who have an earlier job running or failing.
-        passed = [0]
-        while len(passed) <= _MAX_PASSED and (
-            oldest := self._db.query_in(
-                "SELECT user_id FROM jobs WHERE kind = ? AND due_at <= ?"
-                " AND user_id NOT IN (...) ORDER BY id LIMIT 1",
-                kind,
-                clock.now(),
-                values=passed,
-            )
-        ):
-            if batch := self._take_from(oldest[0][0], kind, worker):
-                return batch
-            passed += oldest[0]
-        return []
+    def orphan(
+        self, tx: Tx, user_id: int, subjects: Sequence[str], session_id: str | None = None
+    ) -> None:
+        """Drop the failed jobs of deleted turns or items, which hold copies of their words.
 
-    def _take_from(self, user_id: int, kind: Kind, worker: str) -> list[Job]:
-        if not self._next_batch(user_id, kind):
-            return []
+        The others still run, as facts outlive their turns. A session's jobs that have no subject
+        count as its turns'.
+        """
+        for sql in (
+            "DELETE FROM jobs WHERE error IS NOT NULL AND user_id = ? AND",
+            "UPDATE jobs SET orphaned = 1 WHERE user_id = ? AND",
+        ):
+            tx.query_in(f"{sql} subject IN (...)", user_id, values=subjects)
+            if session_id is not None:
+                tx.query(f"{sql} subject IS NULL AND session = ?", user_id, session_id)
+
+    def ready_users(self, kind: Kind) -> list[ReadyUser]:
+        """Return those with a job due and none running or about to be retried, oldest job first."""
+        now = clock.now()
+        rows = self._db.query(
+            "SELECT user_id, count(*), max(deaths) + count(worker) FROM jobs"
+            f" WHERE kind = ? AND (due_at <= ? OR {_HOLDS_UP})"
+            " GROUP BY user_id HAVING max(due_at) <= ? ORDER BY min(id)",
+            kind,
+            now,
+            now,
+        )
+        return [ReadyUser(user_id, jobs, deaths > 0) for user_id, jobs, deaths in rows]
+
+    def take(self, kind: Kind, user_id: int, worker: str) -> list[Job]:
+        """Lease a user's next batch, which is empty if another worker was quicker."""
         with self._db.write(durable=False) as tx:
             users.lock_id(tx, user_id)
-            batch = self._next_batch(user_id, kind)
+            self._count_deaths(tx, kind, user_id)
+            batch = self._next_batch(tx, kind, user_id)
             self._lease(tx, batch, worker)
         return batch
 
-    def _next_batch(self, user_id: int, kind: Kind) -> list[Job]:
+    def _count_deaths(self, tx: Tx, kind: Kind, user_id: int) -> None:
+        """Take back the leases that ran out, and set aside a job that keeps killing its worker."""
+        died = tx.query(
+            "UPDATE jobs SET worker = NULL, attempts = attempts + 1, deaths = deaths + 1,"
+            " due_at = 0 WHERE user_id = ? AND kind = ? AND worker IS NOT NULL AND due_at <= ?"
+            " RETURNING id, deaths",
+            user_id,
+            kind,
+            clock.now(),
+        )
+        if killers := [job_id for job_id, deaths in died if deaths >= _MAX_DEATHS]:
+            cause = f"Set aside: its worker died {_MAX_DEATHS} times"
+            sql = "UPDATE jobs SET due_at = NULL, error = ? WHERE id IN (...)"
+            tx.query_in(sql, cause, values=killers)
+            self._drop_hopeless(tx, user_id)
+
+    def _drop_hopeless(self, tx: Tx, user_id: int) -> None:
+        tx.query(f"DELETE FROM jobs WHERE user_id = ? AND orphaned = 1 AND NOT {_IN_LINE}", user_id)
+
+    def _next_batch(self, tx: Tx, kind: Kind, user_id: int) -> list[Job]:
         now = clock.now()
-        rows = self._db.query(
-            "SELECT due_at, id, user_id, subject, session, attempts, payload FROM jobs"
-            f" WHERE user_id = ? AND kind = ? AND ({_IN_LINE} OR due_at <= ? OR worker IS NOT NULL)"
-            " ORDER BY id LIMIT ?",
+        rows = tx.query(
+            "SELECT due_at, id, subject, session, attempts, payload FROM jobs"
+            f" WHERE user_id = ? AND kind = ? AND (due_at <= ? OR {_HOLDS_UP}) ORDER BY id LIMIT ?",
             user_id,
             kind,
             now,
             _BATCH,
         )
         batch: list[Job] = []
-        for due_at, job_id, _, subject, session, attempts, payload in rows:
+        for due_at, job_id, subject, session, attempts, payload in rows:
             # A job that has failed runs alone, so that it cannot take others down with it.
             if due_at > now or (batch and (attempts or batch[0].attempts)):
                 break
@@ -226,18 +262,25 @@ class Queue:
             held = [job.id for job in self._still_held(tx, batch, worker)]
             tx.query_in("UPDATE jobs SET worker = NULL, due_at = 0 WHERE id IN (...)", values=held)
 
-    def fail(self, batch: Sequence[Job], worker: str, error: str) -> None:
-        """Record why a batch failed, and when each job is to be tried again."""
+    def fail(self, batch: Sequence[Job], worker: str, error: str, *, slow: bool = False) -> None:
+        """Record why a batch failed, and when each job is to be tried again.
+
+        A job that was `slow` on its own skips the quick retries, which would hold up its user.
+        """
+        skipped = len(_QUICK_RETRIES) if slow and len(batch) == 1 else 0
         with self._db.write() as tx:
             for job in self._still_held(tx, batch, worker):
-                pauses = _RETRIES[job.attempts :]
+                failures = max(job.attempts, skipped)
+                pauses = _RETRIES[failures:]
                 tx.query(
-                    "UPDATE jobs SET worker = NULL, attempts = attempts + 1, due_at = ?, error = ?"
+                    "UPDATE jobs SET worker = NULL, attempts = ?, due_at = ?, error = ?"
                     " WHERE id = ?",
+                    failures + 1,
                     clock.now() + int(pauses[0] * clock.SECOND) if pauses else None,
                     error,
                     job.id,
                 )
+            self._drop_hopeless(tx, batch[0].user_id)
 
     def _still_held(self, tx: Tx, batch: Sequence[Job], worker: str) -> list[Job]:
         """Lock the batch's user, and return the jobs that are still this worker's."""
@@ -289,7 +332,7 @@ class Queue:
             tx.after_commit.append(self.on_queued)
             return len(
                 tx.query(
-                    "UPDATE jobs SET attempts = 0, error = NULL, due_at = 0, worker = NULL"
-                    " WHERE error IS NOT NULL RETURNING id"
+                    "UPDATE jobs SET attempts = 0, deaths = 0, error = NULL, due_at = 0,"
+                    " worker = NULL WHERE error IS NOT NULL RETURNING id"
                 )
             )

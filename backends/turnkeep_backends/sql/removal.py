@@ -1,5 +1,6 @@
 """Everything that deletes, so that what hangs on a row goes with it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from turnkeep._backend import SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Deleted, Removed
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.client_books import ClientBooks
-from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.memory import Facts
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
@@ -64,6 +65,7 @@ class Removal:
         doomed = list(rows.values())
         turns = tx.query_in("SELECT id FROM turns WHERE session_id IN (...)", values=doomed)
         tx.query_in("DELETE FROM sessions WHERE id IN (...)", values=doomed)
+        self._jobs.orphan(tx, user_id, [], name)
         row_ids = [row_id for (row_id,) in turns]
         return self._after_turns(tx, user_id, [name], row_ids, delete_derived_facts)
 
@@ -76,7 +78,21 @@ class Removal:
         sql = "DELETE FROM summaries WHERE user_id = ? AND session IN (...)"
         tx.query_in(sql, user_id, values=sessions)
         turn_ids = [ids.turn_id(row_id) for row_id in sorted(row_ids)]
+        self._jobs.orphan(tx, user_id, turn_ids)
         return Deleted(turn_ids, self.facts_of(tx, user_id, turn_ids) if with_facts else [])
+
+    def after_items(self, tx: Tx, user_id: int, rows: Sequence[Row], with_facts: bool) -> Deleted:
+        """Remove what hung on items that were just deleted, given the id and owner id of each."""
+        if rows:
+            users.note_removal(tx, user_id)
+        by_user, fact_ids = defaultdict(list), []
+        for row_id, owner_id in rows:
+            by_user[owner_id or user_id].append(ids.item_id(row_id))
+        for owner_id, item_ids in by_user.items():
+            users.lock_id(tx, owner_id)
+            self._jobs.orphan(tx, owner_id, item_ids)
+            fact_ids += self.facts_of(tx, owner_id, item_ids) if with_facts else []
+        return Deleted([ids.item_id(row_id) for row_id, _ in sorted(rows)], fact_ids)
 
     def erase_user(self, owner: Owner) -> Removed:
         with self._db.write() as tx:
@@ -136,10 +152,12 @@ class Removal:
         expired = f"SELECT DISTINCT user_id FROM items WHERE expires_at <= ? AND {of_tenant}"
         for (user_id,) in self._db.query(expired, now, *params):
             with self._db.write() as tx:
-                users.note_removal(tx, user_id)
                 users.lock_id(tx, user_id)
-                sql = "DELETE FROM items WHERE user_id = ? AND expires_at <= ? RETURNING id"
-                removed += Removed(items=len(tx.query(sql, user_id, now)))
+                sql = (
+                    "DELETE FROM items WHERE user_id = ? AND expires_at <= ? RETURNING id, owner_id"
+                )
+                deleted = self.after_items(tx, user_id, tx.query(sql, user_id, now), False)
+                removed += Removed(items=len(deleted.ids))
         if idle is not None:
             cutoff = now - round(idle * clock.SECOND)
             for user_id, name in self._db.query(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -237,12 +236,4 @@ class SqlState:
                 rows = tx.query(sql.format(""), *params)
             else:
                 rows = tx.query_in(sql.format(" AND key IN (...)"), *params, values=keys)
-            if rows:
-                users.note_removal(tx, user.id)
-            by_user = defaultdict(builtins.list)
-            for row_id, owner_id in rows if delete_derived_facts else ():
-                by_user[owner_id or user.id].append(ids.item_id(row_id))
-            return Deleted(
-                [ids.item_id(row) for row, _ in sorted(rows)],
-                [fact for args in by_user.items() for fact in self._removal.facts_of(tx, *args)],
-            )
+            return self._removal.after_items(tx, user.id, rows, delete_derived_facts)

@@ -7,7 +7,7 @@ from turnkeep._models import Extractor
 from turnkeep_backends.meter import Meter
 from turnkeep_backends.sql.codec import Codec
 from turnkeep_backends.sql.database import Database
-from turnkeep_backends.sql.queue import Kind, Queue
+from turnkeep_backends.sql.queue import JobQueue, Kind
 from turnkeep_backends.sql.worker import Worker
 from turnkeep_memory.extraction.policy import Policy
 from turnkeep_memory.search.embedder import Embedding
@@ -17,7 +17,7 @@ from turnkeep_memory.search.embedder import Embedding
 class Tables:
     db: Database
     codec: Codec
-    jobs: Queue
+    jobs: JobQueue
     worker: Worker
     meter: Meter
     embedding: Embedding

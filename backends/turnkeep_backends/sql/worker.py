@@ -1,15 +1,22 @@
-"""Runs the job queue in background threads, one for each kind of job, while there is work."""
+"""Runs the job queue in background threads, which exist only while there is work.
+
+Each kind of job has up to `workers` threads, and each of those serves one user at a time. A thread
+that takes a batch starts another if none is left to watch the queue.
+"""
 
 import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
 
 from turnkeep._errors import TurnkeepError
 from turnkeep._process import ProcessAware
-from turnkeep_backends.sql.queue import LEASE_SECONDS, Handler, Job, Kind, Queue
+from turnkeep_backends.sql import queue
+from turnkeep_backends.sql.queue import Apply, Handler, Job, JobQueue, Kind, ReadyUser
+from turnkeep_backends.sql.schedule import Schedule
 
 logger = logging.getLogger("turnkeep")
 
@@ -21,28 +28,31 @@ _LINGER_SECONDS = 5.0
 _STOP_SECONDS = 2.0
 
 
+class JobTimeoutError(TurnkeepError):
+    pass
+
+
 class Worker(ProcessAware):
-    def __init__(self, queue: Queue, *, enabled: bool) -> None:
-        self._queue = queue
+    def __init__(self, jobs: JobQueue, *, enabled: bool, workers: int, job_timeout: float) -> None:
+        self._jobs = jobs
         self._enabled = enabled
-        self._watching = False
+        self._workers = workers
+        self._job_timeout = job_timeout
+        self._watching = self._stopped = False
         self._handlers: Mapping[Kind, Handler] = {}
         self._reset()
 
     def _reset(self) -> None:
-        self._name = secrets.token_hex(8)
-        lock = threading.Lock()
-        self._called = threading.Condition(lock)
-        self._progressed = threading.Condition(lock)
-        self._threads: dict[Kind, threading.Thread] = {}
-        self._running: dict[Kind, Sequence[Job]] = {}
-        self._waiters: list[int | None] = []
-        self._calls = self._batches = 0
-        self._stopped = False
+        self._lock = threading.Condition(threading.Lock())
+        self._threads: dict[Kind, set[threading.Thread]] = {k: set() for k in self._jobs.kinds}
+        self._schedules = {kind: Schedule(self._workers) for kind in self._jobs.kinds}
+        self._leases: dict[str, Sequence[Job]] = {}
+        self._waiters: dict[threading.Event, int | None] = {}
+        self._wakes = 0
 
     def start(self, handlers: Mapping[Kind, Handler]) -> None:
-        self._handlers = {kind: handlers[kind] for kind in self._queue.kinds}
-        self._queue.on_queued = self.wake
+        self._handlers = {kind: handlers[kind] for kind in self._jobs.kinds}
+        self._jobs.on_queued = self.wake
         self.watch_process()
         if self._enabled:
             self.enable()
@@ -50,7 +60,7 @@ class Worker(ProcessAware):
     def enable(self) -> None:
         """Run jobs in this process from now on, starting with whatever others have left."""
         self._enabled = True
-        if any(map(self._queue.has_any, self._handlers)):
+        if any(map(self._jobs.has_any, self._handlers)):
             self.wake()
 
     def watch(self) -> None:
@@ -59,22 +69,15 @@ class Worker(ProcessAware):
         self.wake()
 
     def wake(self) -> None:
-        """Make sure that the threads are running. They look at the queue shortly."""
+        """Make sure that threads are watching the queue. They look at it shortly."""
         if not self._enabled:
             return
-        with self._called:
-            self._calls += 1
-            for kind in self._handlers.keys() - self._threads.keys():
-                thread = threading.Thread(
-                    target=self._run, args=[kind], name=f"turnkeep-{kind}", daemon=True
-                )
-                # No thread can start while the interpreter exits; the jobs stay queued.
-                with suppress(RuntimeError):
-                    if not self._stopped:
-                        thread.start()
-                        self._threads[kind] = thread
+        with self._lock:
+            self._wakes += 1
+            for kind in self._handlers:
+                self._keep_watch(kind)
             if self._waiters:
-                self._called.notify_all()
+                self._lock.notify_all()
 
     def wait(
         self,
@@ -85,102 +88,143 @@ class Worker(ProcessAware):
         tenant: str | None = None,
         except_session: str | None = None,
     ) -> bool:
-        """Hurry some jobs along and wait for them, whichever process runs them."""
+        """Put some jobs first and wait for them, whichever process runs them."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        self._waiters.append(user_id)
+        progressed, pause = threading.Event(), _WAITING_POLL_SECONDS
+        with self._lock:
+            self._waiters[progressed] = user_id
         try:
             self.wake()
-            while True:
-                batches = self._batches
-                if not self._queue.is_busy(
-                    kinds, user_id=user_id, tenant=tenant, except_session=except_session
-                ):
-                    return True
+            while self._jobs.is_busy(
+                kinds, user_id=user_id, tenant=tenant, except_session=except_session
+            ):
                 if (left := deadline - time.monotonic()) <= 0:
                     return False
-                with self._progressed:
-                    if batches == self._batches:
-                        self._progressed.wait(min(left, _WAITING_POLL_SECONDS))
+                # Only this process's workers set the event.
+                progressed.wait(min(left, pause))
+                progressed.clear()
+                pause = min(1.2 * pause, _GATHER_SECONDS)
+            return True
         finally:
-            self._waiters.remove(user_id)
+            with self._lock:
+                del self._waiters[progressed]
 
-    def _run(self, kind: Kind) -> None:
-        pause, busy_at, calls = _GATHER_SECONDS, time.monotonic(), -1
+    def _idle_threads(self, kind: Kind) -> int:
+        return len(self._threads[kind]) - len(self._schedules[kind].running)
+
+    def _keep_watch(self, kind: Kind, *, pause: float = _GATHER_SECONDS) -> None:
+        """Start a thread if all are busy and there is room. The caller holds the lock."""
+        if self._stopped or self._idle_threads(kind) or len(self._threads[kind]) >= self._workers:
+            return
+        name = f"turnkeep-{kind}"
+        thread = threading.Thread(target=self._run, args=[kind, pause], name=name, daemon=True)
+        # No thread can start while the interpreter exits; the jobs stay queued.
+        with suppress(RuntimeError):
+            thread.start()
+            self._threads[kind].add(thread)
+
+    def _run(self, kind: Kind, pause: float) -> None:
+        busy_at, wakes = time.monotonic(), -1
         while True:
-            with self._called:
-                if not self._stopped and not (self._waiters and calls != self._calls):
-                    self._called.wait(_WAITING_POLL_SECONDS if self._waiters else pause)
-                idle = calls == self._calls and time.monotonic() - busy_at > _LINGER_SECONDS
-                if self._stopped or (idle and not self._watching):
-                    del self._threads[kind]
+            with self._lock:
+                leave = self._stopped or self._idle_threads(kind) > 1
+                if not leave and not (self._waiters and wakes != self._wakes):
+                    self._lock.wait(min(pause, _WAITING_POLL_SECONDS) if self._waiters else pause)
+                idle = wakes == self._wakes and time.monotonic() - busy_at > _LINGER_SECONDS
+                if leave or self._stopped or (idle and not self._watching):
+                    self._threads[kind].remove(threading.current_thread())
                     return
-                calls, pause = self._calls, _POLL_SECONDS
+                wakes, pause = self._wakes, _POLL_SECONDS
             try:
-                while not self._stopped and self._run_batch(kind):
+                while not self._stopped and (user := self._next_user(kind)):
+                    self._serve(kind, user)
                     busy_at = time.monotonic()
-                if not self._stopped and self._queue.has_any(kind):
+                if not self._stopped and self._jobs.has_any(kind):
                     busy_at = time.monotonic()
             except TurnkeepError as error:
                 if not self._stopped:
                     logger.warning("Background jobs are paused: %s", error)
                 busy_at, pause = time.monotonic(), _LINGER_SECONDS / 2
 
-    def _run_batch(self, kind: Kind) -> bool:
-        awaited = [user_id for user_id in set(self._waiters) if user_id is not None]
-        if not (batch := self._queue.take(kind, self._name, awaited)):
-            return False
-        self._running[kind] = batch
+    def _next_user(self, kind: Kind) -> ReadyUser | None:
+        schedule = self._schedules[kind]
+        ready = self._jobs.ready_users(kind) if schedule.is_stale else None
+        with self._lock:
+            if ready is not None:
+                schedule.fill(ready)
+            # One suspect at a time, or a job that kills the process would take its neighbours'
+            # remaining attempts with it.
+            running = (user for each in self._schedules.values() for user in each.running.values())
+            user = schedule.start(
+                filter(None, self._waiters.values()),
+                suspects=not any(other.is_suspect for other in running),
+            )
+            if user:
+                self._keep_watch(kind, pause=0 if schedule.has_ready else _GATHER_SECONDS)
+                if schedule.has_ready:
+                    self._lock.notify_all()
+            return user
+
+    def _serve(self, kind: Kind, user: ReadyUser) -> None:
+        lease = secrets.token_hex(8)
         try:
-            with self._renewing(batch):
-                apply = self._handlers[kind](batch)
-            self._queue.finish(batch, self._name, apply)
-        # A model's CancelledError or SystemExit must not end the only thread that runs its kind.
+            if batch := self._jobs.take(kind, user.id, lease):
+                self._leases[lease] = batch
+                self._run_batch(kind, batch, lease)
+        finally:
+            with self._lock:
+                self._leases.pop(lease, None)
+                del self._schedules[kind].running[user.id]
+                for progressed, user_id in self._waiters.items():
+                    if user_id in (None, user.id):
+                        progressed.set()
+
+    def _run_batch(self, kind: Kind, batch: Sequence[Job], lease: str) -> None:
+        try:
+            self._jobs.finish(batch, lease, self._handle(kind, batch, lease))
+        # A model's CancelledError or SystemExit is the job's failure like any other.
         except BaseException as error:
             # Only our own messages are known to hold none of the user's words.
             cause = type(error).__name__ + (
                 f": {error}" if isinstance(error, TurnkeepError) else ""
             )
-            self._queue.fail(batch, self._name, cause)
+            self._jobs.fail(batch, lease, cause, slow=isinstance(error, JobTimeoutError))
             logger.warning("A background %s job failed with %s", kind, cause)
-        finally:
-            del self._running[kind]
-            with self._progressed:
-                self._batches += 1
-                self._progressed.notify_all()
-        return True
 
-    @contextmanager
-    def _renewing(self, batch: Sequence[Job]) -> Iterator[None]:
-        done = threading.Event()
+    def _handle(self, kind: Kind, batch: Sequence[Job], lease: str) -> Apply:
+        """Run the handler in a thread that can be abandoned, and renew the lease meanwhile."""
+        result: Future[Apply] = Future()
 
-        def renew() -> None:
-            while not done.wait(LEASE_SECONDS / 3) and not self._stopped:
-                with suppress(TurnkeepError):
-                    self._queue.renew(batch, self._name)
+        def handle() -> None:
+            try:
+                result.set_result(self._handlers[kind](batch))
+            except BaseException as error:
+                result.set_exception(error)
 
-        threading.Thread(target=renew, name="turnkeep-lease", daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+        threading.Thread(target=handle, name=f"turnkeep-{kind}-job", daemon=True).start()
+        deadline = time.monotonic() + self._job_timeout
+        while not wait([result], min(queue.LEASE_SECONDS / 3, deadline - time.monotonic())).done:
+            if time.monotonic() >= deadline:
+                raise JobTimeoutError(f"it ran past job_timeout={self._job_timeout:g}")
+            with suppress(TurnkeepError):
+                self._jobs.renew(batch, lease)
+        return result.result()
 
     def stop(self) -> None:
         """Give running jobs a moment to finish, and hand back those that do not."""
-        with self._called:
+        with self._lock:
             self._stopped = True
-            threads = list(self._threads.values())
-            self._called.notify_all()
+            threads = [thread for of_kind in self._threads.values() for thread in of_kind]
+            self._lock.notify_all()
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
-        for batch in list(self._running.values()):
-            with suppress(TurnkeepError):
-                self._queue.release(batch, self._name)
+        with suppress(TurnkeepError):
+            for lease, batch in self._leases.copy().items():
+                self._jobs.release(batch, lease)
 
     def at_exit(self) -> None:
         self.stop()
 
     def after_fork_in_child(self) -> None:
-        stopped = self._stopped
         self._reset()
-        self._stopped = stopped

@@ -2,10 +2,15 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.backups import Backup
+from tests.support.cli import run
+from turnkeep import ValidationError
 from turnkeep_backends.sql import queue
 
 pytestmark = pytest.mark.backends("sqlite", "postgres")
@@ -108,8 +113,170 @@ def test_a_worker_that_lost_its_lease_has_no_effect(place, monkeypatch):
     keep = place.connect(worker=False, embedder=None)
     say(keep.user("ann"), "I am vegan.")
     jobs, applied = keep._backend.tables.jobs, []
+    [user] = jobs.ready_users("extract")
     monkeypatch.setattr(queue, "LEASE_SECONDS", -1)
-    batches = {name: jobs.take("extract", name) for name in ("slow", "next")}
+    batches = {name: jobs.take("extract", user.id, name) for name in ("slow", "next")}
     for name, batch in batches.items():
         jobs.finish(batch, name, lambda tx, name=name: applied.append(name))
     assert applied == ["next"]
+
+
+@pytest.fixture
+def release():
+    """Yield an event that blocked extractors wait for, and set it before their Keep closes."""
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_as_many_users_as_workers_run_side_by_side(place, release):
+    started = []
+
+    def extract(text):
+        started.append(text)
+        release.wait()
+        return [text]
+
+    keep = place.connect(extractor=extract, embedder=None, workers=3)
+    for name in "abcde":
+        say(keep.user(name), f"I am {name}.")
+    eventually(lambda: len(started) == 3)
+    assert not keep.wait(0.3)
+    assert len(started) == 3
+    release.set()
+    assert keep.wait(20)
+    assert [facts(keep.user(name)) for name in "abcde"] == [{f"I am {n}."} for n in "abcde"]
+
+
+def test_backfills_leave_workers_for_a_live_user(place, release):
+    started = []
+
+    def extract(text):
+        started.append(text)
+        return [text] if text != "Old" or release.wait() else []
+
+    with place.connect(worker=False, embedder=None) as importer:
+        for name in "abcdef":
+            importer.user(name).history.append("s", [{"role": "user", "content": "Old"}] * 20)
+    keep = place.connect(extractor=extract, embedder=None, workers=4)
+    eventually(lambda: len(started) == 3)
+    say(keep.user("live"), "I am vegan.")
+    eventually(lambda: keep.user("live").memory.list(wait=0))
+
+
+def test_a_job_that_hangs_fails_at_its_deadline_and_its_late_result_is_dropped(place, release):
+    def extract(text):
+        return [text] if "dog" not in text or release.wait() else []
+
+    keep = place.connect(extractor=extract, embedder=None, workers=1, job_timeout=0.5)
+    say(keep.user("ann"), "I have a dog.", "I am vegan.")
+    say(keep.user("bob"), "I play chess.")
+    assert keep.wait(20)
+    release.set()
+    assert [facts(keep.user(name)) for name in ("ann", "bob")] == [
+        {"I am vegan."},
+        {"I play chess."},
+    ]
+    [failed] = keep._backend.tables.jobs.failed()
+    assert "job_timeout=0.5" in failed.error
+
+
+def test_a_job_that_kills_its_process_is_set_aside_and_takes_no_other_with_it(place):
+    script = """
+import os, time, turnkeep
+from turnkeep_backends.sql import queue
+queue.LEASE_SECONDS = 0.6
+def extract(text):
+    time.sleep(0.1 if "dog" in text else 0.2)
+    return os._exit(9) if "dog" in text else [text]
+turnkeep.connect(extractor=extract, embedder=None).wait()
+"""
+    keep = place.connect(worker=False, embedder=None)
+    say(keep.user("ann"), "I am vegan.", "I have a dog.")
+    say(keep.user("bob"), "I play chess.")
+    exits = [
+        subprocess.run([sys.executable, "-c", script], env=place.env).returncode for _ in "1234"
+    ]
+    assert exits == [9, 9, 9, 0]
+    assert facts(keep.user("ann")) | facts(keep.user("bob")) == {"I am vegan.", "I play chess."}
+    [failure] = run(place, "status", "--json").json["failures"]
+    assert (failure["attempts"], failure["retry_at"]) == (3, None)
+    assert "died 3 times" in failure["error"]
+
+
+def test_a_job_that_outlasts_a_restore_does_not_reach_the_user_who_took_its_id(
+    place, release, tmp_path
+):
+    started, go_on = [], threading.Event()
+
+    def extract(text):
+        started.append(text)
+        return [text] if (go_on if "vegan" in text else release).wait() else []
+
+    keep, other = (place.connect(extractor=extract, embedder=None) for _ in range(2))
+    backup = Backup(place, tmp_path)
+    say(keep.user("ann"), "I am vegan.")
+    eventually(lambda: started)
+    backup.restore()
+    say(other.user("bob"), "I play chess.")
+    eventually(lambda: len(started) == 2)
+    go_on.set()
+    assert keep.user("bob").memory.list(wait=0.3) == []
+    release.set()
+    assert facts(keep.user("bob")) == {"I play chess."}
+
+
+@pytest.mark.parametrize("fails_first", [True, False])
+def test_a_failing_job_goes_with_what_it_copied(place, fails_first, monkeypatch):
+    monkeypatch.setattr(queue, "_RETRIES", (0, 0, 0, 3600))
+    keep = place.connect(extractor=lambda text: 1 / 0, embedder=None, worker=False)
+    tables, ann = keep._backend.tables, keep.user("ann")
+    message = [{"role": "user", "content": "I am vegan."}]
+    turns = {name: ann.history.append(name, message) for name in ("a", "b", "swept", "kept")}
+    ann.history.pin("kept")
+    ann.state.put(("n",), "deleted", {"text": "I am vegan."}, extract=True)
+    ann.state.put(("n",), "expired", {"text": "I am vegan."}, extract=True, ttl=0.001)
+    if fails_first:
+        tables.worker.enable()
+        keep.wait()
+    ann.history.delete("a")
+    ann.history.delete(ids=[turns["b"][0].id])
+    ann.state.delete(("n",), ["deleted"])
+    keep.sweep(idle=0)
+    tables.worker.enable()
+    keep.wait()
+    assert tables.db.query("SELECT session FROM jobs") == [("kept",)]
+
+
+def test_waiting_reads_hold_up_neither_writes_nor_the_loops_own_threads(place, release):
+    keep = place.connect(extractor=lambda text: [text] if release.wait() else [], embedder=None)
+    say(ann := keep.user("ann"), "I am vegan.")
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        reads = [asyncio.create_task(ann.memory.alist(wait=60)) for _ in range(60)]
+        try:
+            async with asyncio.timeout(20):
+                await asyncio.sleep(0.1)
+                await keep.user("bob").history.aappend("s", [{"role": "system", "content": "Hi"}])
+                await asyncio.to_thread(int)
+            assert not any(read.done() for read in reads)
+        finally:
+            release.set()
+        return await asyncio.gather(*reads)
+
+    assert [len(found) for found in asyncio.run(main())] == [1] * 60
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("option", [{"workers": 0}, {"workers": True}, {"job_timeout": 0}])
+def test_bad_options_are_refused(place, option):
+    with pytest.raises(ValidationError, match=next(iter(option))):
+        place.connect(**option)

@@ -1,14 +1,10 @@
 """A restore hands out row ids again. No running process may take them for the old ones."""
 
-import sqlite3
-import subprocess
-from contextlib import closing
-
 import numpy as np
 import pytest
 
 import turnkeep
-from tests.support.postgres import find_program
+from tests.support.backups import Backup
 from tests.support.server import running_server
 from turnkeep import ConflictError, UnavailableError
 
@@ -16,30 +12,6 @@ pytestmark = pytest.mark.backends("sqlite", "postgres")
 
 THINGS = ("kayaks", "violins", "tulips")
 VECTOR = np.ones((1, 4), np.float32)
-
-
-class Backup:
-    """Made and restored with the database's own tools, as the docs say."""
-
-    def __init__(self, place, folder):
-        self._place, self._file = place, folder / "backup"
-        if place.kind == "sqlite":
-            self._copy(place.url, self._file)
-        else:
-            self._run("pg_dump", "-Fc", "--schema", place.options["schema"], "-f", self._file)
-
-    def restore(self):
-        if self._place.kind == "sqlite":
-            self._copy(self._file, self._place.url)
-        else:
-            self._run("pg_restore", "--clean", "--if-exists", "--single-transaction", self._file)
-
-    def _run(self, program, *args):
-        subprocess.run([find_program(program), "--dbname", self._place.url, *args], check=True)
-
-    def _copy(self, source, target):
-        with closing(sqlite3.connect(source)) as a, closing(sqlite3.connect(target)) as b:
-            a.backup(b)
 
 
 def write(user, thing):

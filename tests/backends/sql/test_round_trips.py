@@ -4,10 +4,12 @@ from contextlib import ExitStack
 
 import psycopg
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
 
 import turnkeep
 from tests.support.postgres import running_pgbouncer
 from tests.support.tcp import running_tcp_proxy
+from turnkeep_langgraph import TurnkeepSaver
 
 pytestmark = pytest.mark.backends("postgres")
 
@@ -51,3 +53,16 @@ def test_a_commit_waits_for_whoever_has_locked_its_user(place):
         with pytest.raises(turnkeep.UnavailableError):
             thread.update(lambda draft: draft.add("user", "Hello"))
     assert thread.user.history.list("t") == []
+
+
+def test_a_warm_langgraph_exchange_is_at_most_six_round_trips(wire):
+    proxy, keep = wire
+    graph = StateGraph(MessagesState).add_node("model", lambda _: {"messages": [("ai", "Hello")]})
+    chat = graph.add_edge(START, "model").compile(checkpointer=TurnkeepSaver(keep))
+    counts = []
+    for _ in range(5):
+        before = proxy.round_trips
+        chat.invoke({"messages": "Hi"}, {"configurable": {"thread_id": "t", "user_id": "ann"}})
+        counts.append(proxy.round_trips - before)
+    # One check and three commits, or as many as five if LangGraph's pool lets none be joined.
+    assert max(counts[1:]) <= 6
