@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from langgraph.checkpoint.base import DeltaChannelHistory
-from langgraph.constants import START
 
+from turnkeep_langgraph._blobs import unused_keys
+from turnkeep_langgraph._compat import is_trigger
 from turnkeep_langgraph._records import (
     CHECKPOINTS,
     PRUNED,
     SEPARATOR,
-    VALUES,
     WRITES,
-    Records,
+    CheckpointRecords,
     Slot,
-    Stored,
+    StoredCheckpoint,
     Write,
     in_order,
     prefix,
@@ -25,17 +25,19 @@ from turnkeep_langgraph._records import (
 _FIRST_PAGE, _LAST_PAGE = 8, 512
 
 
-class _Trail(NamedTuple):
+class _ChannelHistory(NamedTuple):
+    """A `DeltaChannelHistory` whose values are not loaded."""
+
     seed: Slot | None
     writes: list[tuple[str, Slot]]
     """Task ids and values, oldest first."""
 
 
 def history(
-    records: Records, stored: Stored, channels: Collection[str]
+    records: CheckpointRecords, stored: StoredCheckpoint, channels: Collection[str]
 ) -> dict[str, DeltaChannelHistory]:
     found = {}
-    for channel, (seed, writes) in _trails(records, stored, channels).items():
+    for channel, (seed, writes) in _histories(records, stored, channels).items():
         slots = [slot for _, slot in writes]
         values = records.load(slots if seed is None else [seed, *slots], "")
         entry = found[channel] = DeltaChannelHistory(writes=[])
@@ -45,8 +47,8 @@ def history(
     return found
 
 
-def _ancestors(records: Records, stored: Stored) -> Iterator[Stored]:
-    page: dict[str, Stored] = {}
+def _ancestors(records: CheckpointRecords, stored: StoredCheckpoint) -> Iterator[StoredCheckpoint]:
+    page: dict[str, StoredCheckpoint] = {}
     size, seen = _FIRST_PAGE, {stored.id}
     while stored.inherited is None and (parent_id := stored.parent_id) and parent_id not in seen:
         if parent_id not in page:
@@ -59,9 +61,11 @@ def _ancestors(records: Records, stored: Stored) -> Iterator[Stored]:
         yield (stored := page[parent_id])
 
 
-def _trails(records: Records, stored: Stored, channels: Collection[str]) -> dict[str, _Trail]:
+def _histories(
+    records: CheckpointRecords, stored: StoredCheckpoint, channels: Collection[str]
+) -> dict[str, _ChannelHistory]:
     """Return each channel's value at the nearest ancestor that has one, and the writes since."""
-    chain: list[Stored] = []
+    chain: list[StoredCheckpoint] = []
     depths: dict[str, int] = {}
     for ancestor in _ancestors(records, stored):
         chain.append(ancestor)
@@ -76,7 +80,7 @@ def _trails(records: Records, stored: Stored, channels: Collection[str]) -> dict
         for checkpoint_id, found in records.writes_between(stored.ns, min(ids), max(ids)):
             writes[checkpoint_id] += [write for write in found if write.channel in channels]
 
-    trails = {}
+    histories = {}
     inherited = (chain[-1] if chain else stored).inherited or {}
     for channel in channels:
         if channel in depths:
@@ -90,44 +94,40 @@ def _trails(records: Records, stored: Stored, channels: Collection[str]) -> dict
             for write in in_order(writes[checkpoint_id])
             if write.channel == channel
         ]
-        trails[channel] = _Trail(seed, older + newer)
-    return trails
+        histories[channel] = _ChannelHistory(seed, older + newer)
+    return histories
 
 
-def remove(records: Records, choose: Callable[[list[Stored]], list[Stored]]) -> None:
+def remove(
+    records: CheckpointRecords, choose: Callable[[list[StoredCheckpoint]], list[StoredCheckpoint]]
+) -> None:
     """Remove the checkpoints that `choose` picks from all, given newest first, with their writes.
 
     A checkpoint that loses its parent takes over what its channels need from its ancestors.
     """
     everything = records.checkpoints(None)
-    doomed = {(stored.ns, stored.id) for stored in choose(everything)}
-    if not doomed:
+    removed = {(stored.ns, stored.id) for stored in choose(everything)}
+    if not removed:
         return
     used: set[Slot | None] = set()
     for stored in everything:
-        if (stored.ns, stored.id) in doomed:
+        if (stored.ns, stored.id) in removed:
             continue
-        if (stored.ns, stored.parent_id) in doomed and stored.inherited is None:
-            replayed = [c for c in stored.versions if c not in stored.slots and not _is_signal(c)]
-            trails = _trails(records, stored, replayed) if replayed else {}
-            stored = stored._replace(inherited={c: list(trail) for c, trail in trails.items()})
+        if (stored.ns, stored.parent_id) in removed and stored.inherited is None:
+            replayed = [c for c in stored.versions if c not in stored.slots and not is_trigger(c)]
+            histories = _histories(records, stored, replayed) if replayed else {}
+            stored = stored._replace(inherited={c: list(found) for c, found in histories.items()})
             records.put(stored)
         used.update(stored.slots.values())
         for seed, writes in (stored.inherited or {}).values():
             used.update([seed, *(slot for _, slot in writes)])
 
-    keys = [prefix(CHECKPOINTS, ns) + checkpoint_id for ns, checkpoint_id in doomed]
-    owners = {prefix(WRITES, ns) + checkpoint_id for ns, checkpoint_id in doomed}
+    keys = [prefix(CHECKPOINTS, ns) + checkpoint_id for ns, checkpoint_id in removed]
+    owners = {prefix(WRITES, ns) + checkpoint_id for ns, checkpoint_id in removed}
     for key, data in records.view.records(WRITES):
         if SEPARATOR.join(key.split(SEPARATOR)[:2]) in owners:
             keys.append(key)
         else:
             used.update(write.slot for write in writes_in(key, data))
-    keys += [key for key, _ in records.view.records(VALUES) if key not in used]
-    records.draft.delete(keys)
+    records.draft.delete(keys + unused_keys(records.view, used))
     records.draft.put(PRUNED, b"")
-
-
-def _is_signal(channel: str) -> bool:
-    """Whether LangGraph made the channel to start nodes. It is empty between steps."""
-    return channel == START or channel.startswith(("branch:", "join:"))

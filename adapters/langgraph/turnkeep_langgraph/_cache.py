@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
-import inspect
 import json
 from base64 import b64decode, b64encode
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.cache.base import BaseCache, FullKey, Namespace
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from turnkeep import DataError, Keep, async_twin
-from turnkeep_langgraph import _beta
-from turnkeep_langgraph._beta import CHECKPOINTER_KEY
+from turnkeep import DataError, Keep, UnsupportedError, async_twin
+from turnkeep.kit import SharedCache
+from turnkeep_langgraph import _compat
 from turnkeep_langgraph._owner import UserOption, checked_keep
 from turnkeep_langgraph._runs import user_of_run
 from turnkeep_langgraph._values import Codec, Values
 
 SOURCE = "langgraph-cache"
-_MAX_MISSES = 16_384
+_MAX_MISSED_KEYS, _MAX_RUNS_PER_KEY = 65_536, 256
+
+
+class _Miss(NamedTuple):
+    key: str
+    owner: str | None
 
 
 class TurnkeepCache(BaseCache[Any]):
@@ -48,31 +51,36 @@ class TurnkeepCache(BaseCache[Any]):
         super().__init__(serde=serde)
         self.keep = checked_keep(keep)
         self._user = user
-        self._codec = Codec(serde, frozenset() if _beta.STRICT and serde is None else None)
-        # A result is set from another thread, with the very key object that missed. That object
-        # tells apart two users' runs with equal inputs, and is held so that its id stays unique.
-        self._misses: OrderedDict[int, tuple[str, str | None]] = OrderedDict()
+        self._codec = Codec(serde, frozenset() if _compat.STRICT and serde is None else None)
+        # Who missed each key. `set` is called from another thread, with no config but with the
+        # very key object that missed, and that tells apart two users' runs with equal inputs.
+        self._misses: SharedCache[FullKey, deque[_Miss]] = SharedCache(_MAX_MISSED_KEYS)
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return self._get(keys, _calling_run())
+        return self._get(keys, _compat.config_of_calling_run())
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, Any]:
-        return await asyncio.to_thread(self._get, keys, _calling_run())
+        return await async_twin(self._get)(keys, _compat.config_of_calling_run())
 
-    def _get(self, keys: Sequence[FullKey], config: RunnableConfig) -> dict[FullKey, Any]:
+    def _get(self, keys: Sequence[FullKey], config: RunnableConfig | None) -> dict[FullKey, Any]:
         found, missed = {}, []
         for namespace, key in keys:
             full_key = tuple(namespace), key
             if item := self.keep.state.get([_name(namespace)], _name([key]), source=SOURCE):
                 with suppress(DataError):
                     found[full_key] = Values(self._codec).unpack(b64decode(item.value["data"]))
-            if full_key not in found:
-                missed.append(key)
-        owner = self._owner(config) if missed else None
-        for key in missed:
-            self._misses[id(key)] = key, owner
-        while len(self._misses) > _MAX_MISSES + len(missed):
-            self._misses.popitem(last=False)
+            if full_key not in found and _is_node_result(namespace):
+                missed.append(full_key)
+        if missed and config is None and (self._user is None or callable(self._user)):
+            raise UnsupportedError(
+                "TurnkeepCache cannot tell whose run is reading it, so erasing that user would "
+                "leave the result behind. A wrapper must call it in the thread and task that it "
+                "was called in. Otherwise, give it one fixed user=."
+            )
+        owner = self._owner(config or {}) if missed else None
+        for full_key in missed:
+            misses = self._misses.setdefault(full_key, deque(maxlen=_MAX_RUNS_PER_KEY))
+            misses.append(_Miss(full_key[1], owner))
         return found
 
     def set(self, pairs: Mapping[FullKey, tuple[Any, int | None]]) -> None:
@@ -80,7 +88,10 @@ class TurnkeepCache(BaseCache[Any]):
         items = []
         for (namespace, key), (value, ttl) in pairs.items():
             data = Values(self._codec).pack(value, "result")
-            _, owner = self._misses.get(id(key)) or (key, self._owner(ensure_config()))
+            owners = self._possible_owners(namespace, key)
+            # A result that cannot be erased with its user is better computed again.
+            if len(owners) != 1:
+                continue
             items.append(
                 {
                     "source": SOURCE,
@@ -90,7 +101,7 @@ class TurnkeepCache(BaseCache[Any]):
                     "text": "",
                     "index": False,
                     "ttl": ttl,
-                    "owner": owner,
+                    "owner": owners[0],
                 }
             )
         self.keep.state.put_many(items)
@@ -107,6 +118,14 @@ class TurnkeepCache(BaseCache[Any]):
     aset = async_twin(set)  # type: ignore[arg-type]
     aclear = async_twin(clear)  # type: ignore[arg-type]
 
+    def _possible_owners(self, namespace: Namespace, key: str) -> list[str | None]:
+        if not _is_node_result(namespace):
+            return [self._owner(ensure_config())]
+        misses = list(self._misses.get((tuple(namespace), key)) or ())
+        # Of a step's tasks with equal inputs, LangGraph looks up the key of only one.
+        misses = [miss for miss in misses if miss.key is key] or misses
+        return list({miss.owner for miss in misses})
+
     def _owner(self, config: RunnableConfig) -> str | None:
         user = user_of_run(self.keep, config, self._user)
         return user.id if user else None
@@ -118,20 +137,8 @@ class TurnkeepCache(BaseCache[Any]):
         return f"TurnkeepCache({self.keep!r})"
 
 
-def _calling_run() -> RunnableConfig:
-    """Return the config of the run that is reading the cache.
-
-    LangGraph hands a cache no config and sets no context for it. Its loop, which has both the
-    config and the saver, is the caller, or the caller of a subclass or a wrapper.
-    """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name in ("match_cached_writes", "amatch_cached_writes"):
-            loop = frame.f_locals["self"]
-            return {
-                "configurable": loop.config["configurable"] | {CHECKPOINTER_KEY: loop.checkpointer}
-            }
-    return ensure_config()
+def _is_node_result(namespace: Namespace) -> bool:
+    return tuple(namespace[:1]) == (_compat.NODE_RESULTS,)
 
 
 def _name(labels: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -20,24 +20,32 @@ from langgraph.constants import START
 
 from turnkeep import ConflictError, DataError, ValidationError
 from turnkeep_langgraph import _ancestry, _exit_mode, _transcripts
-from turnkeep_langgraph._beta import RUNTIME_KEY
+from turnkeep_langgraph._compat import (
+    DELTA_COUNTERS_KEY,
+    INPUT_PATH,
+    NODE_PATH,
+    RUNTIME_KEY,
+    TranscriptRef,
+    resume_values,
+)
 from turnkeep_langgraph._records import (
     PRUNED,
-    Records,
+    CheckpointRecords,
     Slot,
-    Stored,
+    StoredCheckpoint,
     Write,
     pack_writes,
     writes_in,
     writes_key,
 )
-from turnkeep_langgraph._turns import Voice
+from turnkeep_langgraph._turns import Authorship
 
 SAID_AT_KEY = "__turnkeep_said_at"
 """In `configurable`, dates the turns of a checkpoint that is being migrated."""
 VERSION_DIGITS = 32
 _AFTER_ANY_ID = "\U0010fffe"
 _MAX_TASKS_AHEAD = 1000
+_MAX_ANSWERS = 100
 
 
 def config_of(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -52,15 +60,19 @@ def thread_is_gone() -> ConflictError:
     )
 
 
-def read(records: Records, stored: Stored, thread_id: Any) -> CheckpointTuple:
-    writes = records.writes(stored.ns, stored.id)
+def read(
+    records: CheckpointRecords, stored: StoredCheckpoint, thread_id: Any, *, is_latest: bool = False
+) -> CheckpointTuple:
+    writes = records.writes(stored.ns, stored.id, is_latest=is_latest)
     loaded = records.load([*stored.slots.values(), *(write.slot for write in writes)], stored.id)
     checkpoint = records.plain.unpack(stored.body)
     checkpoint |= {
         "id": stored.id,
         "channel_values": dict(zip(stored.slots, loaded, strict=False)),
-        "channel_versions": _widen(stored.versions),
-        "versions_seen": {node: _widen(v) for node, v in checkpoint["versions_seen"].items()},
+        "channel_versions": _unpack_versions(stored.versions),
+        "versions_seen": {
+            node: _unpack_versions(v) for node, v in checkpoint["versions_seen"].items()
+        },
     }
     return CheckpointTuple(
         config_of(thread_id, stored.ns, stored.id),
@@ -75,7 +87,7 @@ def read(records: Records, stored: Stored, thread_id: Any) -> CheckpointTuple:
 
 
 def write(
-    records: Records,
+    records: CheckpointRecords,
     config: RunnableConfig,
     checkpoint: Checkpoint,
     metadata: CheckpointMetadata,
@@ -83,55 +95,62 @@ def write(
     *,
     extract: bool,
 ) -> None:
+    """Store a checkpoint. A channel that has not changed keeps its parent's slot."""
     configurable, checkpoint_id = config["configurable"], checkpoint["id"]
     ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id") or None
-    parent = records.get(ns, parent_id, cached=True) if parent_id else None
+    parent = records.get(ns, parent_id) if parent_id else None
     if parent_id and parent is None and not ns and records.view.get(PRUNED) is None:
         raise thread_is_gone()
-    _warm(records, ns, parent_id)
+    _index_messages(records, ns, parent_id)
 
     source = None if ns else metadata.get("source")
-    voice = records.turns.voice = Voice("none", records.memo.answers, None, extract)
-    voice.said_at = configurable.get(SAID_AT_KEY)
+    authorship = records.turns.authorship = Authorship(
+        answers=records.memo.answers, extract=extract, said_at=configurable.get(SAID_AT_KEY)
+    )
     values = dict(checkpoint["channel_values"])
     if _exit_mode.applies(configurable):
         values = _exit_mode.conversation_first(values)
-        voice.answers = [*voice.answers, *_texts(_exit_mode.resumed_with(configurable))]
-        voice.users = "first" if source and not records.memo.heard else "none"
-        records.memo.heard &= not source
+        authorship.answers = [*authorship.answers, *_texts(resume_values(configurable))]
+        authorship.typed = "first" if source and not records.memo.input_saved else "none"
+        records.memo.input_saved &= not source
     if source in ("input", "update"):
-        voice.users = "all"
+        authorship.typed = "all"
 
     values |= _transcripts.write(records, ns, checkpoint_id, parent, values, new_versions)
-    versions = _narrow(checkpoint["channel_versions"])
+    versions = _pack_versions(checkpoint["channel_versions"])
     slots = _unchanged(parent, versions, new_versions) if parent else {}
     for channel, value in values.items():
         if channel not in slots:
-            voice.input_of = checkpoint_id if source == "input" and channel == START else None
+            authorship.input_of = checkpoint_id if source == "input" and channel == START else None
             slots[channel] = records.save(value, channel, checkpoint_id, parent_id)
 
     body: dict[str, Any] = dict(checkpoint)
     del body["id"], body["channel_values"], body["channel_versions"]
-    body["versions_seen"] = {node: _narrow(v) for node, v in checkpoint["versions_seen"].items()}
+    body["versions_seen"] = {
+        node: _pack_versions(v) for node, v in checkpoint["versions_seen"].items()
+    }
     packed = records.plain.pack(body, "checkpoint")
     about = records.plain.pack(get_checkpoint_metadata(config, metadata), "metadata")
-    records.put(Stored(ns, checkpoint_id, parent_id, packed, about, versions, slots))
+    records.put(StoredCheckpoint(ns, checkpoint_id, parent_id, packed, about, versions, slots))
 
 
-def write_root_turns(records: Records, state: Mapping[str, Any], *, extract: bool) -> None:
+def write_root_turns(
+    records: CheckpointRecords, state: Mapping[str, Any], *, extract: bool
+) -> None:
     """Store the root graph's new messages, ahead of a subgraph that saves before it does."""
-    _warm(records, "", None)
-    users: Literal["none", "first"] = "none" if records.memo.heard else "first"
-    voice = records.turns.voice = Voice(users, records.memo.answers, None, extract)
+    _index_messages(records, "", None)
+    authorship = records.turns.authorship = Authorship(
+        "none" if records.memo.input_saved else "first", records.memo.answers, extract=extract
+    )
     for channel, value in state.items():
         # The root graph's own checkpoint reports it, if the value is still there by then.
         with suppress(ValidationError):
             records.values.pack(value, channel)
-    records.memo.heard = voice.users == "none"
+    records.memo.input_saved = authorship.typed == "none"
 
 
 def _unchanged(
-    parent: Stored, versions: Mapping[str, Any], new_versions: ChannelVersions
+    parent: StoredCheckpoint, versions: Mapping[str, Any], new_versions: ChannelVersions
 ) -> dict[str, Slot]:
     return {
         channel: slot
@@ -143,7 +162,7 @@ def _unchanged(
 
 
 def write_task(
-    records: Records,
+    records: CheckpointRecords,
     config: RunnableConfig,
     writes: Sequence[tuple[str, Any]],
     task_id: str,
@@ -154,21 +173,23 @@ def write_task(
     """Store a task's writes. The first of an ordinary write stands; the last of a special one."""
     configurable = config["configurable"]
     ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable["checkpoint_id"]
-    _warm(records, ns, checkpoint_id)
+    _index_messages(records, ns, checkpoint_id)
 
     answers = records.memo.answers
     answers += [text for channel, value in writes if channel == RESUME for text in _texts(value)]
-    del answers[:-100]
-    is_input = not ns and task_path.endswith(f", {START}")
+    del answers[:-_MAX_ANSWERS]
+    is_input = not ns and task_path.endswith(INPUT_PATH)
     if is_input and _exit_mode.applies(configurable):
-        records.memo.heard = True
+        records.memo.input_saved = True
     # `update_state` has no runtime, and a `Command`'s update has no task.
     from_caller = not ns and (RUNTIME_KEY not in configurable or not task_path)
-    users = is_input or (from_caller and "~__pregel_" not in task_path)
-    records.turns.voice = Voice(
-        "all" if users else "none", answers, checkpoint_id if is_input else None, extract
+    records.turns.authorship = Authorship(
+        typed="all" if is_input or (from_caller and NODE_PATH not in task_path) else "none",
+        answers=answers,
+        input_of=checkpoint_id if is_input else None,
+        extract=extract,
+        said_at=configurable.get(SAID_AT_KEY),
     )
-    records.turns.voice.said_at = configurable.get(SAID_AT_KEY)
 
     key = writes_key(ns, checkpoint_id, task_id)
     earlier = writes_in(key, data) if (data := records.view.get(key)) else []
@@ -177,7 +198,7 @@ def write_task(
         idx = WRITES_IDX_MAP.get(channel, position)
         if channel == TASKS and task_path:
             # A `Send` follows a task's own writes, and it is an edge that made it.
-            records.turns.voice.users = "none"
+            records.turns.authorship.typed = "none"
         if idx < 0 or idx not in merged:
             slot = records.save(value, channel, checkpoint_id, None)
             merged[idx] = Write(task_path, task_id, idx, channel, slot)
@@ -185,11 +206,11 @@ def write_task(
         records.draft.put(key, pack_writes(merged.values()))
 
 
-def _warm(records: Records, ns: str, checkpoint_id: str | None) -> None:
-    """Learn which messages the thread holds, if no read has since it was last cached."""
-    if records.memo.warm:
+def _index_messages(records: CheckpointRecords, ns: str, checkpoint_id: str | None) -> None:
+    """Load the newest messages unless a read has, so that a write does not store them again."""
+    if records.memo.indexed:
         return
-    records.memo.warm = True
+    records.memo.indexed = True
     if records.view.revision is None:
         return
     addressed = records.get(ns, checkpoint_id) if checkpoint_id else None
@@ -198,10 +219,11 @@ def _warm(records: Records, ns: str, checkpoint_id: str | None) -> None:
             # What cannot be read is stored again, which is no reason to refuse a write.
             with suppress(DataError):
                 found = read(records, stored, None)
-                deltas = found.metadata.get("counters_since_delta_snapshot") or {}
+                deltas = found.metadata.get(DELTA_COUNTERS_KEY) or {}
                 _ancestry.history(records, stored, deltas)
                 for value in found.checkpoint["channel_values"].values():
-                    _transcripts.warm(records, stored.ns, value)
+                    if isinstance(value, TranscriptRef):
+                        _transcripts.read(records, stored.ns, value)
     if checkpoint_id:
         # Writes may have got ahead of the checkpoints that are still to come.
         ahead = records.writes_between(ns, checkpoint_id, _AFTER_ANY_ID)
@@ -220,21 +242,21 @@ def _texts(value: Any, depth: int = 0) -> Iterator[str]:
         yield from _texts(value.content, depth + 1)
 
 
-def _narrow(versions: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(zip(versions, map(_short, versions.values()), strict=True))
+def _pack_versions(versions: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(zip(versions, map(_pack_version, versions.values()), strict=True))
 
 
-def _widen(versions: Mapping[str, Any]) -> ChannelVersions:
-    return dict(zip(versions, map(_long, versions.values()), strict=True))
+def _unpack_versions(versions: Mapping[str, Any]) -> ChannelVersions:
+    return dict(zip(versions, map(_unpack_version, versions.values()), strict=True))
 
 
 @lru_cache(1024, typed=True)
-def _short(version: Any) -> Any:
+def _pack_version(version: Any) -> Any:
     """Store this saver's own versions as bytes, without their many leading zeros."""
     is_own = isinstance(version, str) and len(version) == VERSION_DIGITS and version.isdigit()
     return version.lstrip("0").encode() if is_own else version
 
 
 @lru_cache(1024, typed=True)
-def _long(version: Any) -> Any:
+def _unpack_version(version: Any) -> Any:
     return version.decode().zfill(VERSION_DIGITS) if isinstance(version, bytes) else version

@@ -1,39 +1,32 @@
 """Keeps history in order under `durability="exit"`, where a run saves nothing until it ends.
 
-Then a subgraph that pauses saves before the root graph that heard the user, and the writes that
-rebuild a `DeltaChannel` go to a pool of threads all at once.
+A subgraph that pauses then saves before the root graph, which holds the user's message. And the
+writes that rebuild a `DeltaChannel` go to a pool of threads all at once.
 """
 
-from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import UntrackedValue
 from langgraph.constants import END
 
-from turnkeep_langgraph._beta import (
+from turnkeep.kit import SharedCache
+from turnkeep_langgraph._compat import (
     CHECKPOINT_MAP_KEY,
     DURABILITY_KEY,
+    LATER_STEP_PATH,
     READ_KEY,
     RUNTIME_KEY,
-    SCRATCHPAD_KEY,
+    read_state,
 )
 
-_LATER_STEP = "~~"
 # Only a run that fails as it saves leaves anything behind.
 _MAX_SAVING = 4096
 
 
 def applies(configurable: Mapping[str, Any]) -> bool:
     return configurable.get(DURABILITY_KEY) == "exit"
-
-
-def resumed_with(configurable: Mapping[str, Any]) -> list[Any]:
-    """Return the answers that a subgraph was given, which its root graph has yet to save."""
-    pad = configurable.get(SCRATCHPAD_KEY)
-    return [pad.resume, pad.get_null_resume(False)] if pad else []
 
 
 def conversation_first(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,36 +45,38 @@ class Task(NamedTuple):
     task_path: str
 
 
-class Replays:
+class DeltaWrites:
     """Holds a run's `DeltaChannel` writes for its checkpoint, which LangGraph saves next."""
 
     def __init__(self) -> None:
-        self._held: OrderedDict[tuple[Any, ...], list[Task]] = OrderedDict()
+        self._held: SharedCache[Hashable, list[Task]] = SharedCache(_MAX_SAVING)
 
     def hold(self, task: Task, next_step: Callable[[], int | None]) -> bool:
-        """Hold it if it is such a write. The caller's own come first, so they need not wait."""
+        """Hold a task's writes if they are of that kind, and return whether they were held."""
         path, number = task.task_path, task.task_id[:8]
         # The first step's tasks keep their paths, and their ids begin with the step's number.
-        if not path.startswith(_LATER_STEP) and not (
+        if not path.startswith(LATER_STEP_PATH) and not (
             path and number.isdecimal() and int(number) == next_step()
         ):
             return False
-        self._held.setdefault(_save_of(task.config), []).append(task)
-        if len(self._held) > _MAX_SAVING:
-            self._held.popitem(last=False)
+        self._held.setdefault(run_and_checkpoint(task.config), []).append(task)
         return True
 
     def release(self, config: RunnableConfig) -> list[Task]:
         """Return what was held for this checkpoint, in the order of its steps."""
-        return sorted(self._held.pop(_save_of(config), ()), key=lambda task: task.task_path)
+        return sorted(
+            self._held.pop(run_and_checkpoint(config)) or (), key=lambda task: task.task_path
+        )
 
 
-def _save_of(config: RunnableConfig) -> tuple[Any, ...]:
+def run_and_checkpoint(config: RunnableConfig) -> Hashable:
+    """Identify a run, or the calls outside any, together with the checkpoint that it builds on."""
     configurable = config["configurable"]
-    return configurable.get("checkpoint_id"), id(configurable.get(RUNTIME_KEY))
+    run = id(configurable.get(RUNTIME_KEY))
+    return str(configurable["thread_id"]), configurable.get("checkpoint_id"), run
 
 
-class Roots:
+class RootStates:
     """Lets a subgraph at any depth see the state of its root graph, for as long as it runs."""
 
     def __init__(self) -> None:
@@ -101,8 +96,5 @@ class Roots:
         # `keyrefs` is a copy, so other runs may come and go meanwhile.
         for ref in self._readers.keyrefs():
             if (read := ref()) and self._readers.get(read) == step:
-                match getattr(read, "args", ()):
-                    case (_, {**channels}, *_):
-                        kept = [n for n, c in channels.items() if not isinstance(c, UntrackedValue)]
-                        return conversation_first(read(kept))
+                return conversation_first(read_state(read))
         return {}

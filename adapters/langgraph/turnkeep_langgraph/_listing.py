@@ -8,17 +8,18 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from turnkeep import Thread, View
+from turnkeep import View
+from turnkeep.kit import Exchange, retry_stale_reads
 from turnkeep_langgraph import _checkpoints
 from turnkeep_langgraph._owner import Threads
-from turnkeep_langgraph._records import Records, Stored
+from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 
 _PAGE = 64
 
 
 def newest_first(
     threads: Threads,
-    records_of: Callable[[View], Records],
+    records_of: Callable[[View], CheckpointRecords],
     config: RunnableConfig,
     filter: dict[str, Any],
     before_id: str | None,
@@ -31,10 +32,10 @@ def newest_first(
     if ns is not None:
         size = min(size or _PAGE, _PAGE)
 
-    def scan(thread: Thread) -> Iterator[tuple[Thread, Stored]]:
-        before, cached = before_id, thread_id is not None
+    def scan(exchange: Exchange) -> Iterator[tuple[Exchange, StoredCheckpoint]]:
+        before = before_id
         while True:
-            with thread.read(cached=cached) as view:
+            with exchange.read() as view:
                 records = records_of(view)
                 if wanted and ns is not None:
                     page = [stored] if (stored := records.get(ns, wanted)) else []
@@ -45,23 +46,31 @@ def newest_first(
                     continue
                 metadata = records.plain.unpack(stored.metadata) if filter else {}
                 if all(metadata.get(key) == value for key, value in filter.items()):
-                    yield thread, stored
+                    yield exchange, stored
             if len(page) != size:
                 return
-            before, cached = page[-1].id, True
+            before = page[-1].id
+
+    @retry_stale_reads
+    def load(exchange: Exchange, listed: StoredCheckpoint) -> CheckpointTuple | None:
+        named = exchange.thread.session_id if thread_id is None else thread_id
+        with exchange.read() as view:
+            # It may have been deleted since it was listed.
+            stored = (records := records_of(view)).get(listed.ns, listed.id)
+            return stored and _checkpoints.read(records, stored, named)
 
     streams = map(scan, _addressed(threads, config))
     merged = heapq.merge(*streams, key=lambda found: found[1].id, reverse=True)
-    for thread, stored in itertools.islice(merged, limit):
-        with thread.read(cached=True) as view:
-            named = thread.session_id if thread_id is None else thread_id
-            found = _checkpoints.read(records_of(view), stored, named)
-        yield found
+    for listed in itertools.islice(merged, limit):
+        if found := load(*listed):
+            yield found
 
 
-def _addressed(threads: Threads, config: RunnableConfig) -> list[Thread]:
+def _addressed(threads: Threads, config: RunnableConfig) -> list[Exchange]:
     configurable = config.get("configurable", {})
     if configurable.get("thread_id") is not None:
-        return [thread] if (thread := threads.find(threads.call(config))) else []
+        exchange = threads.exchange(config)
+        exchange.refresh()
+        return [Exchange(exchange.thread, fresh=True)] if exchange.exists() else []
     user_id = threads.user_id(config) if configurable else None
-    return [thread for thread in threads.directory.all() if user_id in (None, thread.user.id)]
+    return [Exchange(one) for one in threads.directory.all() if user_id in (None, one.user.id)]

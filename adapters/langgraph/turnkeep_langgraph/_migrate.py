@@ -2,29 +2,23 @@
 
 import asyncio
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
-from turnkeep import DataError, OwnershipError, ValidationError, async_twin
-from turnkeep_langgraph import _sources
+from turnkeep import DataError, ValidationError, async_twin
+from turnkeep.kit import Migration
+from turnkeep_langgraph import _compat, _sources
 from turnkeep_langgraph._batches import as_json
 from turnkeep_langgraph._owner import UserId
 from turnkeep_langgraph._saver import TurnkeepSaver
 from turnkeep_langgraph._sources import Entry
 from turnkeep_langgraph._store import TurnkeepStore
 from turnkeep_langgraph._thread_copy import ThreadCopy
-
-_ITEMS_AT_ONCE = 100
-_FAULTS_SHOWN = 20
-# These concern one thread or item. Any other error, such as an outage, ends the run.
-_LOCAL_FAULTS = DataError, OwnershipError, ValidationError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,28 +59,26 @@ def migrate(
     if _is_bound_to_this_loop(old):
         raise ValidationError("An async saver or store needs `await amigrate(old, new)`")
 
-    faults: list[str] = []
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(
-        *columns, console=Console(stderr=True), disable=not progress, redirect_stdout=False
-    )
     if isinstance(old, BaseCheckpointSaver) and isinstance(new, TurnkeepSaver):
-        with bar:
-            result = _copy_threads(old, new, user_of, threads, bar, faults)
-    elif isinstance(old, BaseStore) and isinstance(new, TurnkeepStore) and threads is None:
+        with Migration(progress=progress) as migration:
+            ids = _sources.thread_ids(old) if threads is None else list(dict.fromkeys(threads))
+            # Each checkpoint is counted in two halves: when it is copied, and when it is checked.
+            tick = partial(migration.counter("Checkpoints copied and checked"), 0.5)
+            count = migration.copy(
+                "Thread", ids, lambda i: ThreadCopy(old, new, i).run(user_of, tick)
+            )
+        return Migrated(threads=len(ids), checkpoints=count)
+    if isinstance(old, BaseStore) and isinstance(new, TurnkeepStore) and threads is None:
         new = copy.copy(new)
         new._user_of = user_of or new._user_of
-        with bar:
-            result = _copy_items(old, new, bar, faults)
-    else:
-        raise ValidationError(
-            "migrate copies a saver into a TurnkeepSaver or, without threads=, a store into a "
-            f"TurnkeepStore; it was given {type(old).__name__} and {type(new).__name__}"
-        )
-    if faults:
-        heading = f"{len(faults):,} could not be copied; the rest was copied and checked."
-        raise DataError("\n".join([heading, *faults[:_FAULTS_SHOWN]]))
-    return result
+        with Migration(progress=progress) as migration:
+            entries, copy_page = _sources.entries(old), partial(_copy_page, old, new)
+            count = migration.copy_batches("Item", entries, copy_page, describe=_describe)
+        return Migrated(items=count)
+    raise ValidationError(
+        "migrate copies a saver into a TurnkeepSaver or, without threads=, a store into a "
+        f"TurnkeepStore; it was given {type(old).__name__} and {type(new).__name__}"
+    )
 
 
 amigrate = async_twin(migrate)
@@ -94,51 +86,16 @@ amigrate = async_twin(migrate)
 
 def _is_bound_to_this_loop(old: object) -> bool:
     try:
-        return _sources.loop_of(old) is asyncio.get_running_loop()
+        return _compat.loop_of(old) is asyncio.get_running_loop()
     except RuntimeError:
         return False
 
 
-def _copy_threads(
-    old: BaseCheckpointSaver[Any],
-    new: TurnkeepSaver,
-    user_of: Callable[[Any], UserId | None] | None,
-    threads: Iterable[Any] | None,
-    bar: Progress,
-    faults: list[str],
-) -> Migrated:
-    task = bar.add_task("Threads", total=None)
-    thread_ids = _sources.thread_ids(old) if threads is None else list(dict.fromkeys(threads))
-    steps, checkpoints = bar.add_task("Checkpoints copied and checked", total=None), 0
-    for thread_id in bar.track(thread_ids, task_id=task):
-        try:
-            thread = ThreadCopy(old, new, thread_id)
-            checkpoints += thread.run(user_of, partial(bar.advance, steps, 0.5))
-        except _LOCAL_FAULTS as fault:
-            faults.append(f"Thread {thread_id!r:.100}: {fault}")
-    bar.update(steps, total=checkpoints, completed=checkpoints)
-    return Migrated(threads=len(thread_ids), checkpoints=checkpoints)
+def _describe(entry: Entry) -> str:
+    return f"{entry.key!r:.100} in {entry.namespace!r:.200}"
 
 
-def _copy_items(old: BaseStore, new: TurnkeepStore, bar: Progress, faults: list[str]) -> Migrated:
-    task = bar.add_task("Items", total=None)
-    entries, items = _sources.entries(old), 0
-    bar.update(task, total=len(entries))
-    for start in range(0, len(entries), _ITEMS_AT_ONCE):
-        page = entries[start : start + _ITEMS_AT_ONCE]
-        try:
-            items += _copy_page(old, new, page)
-        except _LOCAL_FAULTS:
-            for entry in page:
-                try:
-                    items += _copy_page(old, new, [entry])
-                except _LOCAL_FAULTS as fault:
-                    faults.append(f"Item {entry.key!r:.100} in {entry.namespace!r:.200}: {fault}")
-        bar.advance(task, len(page))
-    return Migrated(items=items)
-
-
-def _copy_page(old: BaseStore, new: TurnkeepStore, page: list[Entry]) -> int:
+def _copy_page(old: BaseStore, new: TurnkeepStore, page: Sequence[Entry]) -> int:
     originals = _get(old, page)
     puts = [
         PutOp(entry.namespace, entry.key, as_json(original.value, "value"), ttl=entry.ttl)

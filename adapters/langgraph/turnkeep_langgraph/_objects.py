@@ -26,7 +26,7 @@ from pydantic import BaseModel
 
 import turnkeep
 from turnkeep import DataError, imported_class
-from turnkeep_langgraph._beta import SAFE_TYPES, DeltaSnapshot, TranscriptRef
+from turnkeep_langgraph._compat import SAFE_TYPES, DeltaSnapshot, TranscriptRef
 
 _LOCAL = "<locals>."
 _local_classes: WeakValueDictionary[str, type] = WeakValueDictionary()

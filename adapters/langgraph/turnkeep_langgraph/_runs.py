@@ -3,7 +3,8 @@
 from langchain_core.runnables import RunnableConfig
 
 from turnkeep import Keep, User
-from turnkeep_langgraph._beta import CHECKPOINTER_KEY
+from turnkeep.kit import DirectoryExchange
+from turnkeep_langgraph._compat import CHECKPOINTER_KEY
 from turnkeep_langgraph._owner import SOURCE, UserOption, user_id_of
 from turnkeep_langgraph._saver import TurnkeepSaver
 
@@ -24,8 +25,8 @@ def user_of_run(keep: Keep, config: RunnableConfig, user: UserOption) -> User | 
     if threads is None:
         return None
     # The run's first checkpoint, which fixes the owner, may still be on its way.
-    thread = threads.claim(threads.call(config), cached=True)
+    thread = threads.exchange(config, fresh=True).thread
     if thread.user.keep is keep:
         return thread.user
-    same = keep.directory(SOURCE).find(thread.session_id, cached=True)
-    return same.user if same else None
+    same = DirectoryExchange(keep.directory(SOURCE), thread.session_id, fresh=True)
+    return same.thread.user if same.exists() else None

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import AsyncIterator, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
     BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
@@ -21,24 +19,30 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from turnkeep import ConflictError, Draft, Keep, Thread, ValidationError, View, async_twin
+from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
+from turnkeep.kit import Exchange, SharedCache, as_id, retry_stale_reads
 from turnkeep_langgraph import (
     _ancestry,
-    _beta,
     _checkpoints,
-    _exchanges,
+    _compat,
     _exit_mode,
     _listing,
+    _run_hooks,
     _transcripts,
 )
-from turnkeep_langgraph._beta import DURABILITY_KEY, RUNTIME_KEY, Transcript, TranscriptRef
-from turnkeep_langgraph._exit_mode import Task
-from turnkeep_langgraph._owner import Call, Threads, UserOption, as_id, checked_keep, thread_id_of
-from turnkeep_langgraph._queue import Job, WriteQueue
-from turnkeep_langgraph._records import PRUNED, Records, Stored
+from turnkeep_langgraph._compat import DELTA_COUNTERS_KEY, DURABILITY_KEY, Transcript, TranscriptRef
+from turnkeep_langgraph._exit_mode import Task, run_and_checkpoint
+from turnkeep_langgraph._owner import Threads, UserOption, checked_keep, is_in_run
+from turnkeep_langgraph._records import (
+    CHECKPOINTS,
+    PRUNED,
+    WRITES,
+    CheckpointRecords,
+    StoredCheckpoint,
+)
 from turnkeep_langgraph._values import Codec
 
-_MAX_DEPARTURES = 4096
+_MAX_FORKS = 4096
 
 
 class TurnkeepSaver(BaseCheckpointSaver[str]):
@@ -70,48 +74,48 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
     ) -> None:
         super().__init__(serde=serde)
         self.keep = checked_keep(keep)
-        self._queue = WriteQueue()
         self._threads = Threads(keep, user)
         self._exclusive = exclusive
         self._extract = extract
         self._delete_derived_facts = delete_derived_facts
-        self._allowed: frozenset[tuple[str, ...]] | None = frozenset() if _beta.STRICT else None
+        self._allowed: frozenset[tuple[str, ...]] | None = frozenset() if _compat.STRICT else None
         # For each read of a checkpoint by its id, which checkpoint was the newest then.
-        self._departures: OrderedDict[tuple[Any, ...], str] = OrderedDict()
-        self._replays, self._roots = _exit_mode.Replays(), _exit_mode.Roots()
+        self._newest_at_fork: SharedCache[Hashable, str] = SharedCache(_MAX_FORKS)
+        self._delta_writes, self._root_states = _exit_mode.DeltaWrites(), _exit_mode.RootStates()
+        # A write to one of these is the last of its run, or the next checkpoint waits for it.
+        self._urgent_channels = set(WRITES_IDX_MAP)
         if keep.batch:
-            _exchanges.watch_runs()
+            _run_hooks.watch_runs()
 
+    @retry_stale_reads
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Return a checkpoint, by default the newest. Raise `DataError` if it cannot be rebuilt."""
         configurable = config.get("configurable", {})
         ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
-        call = self._threads.call(config)
-        starts_run = call.in_run and not ns
+        exchange, starts_run = self._threads.exchange(config), is_in_run(config) and not ns
+        exchange.refresh()
         if ns and _exit_mode.applies(configurable):
-            self._roots.note(configurable)
-        batches = starts_run and self.keep.batch
-        look_up = self._threads.claim if batches and not checkpoint_id else self._threads.find
-        if (thread := look_up(call)) is None:
-            if starts_run and checkpoint_id:
+            self._root_states.note(configurable)
+        if starts_run:
+            if checkpoint_id and not exchange.exists():
                 raise _checkpoints.thread_is_gone()
+            _run_hooks.hold_until_run_ends(exchange)
+        if not exchange.exists():
             return None
-        if batches:
-            _exchanges.begin(thread)
-        with thread.read(cached=True) as view:
+        with exchange.read() as view:
             records = self._records(view)
-            records.memo.heard &= not starts_run
+            records.memo.input_saved &= not starts_run
             stored = records.get(ns, checkpoint_id) if checkpoint_id else records.latest(ns)
             if stored is None:
                 if starts_run and checkpoint_id and view.get(PRUNED) is None:
                     raise _checkpoints.thread_is_gone()
                 return None
             if self._exclusive and checkpoint_id and not ns:
-                self._departures[_departure(config)] = (records.latest("") or stored).id
-                if len(self._departures) > _MAX_DEPARTURES:
-                    self._departures.popitem(last=False)
-            records.memo.warm |= not ns
-            return _checkpoints.read(records, stored, configurable["thread_id"])
+                newest = records.latest("") or stored
+                self._newest_at_fork.put(run_and_checkpoint(config), newest.id)
+            records.memo.indexed |= not ns
+            thread_id = configurable["thread_id"]
+            return _checkpoints.read(records, stored, thread_id, is_latest=not checkpoint_id)
 
     def list(
         self,
@@ -142,41 +146,34 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         """
         configurable = config.get("configurable", {})
         ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id")
-        call, exclusive = self._threads.call(config), self._exclusive and not ns
+        exchange, exclusive = self._threads.exchange(config), self._exclusive and not ns
         appends = _transcripts.appends(checkpoint["channel_values"])
+        self._urgent_channels.update(metadata.get(DELTA_COUNTERS_KEY) or ())
         if _exit_mode.applies(configurable):
-            self._catch_up(call, config)
+            self._catch_up(exchange, config)
+        if parent_id and not exchange.exists():
+            raise _checkpoints.thread_is_gone()
 
-        def thread() -> Thread:
-            if not parent_id:
-                return self._threads.claim(call, cached=call.in_run)
-            if (found := self._threads.find(call, cached=call.in_run)) is None:
-                raise _checkpoints.thread_is_gone()
-            return found
-
-        def change(records: Records) -> None:
+        def change(draft: Draft) -> None:
+            records = self._records(draft)
             if exclusive and (latest := records.latest("")):
-                expected = parent_id, checkpoint["id"], self._departures.get(_departure(config))
-                if latest.id not in expected:
+                forked_at = self._newest_at_fork.get(run_and_checkpoint(config))
+                if latest.id not in (parent_id, checkpoint["id"], forked_at):
                     raise ConflictError(
-                        f"Another run has written to thread {call.thread_id!r} since this one read "
-                        "it. Run it again to build on the newest checkpoint."
+                        f"Another run has written to thread {exchange.session_id!r} since this one "
+                        "read it. Run it again to build on the newest checkpoint."
                     )
             _checkpoints.write(
                 records, config, checkpoint, metadata, new_versions, extract=self._extract
             )
 
-        job = Job(
-            user_id=call.user_id,
-            thread=thread,
-            records=self._records,
-            change=change,
-            touches=ns,
+        exchange.submit(
+            change,
+            key=(CHECKPOINTS, ns),
             exclusive=exclusive or appends,
             # The graph forks a transcript by catching this call's conflict, so it cannot be held.
             through=appends or configurable.get(DURABILITY_KEY) == "sync",
         )
-        self._queue.run(call.thread_id, job)
         return _checkpoints.config_of(configurable["thread_id"], ns, checkpoint["id"])
 
     def put_writes(
@@ -187,51 +184,45 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         """Store a task's writes, which may arrive before their checkpoint."""
-        call, task = self._threads.call(config), Task(config, list(writes), task_id, task_path)
+        exchange = self._threads.exchange(config, fresh=True)
+        task = Task(config, list(writes), task_id, task_path)
         durability = config["configurable"].get(DURABILITY_KEY)
-        if durability == "exit" and self._replays.hold(task, lambda: self._next_step(config)):
+        if durability == "exit" and self._delta_writes.hold(task, lambda: self._next_step(config)):
             return
-        job = Job(
-            user_id=call.user_id,
-            thread=lambda: self._threads.claim(call, cached=True),
-            records=self._records,
-            change=lambda records: _checkpoints.write_task(records, *task, extract=self._extract),
-            touches=(task_id,),
-            patient=call.in_run and not self.keep.batch,
+        is_urgent = any(channel in self._urgent_channels for channel, _ in task.writes)
+        exchange.submit(
+            lambda draft: _checkpoints.write_task(
+                self._records(draft), *task, extract=self._extract
+            ),
+            key=(WRITES, task_id),
             through=durability == "sync",
+            # The step's checkpoint is about to follow, and the two can share a commit.
+            linger=is_in_run(config) and not is_urgent,
         )
-        self._queue.run(call.thread_id, job)
 
     def _next_step(self, config: RunnableConfig) -> int | None:
-        if (thread := self._threads.already_read(config)) is None:
+        ids, exchange = config["configurable"], self._threads.exchange(config)
+        if not exchange.exists():
             return None
-        ids = config["configurable"]
-        with thread.read(cached=True) as view:
+        with exchange.read() as view:
             records = self._records(view)
-            stored = records.get(ids.get("checkpoint_ns", ""), ids["checkpoint_id"], cached=True)
+            stored = records.get(ids.get("checkpoint_ns", ""), ids["checkpoint_id"])
             return records.plain.unpack(stored.metadata).get("step", 0) + 1 if stored else None
 
-    def _catch_up(self, call: Call, config: RunnableConfig) -> None:
-        """Store what a run that saves only as it ends has said before this checkpoint."""
-        configurable, tasks = config["configurable"], self._replays.release(config)
-        root = self._roots.state(configurable) if configurable.get("checkpoint_ns") else {}
+    def _catch_up(self, exchange: Exchange, config: RunnableConfig) -> None:
+        """Under `durability="exit"`, store the messages that came before this checkpoint."""
+        configurable, tasks = config["configurable"], self._delta_writes.release(config)
+        root = self._root_states.state(configurable) if configurable.get("checkpoint_ns") else {}
 
-        def change(records: Records) -> None:
+        def change(draft: Draft) -> None:
+            records = self._records(draft)
             if root:
                 _checkpoints.write_root_turns(records, root, extract=self._extract)
             for task in tasks:
                 _checkpoints.write_task(records, *task, extract=self._extract)
 
         if root or tasks:
-            thread = partial(self._threads.claim, call, cached=True)
-            job = Job(
-                user_id=call.user_id,
-                thread=thread,
-                records=self._records,
-                change=change,
-                touches=change,
-            )
-            self._queue.run(call.thread_id, job)
+            exchange.submit(change)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread's checkpoints and transcript. The id can then be used again."""
@@ -261,7 +252,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         def change(draft: Draft) -> None:
             records = self._records(draft)
 
-            def of_the_runs(stored: Stored) -> bool:
+            def of_the_runs(stored: StoredCheckpoint) -> bool:
                 return str(records.plain.unpack(stored.metadata).get("run_id", "")) in wanted
 
             _ancestry.remove(records, lambda everything: [*filter(of_the_runs, everything)])
@@ -271,19 +262,20 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         """Return a `TranscriptChannel`'s entries up to `ref.head`."""
-        if (thread := self._threads.already_read(config)) is None:
+        if not (exchange := self._threads.exchange(config)).exists():
             raise ValidationError(f"Transcript {ref.transcript_id} is of no stored thread")
-        with thread.read(cached=True) as view:
+        with exchange.read() as view:
             ns = config["configurable"].get("checkpoint_ns", "")
             return _transcripts.read(self._records(view), ns, ref)
 
+    @retry_stale_reads
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """Return what rebuilds each `DeltaChannel`, even where its ancestors were pruned."""
-        if channels and (thread := self._threads.already_read(config)):
+        if channels and (exchange := self._threads.exchange(config)).exists():
             ns, wanted = config["configurable"].get("checkpoint_ns", ""), get_checkpoint_id(config)
-            with thread.read(cached=True) as view:
+            with exchange.read() as view:
                 records = self._records(view)
                 if stored := records.get(ns, wanted) if wanted else records.latest(ns):
                     return _ancestry.history(records, stored, channels)
@@ -326,16 +318,16 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         found = self.list(config, filter=filter, before=before, limit=limit)
-        while (item := await asyncio.to_thread(next, found, None)) is not None:
+        while (item := await async_twin(next)(found, None)) is not None:
             yield item
 
     @property
     def _own_serde(self) -> SerializerProtocol | None:
         return None if self.serde is BaseCheckpointSaver.serde else self.serde
 
-    def _records(self, view: View) -> Records:
+    def _records(self, view: View) -> CheckpointRecords:
         serde = self._own_serde
-        return Records(view, Codec(serde, self._allowed if serde is None else None))
+        return CheckpointRecords(view, Codec(serde, self._allowed if serde is None else None))
 
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)
@@ -344,14 +336,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         return f"TurnkeepSaver({self.keep!r})"
 
 
-def _departure(config: RunnableConfig) -> tuple[Any, ...]:
-    """Identify a run, or the calls outside any, together with the checkpoint it starts from."""
-    configurable = config["configurable"]
-    run = id(configurable.get(RUNTIME_KEY))
-    return thread_id_of(config), configurable.get("checkpoint_id"), run
-
-
-def _superseded(newest_first: list[Stored]) -> list[Stored]:
+def _superseded(newest_first: list[StoredCheckpoint]) -> list[StoredCheckpoint]:
     latest = {stored.ns: stored.id for stored in reversed(newest_first)}
     return [stored for stored in newest_first if stored.id != latest[stored.ns]]
 

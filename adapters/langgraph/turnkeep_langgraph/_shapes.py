@@ -5,6 +5,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 
+from turnkeep.kit import TextSpans
+
 _SPEAKERS = {
     "human": "user",
     "user": "user",
@@ -79,12 +81,15 @@ def cut_text(content: Any) -> tuple[str, Any, list[list[int]] | None]:
         return str.__str__(content), None, []
     if not isinstance(content, list):
         return "", content, None
-    texts = {i: text for i, block in enumerate(content) if (text := _text_in(block))}
-    rest = list(content)
-    for i in texts:
-        rest[i] = rest[i] | {"text": None} if isinstance(rest[i], dict) else None
-    cuts = [[i, len(text)] for i, text in texts.items()]
-    return "\n".join(texts.values()), rest, cuts or None
+    rest, spans = [dict(block) if type(block) is dict else block for block in content], TextSpans()
+    for i, block in enumerate(content):
+        if _text_in(block):
+            spans.cut(rest, [i, "text"] if type(block) is dict else [i])
+    return (
+        spans.text,
+        rest,
+        [[path[0], stop - start] for path, start, stop, _ in spans.spans] or None,
+    )
 
 
 def paste_text(text: str, rest: Any, cuts: list[list[int]] | None) -> Any:

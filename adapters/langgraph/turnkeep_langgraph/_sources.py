@@ -6,8 +6,7 @@ and the pages of a search overlap where rows were written in one instant. So for
 keys are read from their tables. Values always come through the public methods.
 """
 
-import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore
 
 from turnkeep import DataError
+from turnkeep_langgraph import _compat
 
 _PAGE = 500
 _SQL_CLASSES = {
@@ -57,8 +57,7 @@ def task_paths(saver: BaseCheckpointSaver[Any], config: RunnableConfig) -> dict[
     key = ids["thread_id"], ids["checkpoint_ns"], ids["checkpoint_id"]
     if isinstance(saver, InMemorySaver):
         return {write[0]: write[3] for write in saver.writes.get(key, {}).values() if write[3]}
-    # SqliteSaver cannot add the column to an old database that is opened read-only.
-    if not (database := _database(saver)) or not getattr(saver, "_has_task_path", True):
+    if not (database := _database(saver)) or not _compat.has_task_paths(saver):
         return {}
     table = "writes" if database == "Sqlite" else "checkpoint_writes"
     sql = (
@@ -97,11 +96,6 @@ def _in_utc(when: datetime | str) -> datetime:
     return when if when.tzinfo else when.replace(tzinfo=UTC)
 
 
-def loop_of(source: object) -> asyncio.AbstractEventLoop | None:
-    """Return the event loop that an async saver or store works in."""
-    return getattr(source, "loop", None) or getattr(source, "_loop", None)
-
-
 def _database(source: object) -> str | None:
     names = (
         cls.__name__ for cls in type(source).__mro__ if cls.__module__.startswith("langgraph.")
@@ -110,22 +104,7 @@ def _database(source: object) -> str | None:
 
 
 def _query(source: Any, sql: str, *params: str) -> list[Any]:
-    """Run a query on the connection of a saver or a store, under its own lock."""
     if _database(source) == "Postgres":
         sql = sql.replace("?", "%s")
-    if loop := loop_of(source):
-        rows = asyncio.run_coroutine_threadsafe(_aquery(source, sql, params), loop).result()
-    else:
-        with (getattr(source, "cursor", None) or source._cursor)() as cursor:
-            rows = cursor.execute(sql, params).fetchall()
+    rows = _compat.query(source, sql, params)
     return [tuple(row.values() if isinstance(row, dict) else row) for row in rows]
-
-
-async def _aquery(source: Any, sql: str, params: Sequence[str]) -> Any:
-    if hasattr(source, "_cursor"):
-        async with source._cursor() as cursor:
-            await cursor.execute(sql, params)
-            return await cursor.fetchall()
-    await source.setup()
-    async with source.lock:
-        return await source.conn.execute_fetchall(sql, params)

@@ -23,7 +23,7 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from turnkeep import Item, Keep, ValidationError
+from turnkeep import Item, Keep, ValidationError, async_twin
 from turnkeep_langgraph._batches import Batch, Vector, as_json
 from turnkeep_langgraph._owner import UserId, checked_keep, user_id_of
 
@@ -78,7 +78,7 @@ class TurnkeepStore(BaseStore):
         if model := self.embeddings:
             documents = await model.aembed_documents(batch.documents) if batch.documents else []
             batch.embedded(documents, await asyncio.gather(*map(model.aembed_query, batch.queries)))
-        return await asyncio.to_thread(self._run, batch)
+        return await async_twin(self._run)(batch)
 
     def _run(self, batch: Batch) -> list[Result]:
         results = [self._read(op, batch) for op in batch.ops]

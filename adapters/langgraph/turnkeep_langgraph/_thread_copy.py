@@ -11,14 +11,17 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, Check
 
 from turnkeep import DataError, ValidationError
 from turnkeep_langgraph import _sources
-from turnkeep_langgraph._beta import DURABILITY_KEY, TranscriptRef, TranscriptWrite
 from turnkeep_langgraph._checkpoints import SAID_AT_KEY, config_of
+from turnkeep_langgraph._compat import (
+    CALLER_TASK_ID,
+    DURABILITY_KEY,
+    NODE_PATH,
+    TranscriptRef,
+    TranscriptWrite,
+)
 from turnkeep_langgraph._owner import Threads, UserId
 from turnkeep_langgraph._saver import TurnkeepSaver
 from turnkeep_langgraph._values import Codec, Values
-
-_CALLER = "-0000-0000-0000-00000000000"
-"""In the task id of what a `Command` writes."""
 
 
 class ThreadCopy:
@@ -37,8 +40,8 @@ class ThreadCopy:
             raise ValidationError("the old saver has no such thread")
         owner = user_of(self._thread_id) if user_of else self._recorded_owner()
         threads = self._new._threads = Threads(self._new.keep, owner)
-        thread = threads.claim(threads.call(self._config(*self._ids[0])))
-        thread.begin(cached=True)
+        thread = threads.exchange(self._config(*self._ids[0])).thread
+        thread.begin()
         try:
             for original in self._originals():
                 self._copy(original)
@@ -46,10 +49,9 @@ class ThreadCopy:
         finally:
             thread.end()
 
-        # Without what the saver remembers, messages are rebuilt from their stored form.
-        with thread.read() as view:
-            view.memo.clear()
-        thread.begin(batch=False, cached=True)
+        # The check must read what was stored, not what was cached on the way.
+        thread.invalidate()
+        thread.begin(batch=False)
         try:
             self._verify(tick)
         finally:
@@ -129,7 +131,7 @@ class ThreadCopy:
             done = {channel for channel, _ in held.get(task_id, ())}
             if missing := [write for write in writes if write[0] not in done]:
                 # A stand-in keeps the tasks in order, and says that a node wrote this.
-                stand_in = "" if _CALLER in task_id else f"~__pregel_copied, {position:010}"
+                stand_in = "" if CALLER_TASK_ID in task_id else f"{NODE_PATH}copied, {position:010}"
                 self._new.put_writes(config, missing, task_id, paths.get(task_id, stand_in))
 
     def _verify(self, tick: Callable[[], None]) -> None:

@@ -4,14 +4,21 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from turnkeep import ValidationError
-from turnkeep_langgraph._beta import (
+from turnkeep_langgraph._compat import (
     Transcript,
     TranscriptConflictError,
     TranscriptEntry,
     TranscriptRef,
     TranscriptWrite,
 )
-from turnkeep_langgraph._records import TRANSCRIPTS, Records, Stored, pack, prefix, unpack
+from turnkeep_langgraph._records import (
+    TRANSCRIPTS,
+    CheckpointRecords,
+    StoredCheckpoint,
+    pack,
+    prefix,
+    unpack,
+)
 from turnkeep_langgraph._shapes import id_of, is_message
 from turnkeep_langgraph._values import Unstorable
 
@@ -36,12 +43,12 @@ def appends(values: Mapping[str, Any]) -> bool:
     )
 
 
-def _get(records: Records, ns: str, transcript_id: str) -> _Log | None:
+def _get(records: CheckpointRecords, ns: str, transcript_id: str) -> _Log | None:
     data = records.view.get(prefix(TRANSCRIPTS, ns) + transcript_id)
     return None if data is None else _Log(*unpack(data))
 
 
-def read(records: Records, ns: str, ref: TranscriptRef) -> Transcript:
+def read(records: CheckpointRecords, ns: str, ref: TranscriptRef) -> Transcript:
     log = _get(records, ns, ref.transcript_id)
     _require(0 <= ref.head <= (log.head if log else 0), ref, f"has no entry {ref.head}")
     if log is None:
@@ -60,16 +67,11 @@ def _own_id(value: Any) -> str | None:
     return id_of(value) if is_message(value) else None
 
 
-def warm(records: Records, ns: str, value: Any) -> None:
-    if isinstance(value, TranscriptRef):
-        read(records, ns, value)
-
-
 def write(
-    records: Records,
+    records: CheckpointRecords,
     ns: str,
     checkpoint_id: str,
-    parent: Stored | None,
+    parent: StoredCheckpoint | None,
     values: Mapping[str, Any],
     new_versions: Mapping[str, Any],
 ) -> dict[str, TranscriptRef]:
@@ -117,7 +119,9 @@ def write(
     return refs
 
 
-def _origin(records: Records, ns: str, w: TranscriptWrite, heads: dict[str, int]) -> _Log | None:
+def _origin(
+    records: CheckpointRecords, ns: str, w: TranscriptWrite, heads: dict[str, int]
+) -> _Log | None:
     """Return the transcript that a new one forks from."""
     _require(w.base == (w.fork_seq or 0), w, "is new, so its base must be its fork_seq or 0")
     if w.parent_transcript_id is None:
@@ -129,7 +133,7 @@ def _origin(records: Records, ns: str, w: TranscriptWrite, heads: dict[str, int]
 
 
 def _append(
-    records: Records,
+    records: CheckpointRecords,
     ns: str,
     channel: str,
     w: TranscriptWrite,
@@ -152,14 +156,16 @@ def _append(
 
 
 def _pointers(
-    records: Records, stored: Stored, channels: Mapping[str, Any]
+    records: CheckpointRecords, stored: StoredCheckpoint, channels: Mapping[str, Any]
 ) -> dict[str, TranscriptRef]:
     held = [channel for channel in channels if channel in stored.slots]
     values = records.load([stored.slots[channel] for channel in held], stored.id)
     return {c: v for c, v in zip(held, values, strict=True) if isinstance(v, TranscriptRef)}
 
 
-def _check_replay(records: Records, stored: Stored, writes: dict[str, TranscriptWrite]) -> None:
+def _check_replay(
+    records: CheckpointRecords, stored: StoredCheckpoint, writes: dict[str, TranscriptWrite]
+) -> None:
     pointers = _pointers(records, stored, writes)
     for channel, w in writes.items():
         _require(pointers.get(channel) == (w.transcript_id, w.head), w, "moves in a replay")

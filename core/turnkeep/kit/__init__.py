@@ -4,6 +4,7 @@ from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.message_log import MessageLog
 from turnkeep.kit.migration import Migration
+from turnkeep.kit.shared_cache import SharedCache
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
 from turnkeep.kit.users import UserOption, as_id, check_user, resolve_user, resolve_user_id
@@ -14,6 +15,7 @@ __all__ = [
     "Listing",
     "MessageLog",
     "Migration",
+    "SharedCache",
     "TextSpans",
     "UserOption",
     "as_id",

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import ParamSpec, TypeVar
 
 from turnkeep._async import async_twin
-from turnkeep._errors import ConflictError, StaleReadError
+from turnkeep._errors import ConflictError, OwnershipError, StaleReadError
 from turnkeep.kit.group_commit import Change, CommitQueue
 from turnkeep.threads.directory import Directory
 from turnkeep.threads.thread import Thread
@@ -47,9 +47,10 @@ class Exchange:
 
     def __init__(self, thread: Thread, *, fresh: bool = False) -> None:
         self._thread: Thread | None = thread
-        self._start(fresh)
+        self._start(thread.user.keep.batch, fresh)
 
-    def _start(self, fresh: bool) -> None:
+    def _start(self, batch: bool, fresh: bool) -> None:
+        self._batch = batch
         self._fresh = fresh
         self._holding = False
         self._queue = CommitQueue()
@@ -86,7 +87,7 @@ class Exchange:
         With `through=False`, a `Keep` that batches may hold the commit. It then cannot be checked
         against other writers, and the later record wins.
         """
-        if through or not self.thread.user.keep.batch:
+        if through or not self._batch:
             return self._commit_exclusively(change, through=True)
         with self.write() as draft:
             return change(draft)
@@ -126,7 +127,7 @@ class Exchange:
             linger: Wait up to 10 ms for another change to share a commit with.
         """
         # Where commits are held, sharing one saves nothing.
-        linger = linger and not (self._thread and self._thread.user.keep.batch)
+        linger = linger and not self._batch
         self._queue.submit(Change(change, key, exclusive, through), self._commit, linger=linger)
 
     def _commit(self, group: list[Change]) -> None:
@@ -154,7 +155,7 @@ class Exchange:
 
         Reads show what is held. It is sent anyway after 100 turns or 30 seconds, and at exit.
         """
-        if not self._holding and self.thread.user.keep.batch:
+        if self._batch and not self._holding:
             self.thread.begin(cached=self._fresh)
             self._fresh = self._holding = True
 
@@ -180,7 +181,7 @@ class DirectoryExchange(Exchange):
     """An exchange on a thread that is known by its id alone, as in `Directory`.
 
     Any use but `exists` gives a free id to `user_id`. All raise `OwnershipError` if the thread is
-    another user's.
+    another user's, and `hint` is added to its message.
     """
 
     def __init__(
@@ -190,12 +191,14 @@ class DirectoryExchange(Exchange):
         *,
         user_id: str | None = None,
         fresh: bool = False,
+        hint: str = "",
     ) -> None:
         self.session_id = session_id
+        self._hint = hint
         self._directory = directory
         self._user_id = user_id
         self._thread = None
-        self._start(fresh)
+        self._start(directory.batch, fresh)
 
     def exists(self) -> bool:
         """Return whether the id is taken, without taking it."""
@@ -210,6 +213,9 @@ class DirectoryExchange(Exchange):
     def _look_up(self, method: Callable[..., T]) -> Thread | T:
         if self._fresh and (thread := self._thread) is not None:
             return thread
-        found = method(self.session_id, user_id=self._user_id, cached=self._fresh)
+        try:
+            found = method(self.session_id, user_id=self._user_id, cached=self._fresh)
+        except OwnershipError as error:
+            raise OwnershipError(f"{error} {self._hint}".strip()) from None
         self._thread, self._fresh = found if isinstance(found, Thread) else None, True
         return found

@@ -5,6 +5,7 @@ let a reply overtake its question on the way into history, and would sync the di
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from turnkeep._process import ProcessAware
 from turnkeep.threads.views import Draft
 
 LINGER_SECONDS = 0.01
+_BACKOFF_CHANGES = 100
 
 
 @dataclass(slots=True)
@@ -43,6 +45,8 @@ class CommitQueue(ProcessAware):
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
         self._waiting: deque[Change] = deque()
+        self._committed_at = 0.0
+        self._backoff = 0
 
     def submit(
         self, change: Change, commit: Callable[[list[Change]], None], *, linger: bool
@@ -50,12 +54,27 @@ class CommitQueue(ProcessAware):
         """Return once the change is done. `commit` must finish each change that it is given."""
         change.pending.acquire()
         self._waiting.append(change)
-        if not (linger and change.pending.acquire(timeout=LINGER_SECONDS)):
+        if linger:
+            self._linger(change)
+        if not change.done:
             with self._lock:
                 while not change.done:
                     commit(self._next_group())
+                self._committed_at = time.monotonic()
         if change.error is not None:
             raise change.error
+
+    def _linger(self, change: Change) -> None:
+        """Wait for a later caller to commit the change, unless the queue stays idle."""
+        if self._backoff > 0:
+            self._backoff -= 1
+            return
+        while not change.pending.acquire(timeout=LINGER_SECONDS):
+            idle_for = 0 if self._lock.locked() else time.monotonic() - self._committed_at
+            if idle_for > LINGER_SECONDS / 2:
+                # The next change may be waiting for this one, or for its Python thread.
+                self._backoff = _BACKOFF_CHANGES
+                return
 
     def _next_group(self) -> list[Change]:
         waiting = self._waiting

@@ -71,6 +71,11 @@ class Directory:
     aall = async_twin(all)
 
     @property
+    def batch(self) -> bool:
+        """As `Keep.batch`."""
+        return self._scope.threads.batch
+
+    @property
     def _tenant(self) -> str:
         return self._scope.owner.tenant
 

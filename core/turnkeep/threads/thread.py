@@ -126,6 +126,11 @@ class Thread:
         with self._replica() as replica:
             replica.end()
 
+    def invalidate(self) -> None:
+        """Drop what this process has cached of the thread. Held commits stay."""
+        with self._replica() as replica:
+            replica.invalidate()
+
     def copy_to(self, target: Thread) -> None:
         """Copy every turn and record into another thread. Nothing is extracted again."""
         with self._replica() as replica:

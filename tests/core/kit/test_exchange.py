@@ -127,7 +127,7 @@ def test_a_lingering_change_joins_the_next_commit_or_goes_alone(keep, stored, mo
     assert stored() == ["alone"]
 
     monkeypatch.setattr(group_commit, "LINGER_SECONDS", 30)
-    before = keep.usage.adds
+    exchange, before = Exchange(thread_of(keep)), keep.usage.adds
     with ThreadPoolExecutor() as pool:
         pool.submit(exchange.submit, say("a"), linger=True)
         while not exchange._queue._waiting:

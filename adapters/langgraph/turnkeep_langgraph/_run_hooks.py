@@ -12,11 +12,11 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from turnkeep import Thread
+from turnkeep.kit import Exchange
 
 # A graph reads its thread straight after it starts, so the run last started is the reader.
 _last_started: ContextVar[UUID | None] = ContextVar("turnkeep_run", default=None)
-_open_runs: dict[UUID | None, list[Thread]] = {}
+_open_runs: dict[UUID | None, list[Exchange]] = {}
 
 
 class _ChainHandler(BaseCallbackHandler):
@@ -38,8 +38,8 @@ class _Ends(_ChainHandler):
     """Not inline, or its send would block the event loop."""
 
     def on_chain_end(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
-        for thread in _open_runs.pop(run_id, ()):
-            thread.end()
+        for exchange in _open_runs.pop(run_id, ()):
+            exchange.end()
 
     on_chain_error = on_chain_end
 
@@ -50,8 +50,8 @@ def watch_runs() -> None:
         register_configure_hook(ContextVar("turnkeep_handler", default=handler), inheritable=False)
 
 
-def begin(thread: Thread) -> None:
-    """Open an exchange for the calling run, unless it started before runs were watched."""
-    if (threads := _open_runs.get(_last_started.get())) is not None:
-        threads.append(thread)
-        thread.begin(cached=True)
+def hold_until_run_ends(exchange: Exchange) -> None:
+    """Hold the calling run's writes, unless it started before runs were watched."""
+    if (exchanges := _open_runs.get(_last_started.get())) is not None:
+        exchanges.append(exchange)
+        exchange.hold()
