@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from benchmarks.extraction import DATA, read_labelled, read_personas, read_requests
 from turnkeep_memory.extraction import head
-from turnkeep_memory.extraction.extractor import candidates
+from turnkeep_memory.extraction.extractor import as_sentence, candidates
 from turnkeep_memory.extraction.rules import Strength
 from turnkeep_memory.search.embedder import MiniLM
 
@@ -63,10 +63,12 @@ def main() -> None:
     parser.add_argument("requests", type=Path)
     arguments = parser.parse_args()
     texts, labels, weights = zip(*examples(arguments.personas, arguments.requests), strict=True)
-    beta = fit(head.features(texts, MiniLM()), np.array(labels), np.array(weights)).round(3)
+    beta = fit(
+        MiniLM().embed([as_sentence(text) for text in texts]), np.array(labels), np.array(weights)
+    ).round(3)
     model = {
         "credit": CREDIT,
-        "embedder": MiniLM.name,
+        "embedder": MiniLM().name,
         "bias": beta[-1],
         "weights": beta[:-1].tolist(),
     }

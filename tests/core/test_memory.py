@@ -82,10 +82,10 @@ def test_a_change_makes_the_next_version(ann, step):
 
 
 def test_going_back_ends_at_the_first_value(ann):
-    for number, text in enumerate(["I use Vim.", "I switched to VS Code.", "I use Vim."], 1):
+    for number, text in enumerate(["I live in Oslo.", "I moved to Rome.", "I live in Oslo."], 1):
         say(ann, text, month(number))
     fact = the_fact(ann)
-    assert (fact.text, fact.occurred_at) == ("I use Vim.", month(3))
+    assert (fact.text, fact.occurred_at) == ("I live in Oslo.", month(3))
     assert len(ann.memory.versions(fact.id)) == 3
 
 

@@ -24,7 +24,8 @@ _CAUSE = r"(?:because|since|given(?: that)?|considering(?: that)?|seeing as|now 
 _BOUNDARY = re.compile(
     rf"(?P<cause>,? {_CAUSE} (?={_SUBJECT}(?! was\b))|, as (?={_SUBJECT}))"
     rf"|(?P<effect>,? so,? (?={_SUBJECT}|{_ASKING}|{_ORDERING}|{w.COMMAND}))"
-    rf"|(?:[,;:]| [-–—]{{1,2}}|,? (?:and|but)) (?:(?:and|but) )?(?={_SUBJECT}|{_ASKING})"
+    rf"|(?:[,;:]| [-–—]{{1,2}}|,? (?:and|but)) (?:(?:and|but) )?(?!i (?:are|were|both)\b)"
+    rf"(?={_SUBJECT}|{_ASKING})"
     r"|[,;] (?:and |but )?(?=(?:please )?(?:note|remember|(?:keep|bear) in mind) that )"
     rf"|(?P<order>(?:[,;]| [-–—]{{1,2}}) (?:(?:and|but) )?(?={_ORDERING}))"
     rf"|(?P<predicate>(?:,? and|,) (?={_PREDICATE}))"
@@ -49,9 +50,11 @@ _LEAD = re.compile(
 _UNFINISHED = re.compile(
     r"(?:my|our|me and my)(?: [\w'’-]+){1,2}$|(?:if|unless|when|whenever|every time|each time)\b"
     r"|(?!.*\b(?:i|im|we|my \w+ is)\b)(?:in|on|at|for|after|before|during|every|last|next|this"
-    r"|from|starting|going|as of|yesterday|today|tomorrow|these|growing|\w+ly$|now$|no$)",
+    r"|until|while|just|only|from|starting|going|as of"
+    r"|yesterday|today|tomorrow|these|growing|\w+ly$|now$|no$)",
     re.IGNORECASE,
 )
+_HALF_A_SUBJECT = re.compile(r"(?!(?:i|we|it)\b)(?:(?:the|my|our) \S+ |\S+ )?\S+$", re.IGNORECASE)
 _VERB_LIST = re.compile(r"\b(?:(?:like|love|want|used|how|able) to|i can) \w+", re.IGNORECASE)
 _I = re.compile(r"(?:i|we)\b", re.IGNORECASE)
 _LONGEST = 600
@@ -112,7 +115,7 @@ def clauses(sentence: Passage) -> Iterator[Clause]:
 
 def _runs_on(left: str, joint: str, kind: str) -> bool:
     """Whether what looked like a boundary after `left` is inside a clause."""
-    if not left or (joint == " and " and " " not in left):
+    if not left or (joint == " and " and _HALF_A_SUBJECT.match(left)):
         return True
     if kind == "predicate":
         return not _I.match(left) or _VERB_LIST.search(left) is not None

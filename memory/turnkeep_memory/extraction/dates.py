@@ -14,8 +14,9 @@ _WORDS = (
     *("eighteen", "nineteen"),
 )
 _TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
-_EXACT = {"a": 1, "an": 1} | {word: n for n, word in enumerate(_WORDS, 1)}
-_EXACT |= {tens: 10 * n for n, tens in enumerate(_TENS, 2)}
+NUMBERS = {word: n for n, word in enumerate(_WORDS, 1)}
+NUMBERS |= {tens: 10 * n for n, tens in enumerate(_TENS, 2)}
+_EXACT = {"a": 1, "an": 1} | NUMBERS
 _VAGUE = {"a couple of": 2, "a couple": 2, "a few": 3, "several": 4}
 _DAYS = {
     "the day before yesterday": -2,

@@ -2,35 +2,34 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnkeep._models import Embedder, Statement, Utterance
 from turnkeep._types import Category
 from turnkeep_memory.extraction import head
+from turnkeep_memory.extraction.authorship import OMISSION
 from turnkeep_memory.extraction.clauses import Clause, Passage, clauses
-from turnkeep_memory.extraction.lexicon import KIN
+from turnkeep_memory.extraction.lexicon import is_english
+from turnkeep_memory.extraction.orders import FOR_NOW, is_explicit
 from turnkeep_memory.extraction.pastes import QUOTED, mask_quotations
-from turnkeep_memory.extraction.rules import Strength, is_transient, judge, plain, seeks_help
+from turnkeep_memory.extraction.rules import Strength, is_transient, judge, plain
 from turnkeep_memory.extraction.sentences import sentence_spans
 
 # How likely the model must find a statement to be lasting, given what its grammar says.
 _NEEDED = {Strength.LIKELY: 0.05, Strength.PLAUSIBLE: 0.2, Strength.DOUBTFUL: 0.65}
-# A message with more candidates than this is a document, of which the user wrote only the edges.
 _MOST_CANDIDATES = 200
-_EDGE_SENTENCES = 3
+_LONGEST_CHAT = 600
+_MOST_ASIDES = 3
+"""Among more sentences than this, an order is part of a specification."""
 _LONGEST = 600
 
-_LONG_QUOTE = re.compile(f"{QUOTED}{{80}}")
+_NEEDS = re.compile(r"(?:i|we)(?: need| want|(?: would|['’]d) like)\b", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"(?:(?!because|when)\S+ ){0,7}(?:it|them|him|her|he|she|they|there)\b")
 _CARRIES_ON = re.compile(r"(?:he|she|they|his|her|their|its name|it is (?:an?|called|named))\b")
-# Facts that a request carries in a phrase: "as a vegan, …" and "… for my son, who is five".
+# A fact that a request carries in a phrase: "as a vegan, …".
 _ROLE = re.compile(
     r"(?:as|being) an? (?!result|rule|reminder|test|follow|start|first|next|last"
     r"|side|quick|matter|bonus|list|table|joke|favou?r|ai\b)[^,]{3,60}$",
-    re.IGNORECASE,
-)
-_RELATIVE = re.compile(
-    rf"\b(my (?:[\w-]+ )?{KIN}(?: (?-i:[A-Z])\w+)?),? who( (?:is|are|has|\w+s) [^,?.!]+)",
     re.IGNORECASE,
 )
 
@@ -58,7 +57,7 @@ class DefaultExtractor:
     def extract(self, utterances: Sequence[Utterance]) -> Sequence[Statement]:
         """Return the statements in the order they were made. Each utterance is judged alone."""
         return [
-            Statement(utterance.id, _as_sentence(found.text), found.category)
+            Statement(utterance.id, found.text, found.category)
             for utterance in utterances
             for found in self._select(candidates(utterance.text))
         ]
@@ -77,26 +76,42 @@ class DefaultExtractor:
 
 
 def candidates(text: str) -> list[Candidate]:
-    """Return what the rules do not rule out in one message."""
-    found: list[Candidate] = []
-    asks, number = False, 0
+    """Return what the rules do not rule out in one turn, as `authorship.own_words` gives it."""
+    read: list[Candidate] = []
     for number, sentence in enumerate(_sentences(text)):
-        if found and found[-1].sentence == number - 1 and _carries_on(found[-1], sentence):
-            found[-1].text = f"{_as_sentence(found[-1].text)} {sentence.text}"
-            continue
-        for each in _read(sentence, number):
-            if not asks and each.strength < Strength.PLAUSIBLE:
-                asks = each.strength is Strength.REQUEST or seeks_help(plain(each.text))
-            if each.strength >= Strength.DOUBTFUL:
-                found.append(each)
-    found = list({each.text.casefold(): each for each in found}.values())
-    if len(found) > _MOST_CANDIDATES:
-        middle = range(_EDGE_SENTENCES, number + 1 - _EDGE_SENTENCES)
-        found = [each for each in found if each.sentence not in middle][:_MOST_CANDIDATES]
-    for each in found:
-        if asks and each.strength is Strength.PLAUSIBLE:
-            each.strength = Strength.DOUBTFUL
-    return found
+        if read and read[-1].sentence == number - 1 and _carries_on(read[-1], sentence):
+            read[-1].text = f"{as_sentence(read[-1].text)} {sentence.text}"
+        elif is_english(sentence.masked):
+            read += _read(sentence, number)
+    kept = {
+        each.text.casefold(): replace(each, text=as_sentence(each.text), strength=strength)
+        for each, strength in zip(read, _in_context(read, text), strict=True)
+        if strength >= Strength.DOUBTFUL
+    }
+    return list(kept.values())[:_MOST_CANDIDATES]
+
+
+def _in_context(read: list[Candidate], turn: str) -> Iterator[Strength]:
+    """Yield the strength of each clause, given what else its turn holds."""
+    others = len({each.sentence for each in read if each.category != "instruction"})
+    asks = [each for each in read if each.strength is Strength.REQUEST or _NEEDS.match(each.text)]
+    task = next((each.sentence for each in asks if "?" not in each.text), len(turn))
+    # In a long or pasted brief, "I" and "always" belong to the task.
+    is_brief = turn.endswith(OMISSION) or (bool(asks) and len(turn) > _LONGEST_CHAT)
+    for_now = FOR_NOW.search(turn)
+    for each in read:
+        if each.category == "instruction":
+            specifies = others > _MOST_ASIDES or task < each.sentence
+            one_off = is_brief or for_now or (specifies and not is_explicit(plain(each.text)))
+        elif each.strength is Strength.DOUBTFUL:
+            one_off = is_brief or (others >= _MOST_ASIDES and _NEEDS.match(each.text))
+        else:
+            one_off = is_brief and each.strength < Strength.SURE
+        if one_off:
+            yield Strength.NOTHING
+        else:
+            background = asks and each.strength is Strength.PLAUSIBLE
+            yield Strength.DOUBTFUL if background else each.strength
 
 
 def _sentences(text: str) -> Iterator[Passage]:
@@ -119,16 +134,11 @@ def _read(sentence: Passage, number: int) -> Iterator[Candidate]:
                 yield last
             last = Candidate(clause.words.text, strength, category, number)
         start = clause.span.stop
-        if strength < Strength.PLAUSIBLE and (aside := _RELATIVE.search(clause.words.masked)):
-            parts = (clause.words.text[slice(*aside.span(group))] for group in (1, 2))
-            yield Candidate("".join(parts), Strength.LIKELY, "fact", number)
     if last:
         yield last
 
 
 def _judge(clause: Clause, words: str) -> tuple[Strength, Category]:
-    if _LONG_QUOTE.search(words):
-        return Strength.NOTHING, "fact"
     if _ROLE.match(words):
         return Strength.LIKELY, "fact"
     strength, category = judge(words)
@@ -160,7 +170,8 @@ def _carries_on(last: Candidate, sentence: Passage) -> bool:
     )
 
 
-def _as_sentence(text: str) -> str:
+def as_sentence(text: str) -> str:
+    """Return a clause as it is stored, and as the model reads it."""
     text = " ".join(text.split()).rstrip(",;:? ")
     if text.count(")") > text.count("("):
         text = text[: text.rindex(")")]

@@ -23,16 +23,10 @@ def chances(texts: Sequence[str], embedder: Embedder | None) -> list[float] | No
     if embedder.name != name:
         return None
     try:
-        vectors = features(texts, embedder)
+        vectors = embedder.embed(texts)
     except UnavailableError:
         return None
     return [float(chance) for chance in 1 / (1 + np.exp(-(vectors @ weights + bias)))]
-
-
-def features(texts: Sequence[str], embedder: Embedder) -> Vectors:
-    """Embed texts as the model reads them, in training and in use."""
-    # A final stop would give away which data set a training sentence came from.
-    return embedder.embed([text.rstrip(".!? ") for text in texts])
 
 
 @functools.cache

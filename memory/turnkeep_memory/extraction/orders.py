@@ -4,68 +4,55 @@ import re
 
 from turnkeep_memory.extraction import lexicon as w
 
-POLITE = r"(?:(?:please|pls|kindly|just|also|and|but|now|then|actually|if you can),? )*"
-_ADDRESS = r"(?:(?:can|could|would|will) you|(?:i|we) (?:want|need|would like) you to|you should) "
-_ONE_OFF = re.compile(
-    r"\b(?:this|that(?! works| is (?:best|better|easie))|these|it|now|today|tonight|tomorrow"
-    r"|back|asap|at \d+|in \w+ (?:minutes?|hours?)|cab|taxi|uber|mind)\b"
+POLITE = r"(?:(?:please|pls|kindly|just|also|and|but|now|then|actually),? )*"
+_ADDRESS = (
+    rf"{POLITE}(?:(?:(?:can|could|would|will) you|(?:i|we) (?:want|need|would like) you to"
+    rf"|you (?:should|must|can)|make sure (?:to|you)|remember to) {POLITE})?"
 )
-_MANNER = "(?:short|brief|concise|simple|formal|casual|informal|professional|friendly)"
-_STANDING_ORDERS = [
-    re.compile(rf"{POLITE}(?:{_ADDRESS}{POLITE})?(?:{pattern})")
-    for pattern in (
-        r"(?:make sure (?:to|you) |remember to |you must )?(?:always|never|do not ever) "
-        rf"(?!mind|again|been|{w.PAST}|{w.MOOD}|an? |on |nice)\w+ \S",
-        rf"(?=.*{w.STANDING})(?:.*, |{w.STANDING} )?{POLITE}(?:{_ADDRESS})?"
-        rf"(?:{w.COMMAND}|do not|keep|be|include|avoid|address|assume|only|refer|always|never"
-        r"|reach|ping|page|phone)\b",
-        r"(?:if|when|for|in) (?!you )[^,]+, (?:please )?(?:call|e-?mail|text|page|contact) me$",
-        rf"you can .*{w.STANDING}$",
-        rf"keep it {_MANNER}(?: with me)?$",
-        r"when(?:ever)? (?:i ask|you \w+|\w+ing) [^,]+, (?!what|how|why|is|can|it|i |the )",
-    )
-]
-# These are standing orders unless they name one occasion or one thing.
-_GENERAL_ORDERS = [
-    re.compile(rf"{POLITE}(?:{_ADDRESS}{POLITE}|you can )?(?:only |do not )?(?:{pattern})")
-    for pattern in (
-        r"(?:contact|call|e-?mail|text|message|phone|ping|page|reach(?: out to)?|address"
-        r"|refer to|slack|whatsapp) (?:me|us)\b"
-        r"(?! (?:an?|the|my|some|when|once|what|how|directions)\b)",
-        r"(?:send|forward|deliver|route) (?:me |us )?(?:all (?:my |our )?)?(?!(?:an?|the|my|\d+) )"
-        r"(?:[a-z]+ )?(?!dollars|pounds|euros|funds|flowers|directions)[a-z]+[^s\W]s "
-        r"(?:by|via|over|through|as|to (?:my|our|\S+@\w+)|only)\b",
-        rf"(?:keep|make|format) (?:all )?(?:your |the |my )?(?:{w.REPLY}|things) \w",
-        r"(?:answer|reply|respond|talk|speak|write)(?: to me| me)? (?:only )?in \w+(?: \w+)?$",
-        rf"(?:use|avoid|stick to|be|no more|no(?= \w+s\b.*please)) "
-        rf"(?!an? |the |my )(?:[\w-]+ ){{0,2}}{w.REPLY}",
-        rf"(?:do not|stop) (?:us|includ|add|giv|put|send|show|writ)\w* (?:[\w-]+ ){{0,2}}{w.REPLY}",
-        r"(?:do not|stop) (?:suggest|recommend|mention|offer)\w* \S",
-        r"(?:do not|stop) (?:ask|book|us[ei])\w* (?:me )?(?!an? |the |my )"
-        r"(?:[\w-]+ ){0,2}\w+[^s\W]s$",
-        r"(?:do not|stop) (?:apologi[sz]|sugar-?coat|lectur)|cite (?:your )?sources$",
-        r"no (?:meetings|calls|e-?mails|messages) (?:before|after|on \w+s$)",
-        r"(?:b?cc|copy) .+ on (?:all|every)\b|(?:bill|invoice|charge) (?:me|us) \w+ly$",
-        r"stop (?:call|e-?mail|text|messag|contact)ing me\b",
-        rf"(?:use|switch to) (?:our |my )?{w.CHANNEL}(?: \w+)?,? (?:instead|rather|not|for)",
-        r"(?:give|send) me (?:(?!an? |the |some )\w+,? ){1,2}(?:answers|replies|explanations)$",
-        rf"(?:send|show|write|give|explain|put) (?:me )?{w.RECURRING} (?:in \w+|as \w+|\w+ly)$",
-        rf"include (?:{w.RECURRING}|sources|code examples)$",
-        r"do not send me (?!an? |the )(?:\w+ ){0,2}\w+s$",
-        r"use (?!an? |the |my )[\w.+#-]+ for (?:(?!an? |the |my )(?:\w+ )?\w+s|the \w+ ?end)$",
-        r"use an? \w+ tone with \w+s$|keep an? \w+ tone$",
-        r"(?:give me a call|send me (?:a text|an e-?mail))(?:, that works best)?$",
-        r"(?:skip|drop|no) (?:the )?(?:pleasantries|small talk|preambles?|disclaimers|apologies)\b",
-        r"switch to (?:celsius|fahrenheit|metric|imperial)\b",
-        r"send (?:me )?(?:the|my) [\w ]+ (?:on \w+days|every \w+)(?: instead)?$",
-        r"send me an? (?:daily|weekly|monthly) ",
-        r"(?:schedule|ship|deliver) (?:all )?(?:my )?(?:meetings|calls|orders|packages) \w+ ",
-    )
-]
+_VERB = rf"(?:{w.COMMAND}|(?:do not|always|never|only|keep|be|include|avoid|address|reach)\b)"
+_CONDITION = r"(?:(?:when(?:ever)?|if|for|in|until|while|during|this|just for) [^,]+, )"
+# Says in so many words that it holds from now on.
+_EXPLICIT = re.compile(
+    rf"(?=.*{w.STANDING})(?:.*, |{w.STANDING} )?{_ADDRESS}(?!let me){_VERB}"
+    rf"|when (?:i ask|you)\b[^,]*, {POLITE}(?!let|what|how|why|is |can |it |i |you |the )"
+    r"|(?:i|we) (?:want|need|would like) you to (?:always|never) "
+)
+# "Always happy to help" and "never give up" are small talk.
+_ALWAYS = re.compile(
+    rf"{_CONDITION}?(?!you can){_ADDRESS}(?:always|never) (?!(?!bring)\w+ing\b|{w.PAST}|{w.MOOD}"
+    r"|\w+ (?:to (?:see|hear|have|be)|up)\b|"
+    r"(?:mind|again|an?|on|up|the|so|there|heard|stop|lose|quit)\b)\w+ \S"
+    rf"|when \w+ing\b[^,]*, {POLITE}{_VERB}"
+)
+# How to reach the user or to answer. These stand unless they name one occasion or one thing.
+_GENERAL = re.compile(
+    rf"{_CONDITION}?{_ADDRESS}(?:(?:only |do not (?:ever )?|stop )?"
+    r"(?:contact|call|e-?mail|text|message|reach|address|refer to)(?:ing)? (?:me|us)\b"
+    r"(?! (?:an?|the|my|some|when|once|what|how|directions)\b)"
+    r"|(?:answer|reply|respond|talk|speak|write)(?: to me| me)? (?:only )?in \w+(?: \w+)?$"
+    r"|(?:do not )?(?:keep|use|be|give|send|show|include|cite|avoid|no) (?:me |your |all |my )*"
+    rf"(?!an? |the |some )(?:[\w-]+,? ){{0,2}}{w.REPLY}"
+    r"|(?:do not|stop) (?:(?:suggest|recommend|mention)\w* \S"
+    r"|(?:us|ask|includ|add|send)\w* (?:me )?(?!an? |the |my )(?:[\w-]+ ){0,2}\w+[^s\W]s$))"
+)
+_ONE_OFF = re.compile(
+    r"\b(?:this(?! week| month)|that(?! works)|these|it|now|today|tomorrow|back|at \d+|taxi)\b"
+)
+FOR_NOW = re.compile(
+    r"\b(?:(?:for|just|only) (?:now|today|tonight|the moment|(?:the rest of )?the day)|today only"
+    r"|this (?:time|once|one|chat|conversation|session|thread|task))\b"
+    r"|(?:^|[.!?] )(?:today|tonight),",
+    re.IGNORECASE,
+)
+"""A limit that ends with the conversation."""
 
 
 def is_standing_order(text: str) -> bool:
-    """Whether a clause, in the form that `rules.plain` gives it, holds beyond this conversation."""
-    if any(order.match(text) for order in _STANDING_ORDERS):
-        return True
-    return any(order.match(text) for order in _GENERAL_ORDERS) and not _ONE_OFF.search(text)
+    """Whether a clause, in the form that `rules.plain` gives it, reads as a standing order."""
+    general = _GENERAL.match(text) and not _ONE_OFF.search(text)
+    return bool(general or _ALWAYS.match(text) or is_explicit(text))
+
+
+def is_explicit(text: str) -> bool:
+    """Whether such a clause says that it holds beyond the task in hand: "from now on"."""
+    return _EXPLICIT.match(text) is not None

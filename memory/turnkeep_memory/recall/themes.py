@@ -70,7 +70,7 @@ def question(text: str, vector: Vectors | None) -> Question:
     people = [concept for concept in named if _is_person(concept)]
     if _OF_ONESELF.match(text) and not (people or named & {"family", *lex.lists["crowd"]}):
         # A dog's name is no answer about a cat.
-        people = [concept for concept in named if "pet" in lex.kinds(concept, "groups")]
+        people = [concept for concept in named if "pet" in lex.above([concept])]
         if not people:
             query.labels.append(OF_ANOTHER)
     return Question(query, _labels("=", people))

@@ -1,8 +1,7 @@
-"""The default classifier: rules and a lexicon for English, with an embedder as support."""
+"""The default classifier: how a later English statement bears on an earlier one."""
 
-from turnkeep_memory.relations.changes import SIMILAR
 from turnkeep_memory.relations.claims import Reading
-from turnkeep_memory.relations.judging import judge
+from turnkeep_memory.relations.judging import SIMILAR, judge
 from turnkeep_memory.relations.reading import read
 
 __all__ = ["SIMILAR", "Reading", "judge", "read"]

@@ -1,12 +1,19 @@
-"""Decides how a later statement bears on an earlier one. When unsure, both are kept."""
+"""Decides how a later statement bears on an earlier one.
+
+A fact is replaced or contradicted only where the words leave no doubt. Otherwise both stay, and
+`UNSURE` has them shown with their dates.
+"""
 
 from turnkeep._models import Verdict
 from turnkeep_memory.relations import verdicts
-from turnkeep_memory.relations.changes import SIMILAR, Change
-from turnkeep_memory.relations.claims import Claim, Reading
-from turnkeep_memory.relations.denials import denial
+from turnkeep_memory.relations.claims import Claim, Cue, Reading, Terms, is_figure
 from turnkeep_memory.relations.lexicon import lexicon
-from turnkeep_memory.relations.sameness import restates, same
+
+SIMILAR = 0.55
+"""The cosine from which two statements count as being on one topic."""
+_ANOTHER_TOPIC = 0.3
+_ONE_PLACE = 0.8
+"""The cosine from which one home may lie within the other, as Porto does in Portugal."""
 
 
 def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
@@ -14,65 +21,211 @@ def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
     redated = earlier.dates and later.dates and earlier.dates != later.dates
     if earlier.words == later.words:
         return verdicts.ANOTHER_DATE if redated else verdicts.SAME_WORDS
-    if restates(earlier, later, similarity):
-        happening = any(claim.past or claim.stance == "wishes" for claim in later.stated)
+    if _restates(earlier, later):
+        happening = any(claim.stance in ("did", "wishes") for claim in later.stated)
         return verdicts.ANOTHER_DATE if redated and happening else verdicts.RESTATED
     if verdict := _clash(earlier, later, similarity):
-        return verdicts.UNSURE if later.passing else verdict
-    if any(_details(old, new) for old in earlier.stated for new in later.claims):
+        return verdicts.UNSURE if later.temporary else verdict
+    reordered = set(earlier.words) == set(later.words)
+    if not reordered and any(_details(old, new) for old in earlier.stated for new in later.claims):
         return verdicts.DETAILED
+    changed = later.cue >= Cue.NOW and not later.added and similarity >= SIMILAR
+    if changed or reordered:
+        return verdicts.UNSURE
     shared = any(old.gist & new.gist for old in earlier.stated for new in later.stated)
     return verdicts.RELATED if shared or similarity >= SIMILAR else verdicts.NEW
 
 
-def _clash(earlier: Reading, later: Reading, similarity: float) -> Verdict | None:
-    """Return a verdict if the two statements cannot both be true now, or may not be."""
-    found = [
-        (old, verdict)
-        for old in earlier.claims
-        for new in later.claims
-        if old.shares_subject(new)
-        and not old.is_anyone(new)
-        and (
-            verdict := Change(earlier, old, later, new, similarity).verdict()
-            if old.negated == new.negated
-            else denial(earlier, old, later, new)
-        )
-    ]
-    if gone := [old for old, verdict in found if verdict.kind == "replaces"]:
-        if all(
-            old in gone
-            or old.ended
-            or _goes_with(old, gone)
-            or any(same(old, new) for new in later.stated)
-            for old in earlier.stated
-        ):
-            return next(verdict for _, verdict in found if verdict.kind == "replaces")
-        if any(old.negated or not old.implied for old in gone):
-            return verdicts.IN_PART
-    doubt = next((verdict for _, verdict in found if verdict is verdicts.UNSURE), None)
-    return next((verdict for _, verdict in found if verdict.kind == "contradicts"), doubt)
+def _restates(earlier: Reading, later: Reading) -> bool:
+    """Whether the later statement says nothing that the earlier one did not."""
+    if not later.stated or later.added or later.cue is Cue.BEGAN:
+        return False
+    # "From French to German" has the terms of "from German to French".
+    shared = set(earlier.words) & set(later.words)
+    if shared & {"from", "over", "than", "to", "not"}:
+        these, those = ([w for w in each.words if w in shared] for each in (earlier, later))
+        if these != those:
+            return False
+    return all(any(_same(old, new) for old in earlier.stated) for new in later.stated)
 
 
-def _goes_with(old: Claim, gone: list[Claim]) -> bool:
-    """Whether `old` falls with the claims that were replaced, though nothing touched it."""
-    lex = lexicon()
-    for other in gone:
-        if other.implied and other.negated and other.subject == old.subject:
-            # "I am vegan" goes with its denial of meat. An allergy does not go so lightly.
-            if len(old.gist) == 1 and lex.kinds(min(old.gist), "state"):
-                return True
-        elif other.implied and lex.is_a(old.subject, min(other.value, default="")):
-            if old.slot in ({"name"}, {"@age"}) and not lex.is_a(old.subject, "kin"):
-                return True
-        elif old.slot == {"job"} and other.slot == {"@employer"}:
-            return True
-    return False
+def _same(old: Claim, new: Claim) -> bool:
+    return (
+        old.shares_subject(new)
+        and new.who <= old.who
+        and (old.stance, old.negated) == (new.stance, new.negated)
+        and new.ended <= old.ended
+        and (old.slot == {"job"}) == (new.slot == {"job"})
+        and not old.does_otherwise(new)
+        and bool(old.gist)
+        and old.gist <= new.terms
+        and new.gist <= old.terms
+    )
 
 
 def _details(old: Claim, new: Claim) -> bool:
-    if old.negated != new.negated or not old.gist:
+    if not old.gist or not old.shares_subject(new) or old.negated != new.negated:
         return False
-    if new.implied:
-        return old.gist == new.gist and not old.subject
-    return old.shares_subject(new) and old.stance == new.stance and old.gist < new.covered
+    more = old.gist == new.gist if new.implied else old.gist < new.covered
+    return more and old.stance == new.stance
+
+
+def _clash(earlier: Reading, later: Reading, similarity: float) -> Verdict | None:
+    """Return a verdict if the two statements cannot both be true now, or may not be."""
+    found: list[tuple[Claim, Verdict]] = []
+    for old in earlier.claims:
+        for new in later.claims:
+            verdict = None
+            if not old.shares_subject(new) or "wishes" in (old.stance, new.stance):
+                continue
+            if old.negated != new.negated:
+                verdict = _denial(old, new, later.cue, earlier.names | later.names)
+            elif old.negated or old.implied or new.implied or later.added:
+                continue
+            elif old.slot and old.slot == new.slot:
+                verdict = _new_value(old, new, earlier, later, similarity)
+            elif "did" not in (old.stance, new.stance):
+                verdict = _alternative(old, new, earlier, later)
+            if verdict:
+                found.append((old, verdict if _one_person(old, new, later) else verdicts.UNSURE))
+    if replaced := [(old, verdict) for old, verdict in found if verdict.kind == "replaces"]:
+        gone = [old for old, _ in replaced]
+        if all(_falls_with(old, gone, later) for old in earlier.stated):
+            return replaced[0][1]
+        sure = any(not old.negated and old.arity != "usually one" for old in gone)
+        return verdicts.IN_PART if sure else verdicts.UNSURE
+    # In a longer statement, another clause may say how both hold.
+    if len(earlier.stated) == len(later.stated) == 1:
+        return next(
+            (v for _, v in found if v.kind == "contradicts"), found[0][1] if found else None
+        )
+    return verdicts.UNSURE if found else None
+
+
+def _one_person(old: Claim, new: Claim, later: Reading) -> bool:
+    """Whether two mentions of a role are of one person: a wife, but not always a sister."""
+    lex, role = lexicon(), old.subject.rpartition(" ")[2]
+    if not role or (old.who and new.who) or lex.above([role]) & {"partner", "parent", "helper"}:
+        return True
+    return later.cue >= Cue.NOW and role not in lex.lists["crowd"]
+
+
+def _falls_with(old: Claim, gone: list[Claim], later: Reading) -> bool:
+    """Whether nothing is lost if `old` goes with the claims that were replaced."""
+    return (
+        old in gone
+        or old.ended
+        or any(_same(old, new) for new in later.stated)
+        or any(other.slot == {"@employer"} and old.slot == {"job"} for other in gone)
+        # "I am vegan" goes with what it implied, and a dog's name with the dog.
+        or any(other.implied and (other.negated or old.slot == {"name"}) for other in gone)
+    )
+
+
+def _denial(old: Claim, new: Claim, cue: Cue, names: Terms) -> Verdict | None:
+    """Compare a claim with one that may deny it."""
+    no, yes = (old, new) if old.negated else (new, old)
+    # To have no pets is to have no dog, but one may dislike fish and still like tuna.
+    covered = yes.terms if no.stance == "likes" else yes.covered
+    covered |= lexicon().obvious(yes.terms) if no.gist & yes.terms else set()
+    if not no.gist or not no.gist <= covered or not no.slot <= yes.slot or no.does_otherwise(yes):
+        return None
+    given_up = no.ended and yes.stance == "prefers"
+    if no.stance != yes.stance and not given_up and not no.slot:
+        return verdicts.UNSURE if cue else None
+    # To give up coffee says nothing of a job in a coffee shop.
+    rest = {term for term in yes.gist & yes.value if not ({term} | _kinds(term)) & no.terms}
+    if not no.slot and not all(term in names or is_figure(term) for term in rest):
+        return verdicts.UNSURE
+    if not no.gist & (yes.slot | yes.value | lexicon().above(yes.value)) or (
+        no.implied and yes.implied
+    ):
+        return verdicts.UNSURE
+    if no is new and (cue or new.ended):
+        # One cat of three has died, or what was joined may have been no employer.
+        if (new.implied and old.slot == {"@count"}) or (new.slot and old.arity == "many"):
+            return verdicts.UNSURE
+        return None if old.stance == "did" else verdicts.ENDED
+    if no is old and (cue or old.ended):
+        return verdicts.UNSURE if new.implied else verdicts.REVERSED
+    return verdicts.DENIED
+
+
+def _new_value(
+    old: Claim, new: Claim, earlier: Reading, later: Reading, similarity: float
+) -> Verdict | None:
+    """Compare two values of one attribute."""
+    was, now, cue = old.value - new.covered, new.value - old.covered, later.cue
+    if not (was and now) or old.slot == {"@visit"}:
+        return None
+    if old.slot == {"@count"}:
+        return verdicts.NEW_VALUE if all(map(is_figure, was | now)) else None
+    if "many" in (old.arity, new.arity) or (new.scope - old.scope and (old.scope or not cue)):
+        return verdicts.UNSURE
+    if old.arity == "usually one":
+        return verdicts.NEW_VALUE if cue >= Cue.NOW else verdicts.UNSURE
+    # "My budget is tight" and "I moved to a bigger flat" describe a value, and give none.
+    forms = _form(was, earlier), _form(now, later)
+    if forms[0] != forms[1]:
+        return verdicts.UNSURE
+    if not forms[0] and cue < Cue.NOW and not old.slot & {"favourite", "@home", "@employer"}:
+        return None
+    if _may_be_another_sense(old, earlier, later, similarity):
+        return verdicts.UNSURE
+    if old.arity == new.arity == "fixed" and cue < Cue.NOW:
+        return verdicts.NEW_VALUE if "helper" in _kinds(old.subject) else verdicts.FIXED
+    return verdicts.NEW_VALUE
+
+
+def _may_be_another_sense(old: Claim, earlier: Reading, later: Reading, similarity: float) -> bool:
+    """Whether a new name may be of another kind of thing than the old one."""
+    fresh = set(later.words) - set(earlier.words)
+    if old.slot == {"@home"}:
+        if "we" in fresh and (not later.cue or similarity < _ANOTHER_TOPIC):
+            return True  # "We" may be a firm, and what it moved to a product.
+        return not later.cue and similarity >= _ONE_PLACE
+    if old.slot == {"@employer"}:
+        return not later.cue and "for" in fresh  # One works at a firm, and for a person in it.
+    return old.slot == {"name"} and "new" in fresh and "pet" in _kinds(old.subject)
+
+
+def _alternative(old: Claim, new: Claim, earlier: Reading, later: Reading) -> Verdict | None:
+    """Compare two claims that differ only in a member of one kind, a figure or a name."""
+    lex, cue = lexicon(), later.cue
+    was, now = old.gist - new.covered, new.gist - old.covered
+    if not (was and now) or old.slot or new.slot or old.does_otherwise(new):
+        return None
+    if "likes" in (old.stance, new.stance):
+        return None  # One may like any number of things.
+    kinds = lex.above(was) & lex.above(now)
+    if cue < Cue.SWITCHED and not old.stance == new.stance == "prefers":
+        kinds &= lex.exclusive | lex.usually_one
+    if rivals := {term for term in was | now if _kinds(term) & kinds}:
+        # A change in general covers a particular use.
+        spare = old.scope if cue and old.stance == "holds" else set()
+        # "I got married in June" says when, and narrows nothing.
+        spare |= new.scope if cue is Cue.BEGAN else set()
+        if (was | now) - rivals - spare or (len(kinds) > 1 and rivals & old.scope):
+            return verdicts.UNSURE if cue else None
+        if cue >= (Cue.BEGAN if kinds & lex.exclusive else Cue.NOW):
+            return verdicts.SWITCHED
+        same_stance = old.stance == new.stance
+        return verdicts.EXCLUDED if kinds & lex.exclusive and same_stance else verdicts.UNSURE
+    if cue < Cue.NOW or old.stance != new.stance:
+        return None
+    form, purpose = _form(was, earlier), old.gist & new.gist
+    if form == "figure":
+        return verdicts.NEW_VALUE if purpose and all(map(is_figure, was | now)) else None
+    alike = was <= earlier.names and now <= later.names
+    if purpose and (alike or (cue is Cue.SWITCHED and len(was) == len(now) == 1)):
+        return verdicts.SWITCHED if (was <= old.scope) == (now <= new.scope) else None
+    return verdicts.UNSURE if alike else None
+
+
+def _form(value: Terms, reading: Reading) -> str:
+    """Return whether a value is a "figure", a "name" or neither."""
+    return "figure" if any(map(is_figure, value)) else "name" if value & reading.names else ""
+
+
+def _kinds(term: str) -> set[str]:
+    return lexicon().above([term])

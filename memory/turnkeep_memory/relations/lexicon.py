@@ -6,15 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
-from typing import Literal, TypeAlias
 
 from turnkeep_memory.search.words import terms
 
-Arity: TypeAlias = Literal["state", "exclusive", "usually_one", "several", "groups", "places"]
-"""The sections of lexicon.toml, which says what each means."""
-
-_ARITIES: tuple[Arity, ...] = ("state", "exclusive", "usually_one", "several", "groups", "places")
-_TRADES = {"bank", "car", "carrier", "crm", "helpdesk", "monitoring", "warehouse"}
 _TOKEN = re.compile(
     r"[\w.+-]{1,64}@[\w.-]+\w"  # an email address
     r"|(?:https?://|www\.)\S*[\w/]"
@@ -33,46 +27,40 @@ class Lexicon:
         self._irregular = dict(pair.split() for pair in _entries(data["irregular"]))
         self._phrases: dict[tuple[str, ...], str] = {}
         self._parents: dict[str, set[str]] = defaultdict(set)
-        self._kinds: dict[tuple[str, Arity], set[str]] = defaultdict(set)
         self._light = frozenset(data["light"].split())
         self._light_stems = frozenset(self._stem(word) for word in self._light)
         for entry in _entries(data["synonyms"]):
             self._learn(entry)
         members = [
-            (arity, kind, self._learn(entry))
-            for arity in _ARITIES
-            for kind, entries in data[arity].items()
+            (kind, self._learn(entry))
+            for section in ("exclusive", "usually_one", "kinds")
+            for kind, entries in data[section].items()
             for entry in _entries(entries)
         ]
-        for arity, name, member in members:
-            self._parents[member].add(kind := self._learn(name.replace("_", " ")))
-            self._kinds[member, arity].add(kind)
-        self.endings = frozenset(["", *_entries(data["endings"])])
+        for kind, member in members:
+            self._parents[member].add(self._learn(kind))
+        self.exclusive = frozenset(map(self._learn, data["exclusive"]))
+        self.usually_one = frozenset(map(self._learn, data["usually_one"]))
         self.lists = {name: self._learn_all(words) for name, words in data["lists"].items()}
-        self.rules_out, self.ends, self._obvious = (
-            {
-                self._learn(name.replace("_", " ")): self._learn_all(words)
-                for name, words in data[section].items()
-            }
-            for section in ("rules_out", "ends", "obvious")
+        self.rules_out, self._obvious = (
+            {self._learn(name): self._learn_all(words) for name, words in data[section].items()}
+            for section in ("rules_out", "obvious")
         )
         self._topics: dict[str, set[str]] = defaultdict(set)
         for topic, entries in data["topics"].items():
             for entry in _entries(entries):
                 self._topics[self._learn(entry)].add(topic)
         self._longest = {key[0]: len(key) for key in sorted(self._phrases, key=len)}
-        self._regions = {self._learn(name.replace("_", " ")) for name in data["places"]}
-        self._known = frozenset(self._phrases.values())
         self._above = {concept: self._ancestors(concept) for concept in self._parents}
 
     def _stem(self, word: str) -> str:
         word = self._irregular.get(word, word)
-        if not word.isalpha():
+        if not (word.isalpha() and word.isascii()):  # Accents tell words apart.
             return word
         return word.removesuffix("s") if _DERIVED.search(word) else " ".join(terms(word))
 
     def _learn(self, entry: str) -> str:
-        names = entry.split("/")
+        names = entry.replace("_", " ").split("/")
         keys = [tuple(map(self._stem, _TOKEN.findall(name))) for name in names]
         concept = self._phrases.get(keys[0], names[0])
         for key in keys:
@@ -80,7 +68,7 @@ class Lexicon:
         return concept
 
     def _learn_all(self, entries: str) -> frozenset[str]:
-        return frozenset(e if e.startswith("@") else self._learn(e) for e in _entries(entries))
+        return frozenset(map(self._learn, _entries(entries)))
 
     def concepts(self, text: str) -> Iterator[str]:
         """Yield what lower-case `text` names, in order, without its light words."""
@@ -97,10 +85,6 @@ class Lexicon:
                 if stems[at] not in self._light_stems and words[at] != "s":
                     yield stems[at]
             at += size
-
-    def kinds(self, concept: str, *arities: Arity) -> set[str]:
-        """Return the kinds, from those sections, that `concept` is directly a member of."""
-        return {kind for arity in arities for kind in self._kinds.get((concept, arity), ())}
 
     def above(self, concepts: Iterable[str]) -> set[str]:
         """Return every kind that one of `concepts` belongs to, however indirectly."""
@@ -123,23 +107,6 @@ class Lexicon:
     def topics(self, concepts: Iterable[str]) -> set[str]:
         """Return the areas of life that `concepts` belong to."""
         return {topic for concept in concepts for topic in self._topics.get(concept, ())}
-
-    def is_region(self, concept: str) -> bool:
-        """Whether `concept` is a place that has other places in it."""
-        return concept in self._regions
-
-    def names_place(self, concepts: Iterable[str]) -> bool:
-        """Whether one of `concepts` is a known place."""
-        return any(self.kinds(concept, "places") for concept in concepts)
-
-    def names_firm(self, concepts: Iterable[str]) -> bool:
-        """Whether `concepts` name a business or a public body, rather than a club or a person."""
-        return any(
-            c in self.lists["firms"] or self.kinds(c, "usually_one") & _TRADES for c in concepts
-        )
-
-    def knows(self, concept: str) -> bool:
-        return concept in self._known
 
     def is_a(self, concept: str, kind: str) -> bool:
         return concept == kind or kind in self._above.get(concept, ())

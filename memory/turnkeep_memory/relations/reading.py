@@ -5,312 +5,170 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 
-from turnkeep_memory.extraction.dates import strip_dates
-from turnkeep_memory.extraction.lexicon import spell_out
+from turnkeep_memory.extraction.dates import NUMBERS, strip_dates
+from turnkeep_memory.extraction.lexicon import PAST, is_english, spell_out
 from turnkeep_memory.relations import phrasing as say
-from turnkeep_memory.relations.claims import (
-    NO_TERMS,
-    Claim,
-    Cue,
-    Reading,
-    Terms,
-    Values,
-    is_figure,
-)
-from turnkeep_memory.relations.implications import implications
+from turnkeep_memory.relations.claims import NO_TERMS, Arity, Claim, Cue, Reading, Terms
 from turnkeep_memory.relations.lexicon import lexicon
-from turnkeep_memory.relations.rewrites import CLAUSES, PREDICATES, SPELLING, rewrite
 
 _MAX_CHARACTERS = 600
 """A longer text is no single statement. It is only ever the duplicate of the same words."""
-_NUMBER = re.compile(
-    rf"\b({'|'.join(say.NUMBERS)})(?:[ -]({'|'.join(list(say.NUMBERS)[1:10])}))?\b"
+_NUMBER = re.compile(rf"\b(?:{'|'.join(NUMBERS)})\b")
+_CAPITALISED = re.compile(r"\b[a-z]?[A-ZÀ-Þ][\w&]*")
+_PAST = re.compile(rf"(?:have )?{PAST}")
+_CLAUSES, _PREDICATES = (
+    [(re.compile(pattern), replacement) for pattern, replacement in rules]
+    for rules in (say.CLAUSES, say.PREDICATES)
 )
-_CAPITALISED = re.compile(r"\b[A-ZÀ-Þ][\w&]*")
+_FRAMES = [(re.compile(pattern), slot, arity) for pattern, slot, arity in say.FRAMES]
 
 
 def read(text: str) -> Reading:
+    """Parse a statement. Its words keep their accents, and lose their case and stops."""
     undated = unicodedata.normalize("NFKC", strip_dates(text)).replace("’", "'")
-    words = tuple(re.findall(r"\w+|[^\w\s.,!]", undated.casefold()))
+    words = tuple(re.findall(r"\w+|[^\w\s.,!。]", undated.casefold()))
     dates = frozenset(re.findall(r"\(.*?\)", text)) if strip_dates(text) != text else NO_TERMS
-    if len(undated) > _MAX_CHARACTERS:
+    if len(undated) > _MAX_CHARACTERS or not is_english(undated):
         return Reading(words=words, dates=dates)
     # A capital A in mid-sentence is a grade or a blood group, not the article.
-    cased = re.sub(r"(?<=[a-z] )A\b", "A_", undated)
-    cased = re.sub(r"(?<=[a-z] )(Teams|Go)\b", lambda m: say.PRODUCTS[m[0]], cased)
-    plain = " ".join(cased.lower().split())
-    plain = _NUMBER.sub(_digits, rewrite(SPELLING, spell_out(plain)))
-    capitals = {match[0].lower() for match in _CAPITALISED.finditer(undated, 1)} - {"i"}
-    if first := re.match(r"(\w+) (?:is|and I)\b", undated):
-        capitals.add(first[1].lower())
+    plain = " ".join(re.sub(r"(?<=[a-z] )A\b", "A_", undated).lower().split())
+    plain = re.sub(r"\b(dr|mr|mrs|ms|st)\.|(?<=\d),(?=\d{3})", r"\1", spell_out(plain))
+    plain = _NUMBER.sub(lambda number: str(NUMBERS[number[0]]), plain)
+    capitals = _CAPITALISED.findall(undated, 0 if re.match(r"\w+ (?:is|\w+s me)\b", undated) else 1)
+    if undated[1:].islower():
+        # Whoever types no capitals still gives a name at the end of "i moved to tartu".
+        capitals += re.findall(
+            r"\b(?:(?:moved|live) (?:to|in)|work at) (?!an? |the )(\w+(?: \w+)?)\W*$", plain
+        )
+    names = _terms(" , ".join(capitals).lower())
     claims: list[Claim] = []
     for clause in say.CLAUSE_BREAK.split(plain):
-        claims += _Clause(clause, capitals, claims[-1] if claims else None).claims()
-    ending = any(claim.ended for claim in claims)
-    claims += [Claim(value=_terms(thing), implied=True) for thing in say.MENTIONED.findall(plain)]
-    claims += [implied for claim in claims for implied in implications(claim)]
-    cues = ((Cue.SWITCHED, say.SWITCHED), (Cue.NOW, say.NOW), (Cue.BEGAN, say.BEGAN))
-    cue = next((cue for cue, pattern in cues if pattern.search(plain)), Cue.NONE)
+        claims += _read_clause(clause, names, claims[-1].subject if claims else "")
+    cue = next((cue for cue, pattern in say.CUES.items() if pattern.search(plain)), Cue.NONE)
     return Reading(
         words=words,
         dates=dates,
-        claims=claims,
-        names=_terms(" , ".join(sorted(capitals))),
-        cue=max(cue, Cue.NOW) if ending else cue,
+        claims=(*claims, *(implied for claim in claims for implied in _implied(claim))),
+        names=names,
+        cue=max(cue, Cue.NOW) if any(claim.ended for claim in claims) else cue,
         added=bool(say.ADDED.search(plain)),
-        acquired=bool(say.ACQUIRED.search(plain)),
-        only=bool(re.search(r"\b(?:only|exclusively)\b(?! child)", plain)),
-        long_ago=bool(say.LONG_AGO.search(plain)),
-        passing=bool(say.PASSING.search(plain.rstrip(".! "))),
+        temporary=bool(say.TEMPORARY.search(plain)),
     )
 
 
-class _Clause:
-    """Strips a clause down step by step, noting in `claim` what each step took away."""
+def _read_clause(clause: str, names: Terms, last_subject: str) -> Iterator[Claim]:
+    text = " ".join(say.ASIDES.sub("", clause).split()).strip(" ,").removesuffix(" please")
+    if not text:
+        return
+    text = re.sub(r"^(?:oh|ok|well|so|yes|and|but|update|correction)\b\W*", "", text)
+    claim, text = _take_subject(_rewrite(_CLAUSES, text), names, last_subject)
+    if attribute := say.ATTRIBUTE.fullmatch(text):
+        name, text = attribute.groups()
+        arity: Arity = "fixed" if say.FIXED_ATTRIBUTE.search(name) else "one"
+        if denial := say.NOT.match(text):
+            text = text[denial.end() :]
+        claim = replace(claim, slot=_terms(name), arity=arity, negated=bool(denial))
+        yield _with_value(claim, text)
+        return
+    if claim.subject and re.match(r"(?:has )?(?:died|passed away)\b", text):
+        yield Claim(value=_terms(claim.subject), negated=True, ended=True, implied=True)
+    if swap := next(filter(None, (pattern.fullmatch(text) for pattern in say.SWAPS)), None):
+        yield replace(claim, value=_terms(swap["old"]), negated=True, ended=True, implied=True)
+        text = (swap["verb"] + swap["new"]).strip()
+    text = _rewrite(_PREDICATES, text)
+    if text.startswith("am ") and claim.subject and _is_name(text[3:], names):
+        text = f"am called {text[3:]}"
+    if ending := say.QUIT.match(text):
+        claim, text = replace(claim, negated=True, ended=True), text[ending.end() :]
+    elif denial := say.NOT.match(text):
+        ended = bool(say.NO_MORE.search(clause) or say.NO_MORE.match(text))
+        claim = replace(claim, negated=True, ended=ended)
+        text = f"{denial['verb'] or ''} {text[denial.end() :]}".lstrip()
+    yield from _read_predicate(claim, text)
 
-    def __init__(self, text: str, capitals: set[str], previous: Claim | None) -> None:
-        self.capitals = capitals
-        self.previous = previous
-        self.long_ago = bool(say.LONG_AGO.search(text))
-        self.claim = Claim(ended=bool(say.NO_MORE.search(text)))
-        commanded = re.match(r"\W*always\b", text)
-        text = say.ASIDES.sub(lambda m: m[0] * (m[0] == "only" and "only child" in text), text)
-        text = " ".join(say.WHEN.sub("", text).split()).replace(" ,", ",")
-        self.text = say.OPENERS.sub("", text).strip(" ,\"'")
-        if commanded:
-            self.text = f"please {self.text}"
 
-    def note(self, **changes: object) -> None:
-        self.claim = replace(self.claim, **changes)  # type: ignore[arg-type]
+def _take_subject(text: str, names: Terms, last_subject: str) -> tuple[Claim, str]:
+    """Return a claim about the clause's subject, and the rest of the clause."""
+    if someone := say.SOMEONE.fullmatch(text):
+        claim, rest = Claim(subject=" ".join(lexicon().concepts(someone["role"]))), someone["rest"]
+        first, _, after = rest.partition(" ")
+        if someone["owns"]:
+            return claim, f"my {rest}"
+        if after and _is_name(first, names):
+            return replace(claim, who=_terms(first)), after
+        return claim, rest
+    order = say.ORDER.match(text)
+    if order and (order[0] or say.IMPERATIVE.match(text)):
+        return Claim(stance="prefers"), text[order.end() :]
+    first, _, rest = text.partition(" ")
+    if first in ("i", "we"):
+        return Claim(), rest
+    if first in ("he", "she", "it", "they"):
+        return Claim(subject=last_subject or "someone"), rest
+    return Claim(subject=first if _terms(first) & names else last_subject), text
 
-    def claims(self) -> Iterator[Claim]:
-        if not self.text:
+
+def _read_predicate(claim: Claim, text: str) -> Iterator[Claim]:
+    for pattern, slot, arity in _FRAMES:
+        if frame := pattern.match(text):
+            # "A nurse at St Mary's" and "at Acme as an analyst" each fill two slots.
+            yield from _fill(claim, slot, arity, text[frame.end() :])
             return
-        self.text = rewrite(CLAUSES, self.text)
-        self._take_subject()
-        if attribute := say.ATTRIBUTE.fullmatch(self.text):
-            yield self._attribute(attribute["name"], attribute["rest"])
-            return
-        yield from self._take_swap()
-        self.text = rewrite(PREDICATES, say.DATED_CHANGE.sub(r"\1", self.text))
-        self.note(ended=self.claim.ended or self.text.startswith("no longer"))
-        if self.text.startswith("am ") and self._is_name(self.text[3:]):
-            self.text = f"am called {self.text[3:]}"
-        if nth := say.NTH.match(self.text):
-            self.text = f"have {say.ORDINALS[nth[1]]} {nth[2]}"
-        if self.text == "died":
-            yield Claim(value=_terms(self.claim.subject), negated=True, ended=True, implied=True)
-        if not _is_home(self.text):
-            self.text = re.sub(r"^(?:have )?(?:moved|transferred) to ", "use ", self.text)
-        self._take_polarity()
-        yield from self._predicate()
-
-    def _take_subject(self) -> None:
-        if someone := say.ABOUT_SOMEONE.fullmatch(self.text):
-            self.note(subject=" ".join(lexicon().concepts(someone["role"])))
-            self.text = re.sub(r"^became (?!an? )", "moved to ", someone["rest"])
-            first, _, rest = self.text.partition(" ")
-            if someone["owns"]:
-                self.text = f"my {self.text}"
-            elif rest and first.rstrip(",") in self.capitals:
-                self.note(who=_terms(first))
-                self.text = rest
-            elif first == "is" and self._is_name(rest):
-                self.text = f"is called {rest}"
-        elif subject := re.match(r"(?:(i|we)|he|she) ", self.text):
-            if not subject[1]:
-                self.note(subject=self.previous.subject if self.previous else "someone")
-            if order := say.ORDER.match(self.text):
-                self._take_order(order.end())
-            else:
-                self.text = self.text[subject.end() :]
-        elif order := say.ORDER.match(self.text):
-            self._take_order(order.end())
-        elif self.previous and not self.previous.firm and say.CONTINUES.match(self.text):
-            self.note(subject=self.previous.subject)
-        elif say.COMMAND.match(self.text):
-            self._take_order(0)
-        elif not re.match(r"(?:my|our|the) ", self.text):
-            first = self.text.partition(" ")[0]
-            named = self._is_name(first) and not say.CONTINUES.match(self.text)
-            self.note(aside=True, subject=first if named else "")
-
-    def _is_name(self, text: str) -> bool:
-        words = re.findall(r"\w+", text)
-        return (
-            bool(words)
-            and self.capitals.issuperset(words)
-            and (words[0] in say.TITLES or not any(map(lexicon().knows, _terms(text))))
-            and not say.NATIONALITY.fullmatch(text)
-        )
-
-    def _take_order(self, start: int) -> None:
-        self.note(stance="likes", firm=True)
-        self.text = say.GIVE.sub(r"\1use", self.text[start:].removesuffix(" please").rstrip(","))
-
-    def _attribute(self, name: str, rest: str) -> Claim:
-        if denial := say.NOT.match(rest):
-            self.note(negated=True)
-            rest = rest[denial.end() :]
-        values: Values = "alike"
-        if say.FIXED_ATTRIBUTE.search(name) and "favo" not in name:
-            values = "fixed"
-        elif say.SINGLE_ATTRIBUTE.search(name):
-            values = "one"
-        name = re.sub(r"\b(?:phone|mobile|cell)$", "number", name) if rest[-1].isdigit() else name
-        slot = frozenset({"birth year": "@birth year"}.get(term, term) for term in _terms(name))
-        self.note(slot=slot, values=values, stance="likes" if "favourite" in slot else "holds")
-        return self._filled(re.split(r",? (?:not|instead of) ", rest)[0])
-
-    def _take_swap(self) -> Iterator[Claim]:
-        for pattern in say.SWAPS:
-            if (swap := pattern.fullmatch(self.text)) and not swap["new"].startswith(" good"):
-                old = _terms(swap["old"])
-                yield replace(
-                    self.claim, stance="any", value=old, negated=True, ended=True, implied=True
-                )
-                self.text = (swap["verb"].replace("went", "switched") + swap["new"]).strip()
-                return
-
-    def _take_polarity(self) -> None:
-        if (ending := say.QUIT.match(self.text)) and not _is_one_occasion(self.text):
-            self.note(negated=True, ended=True)
-            self.text = re.sub(r"^be(?:ing)? ", "am ", self.text[ending.end() :])
-        elif denial := say.NOT.match(self.text):
-            self.note(negated=True)
-            self.text = f"{denial['verb'] or ''} {self.text[denial.end() :]}".strip()
-        else:
-            self.note(ended=False)
-
-    def _predicate(self) -> Iterator[Claim]:
-        text, lex = self.text, lexicon()
-        for frame in say.FRAMES:
-            if match := frame.pattern.match(text):
-                rest = text[match.end() :]
-                if not _fills(frame.slot, rest):
-                    continue
-                if frame.slot == "@member" and self._is_employer(rest):
-                    frame = frame._replace(slot="@employer", values="one")
-                past = self.long_ago and frame.values != "fixed" and frame.slot != "@home"
-                slot = frozenset([frame.slot]) if "@" in frame.slot else _terms(frame.slot)
-                self.note(slot=slot, values=frame.values, stance="holds")
-                self.note(past=past or frame.slot == "@visit")
-                yield from self._posts(rest)
-                return
-        if liking := say.LIKES.match(text):
-            text = (liking["rest"] or liking["thing"]) + (liking["than"] or "")
-            self.note(stance="likes", firm=bool(liking["firm"] or liking["best"]))
-        elif wanting := say.WANTS.match(text):
-            text = text[wanting.end() :]
-            self.note(stance="likes", firm=True)
-        elif say.WISHES.match(text) and not self.claim.firm:
-            self.note(stance="wishes")
-        elif (post := re.match(r"(?:am|became|have become) (?=an? |the |\w+ of )", text)) and any(
-            lex.is_a(term, "job") for term in _terms(say.QUALIFIER.split(text)[0])
-        ):
-            self.note(slot=frozenset(["job"]), values="cued")
-            yield from self._posts(text[post.end() :])
-            return
-        else:
-            # To have married, or gone vegan, is to be so.
-            states = any(lex.kinds(term, "state") for term in _terms(text))
-            states &= not text.startswith(("was ", "were "))
-            past = self.long_ago or (bool(say.PAST.match(text)) and not states)
-            self.note(past=past and not self.claim.negated)
-            if text.startswith("have") and any(lex.is_a(term, "job") for term in _terms(text)):
-                self.note(slot=frozenset(["@has"]))
-        if self.claim.firm and (over := say.OVER.search(text)):
-            ranked = _terms(text[over.end() :])
-            if over[0] not in (" to ", " over ") or _alike(ranked, _terms(text[: over.start()])):
-                self.note(over=ranked)
-                text = text[: over.start()]
-        yield self._filled(text)
-
-    def _is_employer(self, joined: str) -> bool:
-        """Whether to have joined this is to work there. One also joins clubs and networks."""
-        if "started at" in self.text:
-            return not _terms(joined) & lexicon().lists["schools"]
-        after_leaving = self.previous is not None and self.previous.ended
-        return after_leaving or " as " in joined or lexicon().names_firm(_terms(joined))
-
-    def _posts(self, text: str) -> Iterator[Claim]:
-        """Yield the claim, as two where it names both a job and an employer."""
-        other = {"job": r" (?:at|for|with) (?!night)", "@employer": " as "}
-        slot = next(iter(self.claim.slot))
-        parts = re.split(other[slot], text, maxsplit=1) if slot in other else [text]
-        if len(parts) == 1 or parts[0].split()[-1:] != ["student"]:
-            yield self._filled(re.sub(r"(?<=\d) years?(?: old| of age)?$| tall$", "", parts[0]))
-        if len(parts) == 2:
-            if "student" in parts[0]:
-                self.note(slot=frozenset(["@school"]), values="cued")
-            elif slot == "job":
-                self.note(slot=frozenset(["@employer"]), values="one")
-            else:
-                self.note(slot=frozenset(["job"]), values="cued")
-            yield self._filled(parts[1])
-
-    def _action(self, text: str, order: tuple[str, ...]) -> str:
-        if self.claim.slot or not order or (self.claim.stance == "likes" and text != self.text):
-            return ""
-        first = re.sub(r"^(?:am|do|can|go|have been) (?!an? |on |in |the )", "", text)
-        leads = _terms(first.partition(" ")[0]) or _terms(" ".join(first.split()[:2])) - _terms(
-            " ".join(first.split()[1:2])
-        )
-        plain = order[0] in lexicon().lists["engaging"] or is_figure(order[0])
-        return order[0] if leads and not plain else ""
-
-    def _filled(self, text: str) -> Claim:
-        text = re.sub(r" for a living| by (?:trade|profession)| (?:called|named)(?= )", "", text)
-        order = tuple(lexicon().concepts(text))
-        value, lex = NO_TERMS, lexicon()
-        for qualifier in [*say.QUALIFIER.finditer(text), None]:
-            value = _terms(text[: qualifier.start() if qualifier else None]) & set(order)
-            if value - lex.lists["engaging"] - lex.obvious(order):
-                break
-        return replace(
-            self.claim,
-            value=value,
-            scope=frozenset(order) - value,
-            order=order,
-            action=self._action(text, order),
-            described=bool(re.match(r" ?(?:an?|the|my|our) ", text)),
-            listed=bool(re.search(r" (?:and|or) ", text)),
-            members=frozenset(
-                term
-                for member in re.split(rf",| and | or |{say.QUALIFIER.pattern}", text)
-                for term in tuple(lex.concepts(member))[-1:]
-            ),
-        )
+    noun = list(lexicon().concepts(say.QUALIFIER.split(text)[0].partition(" of ")[0]))[-1:]
+    if re.match(r"am (?:an?|the) ", text) and "job" in lexicon().above(noun):
+        yield from _fill(claim, "job", "usually one", text[3:])
+        return
+    if liking := say.LIKES.match(text):
+        prefers = liking["prefers"] or liking["best"]
+        claim, text = replace(claim, stance="prefers" if prefers else "likes"), liking["rest"]
+    elif claim.stance == "holds" and say.WISHES.match(text):
+        claim = replace(claim, stance="wishes")
+    elif claim.stance == "holds" and _PAST.match(text) and not claim.negated:
+        claim = replace(claim, stance="did")
+    yield _with_value(claim, text)
 
 
-def _fills(slot: str, value: str) -> bool:
-    """Whether `value` is of the attribute's kind: one lives with asthma in another sense."""
-    if slot == "@household":
-        return "condition" not in lexicon().above(_terms(value))
-    return slot != "@home" or _is_home(value)
+def _fill(claim: Claim, slot: str, arity: Arity, text: str) -> Iterator[Claim]:
+    claim = replace(claim, stance="did" if slot == "@visit" and not claim.negated else "holds")
+    if slot == "job" and len(parts := re.split(" (?:at|for) (?!night)", text, maxsplit=1)) > 1:
+        text = parts[0]
+        yield from _fill(claim, "@employer", "one", parts[1])
+    elif slot == "@employer" and len(parts := text.split(" as ", 1)) > 1:
+        text = parts[0]
+        yield from _fill(claim, "job", "usually one", parts[1])
+    claim = replace(claim, slot=frozenset([slot]), arity=arity)
+    yield _with_value(claim, re.sub(" years? old$", "", text))
 
 
-def _is_home(value: str) -> bool:
-    """Whether one can live in `value`: one moves to Berlin in another sense than to Linux."""
-    lex, terms = lexicon(), _terms(value)
-    things = any(lex.kinds(t, "usually_one", "several", "state") - {"dwelling"} for t in terms)
-    return lex.names_place(terms) or not (things or terms & lex.lists["departments"])
+def _with_value(claim: Claim, text: str) -> Claim:
+    """Part `text` into the value, up to the first qualifier that follows one, and its scope."""
+    terms, lex = _terms(text), lexicon()
+    spare = lex.lists["engaging"] | lex.obvious(terms)
+    heads = (_terms(text[: qualifier.start()]) for qualifier in say.QUALIFIER.finditer(text))
+    value = next((head & terms for head in heads if head - spare), terms)
+    return replace(claim, value=value, scope=terms - value)
 
 
-def _is_one_occasion(predicate: str) -> bool:
-    lex, terms = lexicon(), _terms(predicate)
-    kinds = {"food", "beverage", "sport", "computer"} & (terms | lex.above(terms))
-    return bool(say.ONE_OCCASION.match(predicate) and kinds) and "member" not in terms
+def _implied(claim: Claim) -> Iterator[Claim]:
+    if claim.subject:
+        yield Claim(value=_terms(claim.subject.split()[-1]), implied=True)
+    if claim.stance == "holds" and not claim.negated and len(claim.gist) == 1:
+        for thing in lexicon().rules_out.get(min(claim.gist), ()):
+            eaten = frozenset(["eat", thing])
+            yield Claim(subject=claim.subject, value=eaten, negated=True, implied=True)
 
 
-def _alike(these: Terms, those: Terms) -> bool:
-    return bool(lexicon().above(these) & lexicon().above(those))
+def _is_name(text: str, names: Terms) -> bool:
+    terms = _terms(text)
+    described = re.match("an? |in |from |at ", text) or say.NATIONALITY.fullmatch(text)
+    return bool(terms) and terms <= names and not described
+
+
+def _rewrite(rules: list[tuple[re.Pattern[str], str]], text: str) -> str:
+    for pattern, replacement in rules:
+        text = pattern.sub(replacement, text)
+    return text
 
 
 def _terms(text: str) -> Terms:
     return frozenset(lexicon().concepts(text))
-
-
-def _digits(match: re.Match[str]) -> str:
-    tens, units = say.NUMBERS[match[1]], say.NUMBERS.get(match[2], 0)
-    return f"{tens} {units}" if units and tens < 20 else str(tens + units)

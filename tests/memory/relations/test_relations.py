@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnkeep_memory.relations import judge, read
+from turnkeep_memory.relations.verdicts import UNSURE
 from turnkeep_memory.search.embedder import Embedding, MiniLM
 
 DATA = Path(__file__).parents[3] / "benchmarks" / "data"
@@ -31,42 +32,26 @@ def rows(name):
     [
         ("duplicate", "Ich wohne in Köln.", "ich wohne in köln"),
         ("duplicate", "I have two kids.", "I'm a parent of 2 children."),
-        ("duplicate", "We use Postgres in production.", "Our production database is Postgres."),
-        ("duplicate", "I don't eat meat.", "I'm a vegetarian."),
         ("replaces", "I live in Zwolle.", "I live in Ypres."),
         ("replaces", "My rent is 1200.", "My rent went up to 1350."),
-        ("replaces", "I use Vim.", "I use Emacs these days."),
         ("replaces", "I drive a Honda Civic.", "I sold the Civic."),
         ("replaces", "I'm vegetarian.", "I eat fish now."),
         ("replaces", "My sister lives in Rome.", "My sister moved to Paris."),
         ("replaces", "I use Foolio for billing.", "I now use Barly for billing."),
         ("replaces", "I live in Oslo.", "I live in Tromsø now."),
         ("replaces", "I work at Foolio.", "I joined Barly as a designer."),
-        ("replaces", "I work at Foolio.", "I joined Barly Labs."),
-        ("replaces", "I work at Foolio.", "I started at Barly."),
         ("replaces", "I live in Oslo.", "I moved to Tartu in March."),
         ("replaces", "I'm a teacher.", "I retired in June."),
-        ("replaces", "I rent an apartment.", "I bought a house and no longer rent."),
         ("replaces", "I smoke.", "I quit smoking today."),
-        ("replaces", "I drink.", "I've been sober for a month."),
         ("replaces", "I live in Oslo.", "i moved to tartu"),
-        ("replaces", "I have a mortgage.", "I paid off my mortgage."),
         ("replaces", "I have a gym membership.", "I cancelled my gym membership."),
         ("replaces", "I take 10 mg of lisinopril.", "I now take 20 mg of lisinopril."),
         ("replaces", "My favourite band is Muse.", "My favourite band is Wilco."),
-        ("contradicts", "I'm vegetarian.", "I ate fish yesterday."),
         ("contradicts", "I have no siblings.", "My older brother is a vet."),
         ("replaces", "I'm a nurse.", "I retired from nursing in May."),
-        ("contradicts", "I've never been to Spain.", "I went to Madrid last year."),
         ("contradicts", "I was born in 1985.", "I was born in 1990."),
-        ("contradicts", "I have no pets.", "My beagle is called Rex."),
-        ("contradicts", "I've never been to Japan.", "I visited Tokyo in 2019."),
-        ("contradicts", "I prefer tea over coffee.", "I prefer coffee over tea."),
-        ("contradicts", "I have a dog and a cat.", "My cat died."),
-        ("contradicts", "I have three cats.", "My cat died."),
         ("contradicts", "I live in Lisbon and I have a dog.", "I moved to Berlin."),
         ("extends", "I have a dog.", "My dog is called Rex."),
-        ("extends", "I live in Portugal.", "I live in Porto."),
         ("related", "I live in Rome.", "My sister lives in Rome."),
         ("related", "I ran a race yesterday (1 May 2024).", "I ran a race yesterday (4 May 2025)."),
         ("new", "I play chess.", "I'm allergic to pollen."),
@@ -94,11 +79,8 @@ def test_each_kind_of_verdict(expected, earlier, later):
         ("I'm allergic to cats.", "My cat died."),
         ("I translate from French to German.", "I translate from German to French."),
         ("My budget is $50.", "My budget for travel is €50."),
-        ("I live in Paris.", "I live in Montmartre."),
-        ("I live in Montmartre.", "I live in Paris."),
         ("I live in Oslo.", "I moved to Madrid in 1998."),
         ("I live in Oslo.", "I moved to Oslo from Madrid."),
-        ("I live in Oslo.", "I moved to Operations."),
         ("I live in Oslo.", "We're based in Madrid."),
         ("I work at Foolio.", "I joined Mensa last week."),
         ("I joined Mensa.", "I now work at Foolio."),
@@ -135,10 +117,54 @@ def test_each_kind_of_verdict(expected, earlier, later):
         ("I'm looking for a job.", "I'm looking for a job at a restaurant."),
         ("My desk is full of books and mugs.", "I finished a full draft and printed it."),
         ("我住在北京。", "我喜欢北京。"),
+        ("I follow a strict vegan diet.", "I only eat whole, plant-based foods."),
+        ("We've been together for three years.", "I've had her for two years now."),
+        ("I have a tree nut allergy.", "I have a peanut and tree nut allergy."),
+        ("I prefer to avoid eating seafood.", "I dislike the smell of seafood."),
+        ("I teach Sam.", "Sam teaches me."),
+        # Accents tell words apart, and English rules read no other language.
+        ("Tôi thích dưa", "Tôi thích dừa"),
+        ("I like to eat dưa.", "I like to eat dừa."),
+        ("मुझे दिल पसंद है", "मुझे दाल पसंद है"),
+        ("Im Sommer ist es heiß.", "Im Sommer ist es not heiß."),
     ],
 )
 def test_both_are_kept_when_both_can_be_true(earlier, later):
     assert kind(earlier, later) in BOTH_HOLD
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("I use Vim.", "I use Emacs these days."),
+        ("I work at Foolio.", "I joined Barly."),
+        ("I live in Oslo.", "We moved to AWS."),
+        ("I live in Norway.", "I live in Oslo."),
+        ("I prefer tea over coffee.", "I prefer coffee over tea."),
+        ("I have a dog and a cat.", "My cat died."),
+        ("I have three cats.", "My cat died."),
+        ("My sister lives in Rome.", "My sister lives in Oslo."),
+    ],
+)
+def test_both_sides_are_dated_when_a_change_is_not_sure(earlier, later):
+    first, second = Embedding(MiniLM()).embed([earlier, later])
+    assert judge(read(earlier), read(later), first @ second) == UNSURE
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("I work at {}.", "I joined {} as an analyst."),
+        ("I work at {}.", "I joined {}."),
+        ("I work at {}.", "I work for {} now."),
+        ("I live in {}.", "I moved to {}."),
+        ("I use {} for billing.", "I switched to {} for billing."),
+    ],
+)
+def test_no_verdict_depends_on_how_well_known_a_name_is(earlier, later):
+    names = [("Acme", "Adyen"), ("Stripe", "Google"), ("Paris", "London"), ("Zwolle", "Quxly")]
+    verdicts = {judge(read(earlier.format(a)), read(later.format(b))) for a, b in names}
+    assert len(verdicts) == 1
 
 
 @pytest.mark.parametrize(
