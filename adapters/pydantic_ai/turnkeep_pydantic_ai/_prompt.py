@@ -154,7 +154,9 @@ def _content(content: Any) -> tuple[str, int]:
         elif isinstance(item, m.BinaryContent):
             tokens += media_tokens(item.media_type, data=item.data)
         elif isinstance(item, m.FileUrl):
-            tokens += media_tokens(item.kind, data=item.url)
+            tokens += media_tokens(
+                "image" if isinstance(item, m.ImageUrl) else "file", data=item.url
+            )
         elif isinstance(item, m.UploadedFile):
             tokens += media_tokens(item.media_type)
     return "\n".join(texts), tokens
