@@ -322,7 +322,7 @@ def main() -> None:
     parser.add_argument("--longest", type=int, default=10_000, help="messages, for growth")
     options = parser.parse_args()
     # There are dozens of contenders, and each would take seconds to import LangGraph.
-    multiprocessing.set_forkserver_preload(["benchmarks.langgraph_saver"])
+    multiprocessing.set_forkserver_preload(["turnkeep_langgraph", "turnkeep_backends.sql"])
     with ExitStack() as stack:
         folder, url = stack.enter_context(tempfile.TemporaryDirectory()), options.postgres
         if not url and {"postgres", "distant"} & set(options.only):

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
-from langgraph.types import CachePolicy
+from langgraph.types import CachePolicy, Send
 
 import turnkeep
 from tests.adapters.langgraph.graphs import State, on
@@ -84,6 +84,36 @@ def test_a_result_is_its_makers_when_two_users_miss_at_once(keep):
             graph.invoke({"value": 1}, on(user_id="bob"))
         release.set()
         anns.result()
+    assert keep.user("ann").erase().items == 1
+
+
+@pytest.mark.backends("sqlite")
+def test_equal_tasks_of_one_step_leave_nothing_after_erasure(keep):
+    def work(value):
+        # The last to finish is the one whose result stays.
+        time.sleep(delays.pop())
+        return {"messages": [AIMessage("private")]}
+
+    graph = StateGraph(State).add_node(work, cache_policy=CachePolicy())
+    graph.add_conditional_edges(START, lambda _: [Send("work", 1), Send("work", 1)])
+    for delays in ([0, 0.05], [0.05, 0]):  # noqa: B007  `work` reads it.
+        graph.compile(cache=TurnkeepCache(keep)).invoke({"value": 1}, on())
+        assert keep.user("ann").erase().items == 1
+
+
+@pytest.mark.backends("sqlite")
+def test_a_cache_that_cannot_tell_whose_run_reads_it_says_so(keep):
+    class InAnotherThread(TurnkeepCache):
+        def get(self, keys):
+            with ThreadPoolExecutor() as pool:
+                return pool.submit(super().get, keys).result()
+
+    graph = cached(keep, [])
+    graph.cache = InAnotherThread(keep)
+    with pytest.raises(turnkeep.UnsupportedError, match="whose run"):
+        graph.invoke({"value": 1}, on())
+    graph.cache = InAnotherThread(keep, user="ann")
+    graph.invoke({"value": 1}, on())
     assert keep.user("ann").erase().items == 1
 
 

@@ -167,3 +167,19 @@ def test_the_bill_at_the_server_and_bytes_that_do_not_grow_with_the_thread(place
     assert {adds for adds, _ in bills[1:]} == {2}
     assert max(retrievals for _, retrievals in bills[1:]) <= 2
     assert max(traffic[-10:]) < 1.1 * max(traffic[5:10])
+
+
+@pytest.mark.parametrize("listing", [False, True])
+def test_a_read_that_races_with_a_deletion_gives_the_state_before_or_after(
+    saver, elsewhere, monkeypatch, listing
+):
+    chat(elsewhere).invoke(say("hi"), on())
+    turns = turnkeep.View.turns
+
+    def deleted_first(view, refs):
+        elsewhere.delete_thread("t")
+        return turns(view, refs)
+
+    monkeypatch.setattr(turnkeep.View, "turns", deleted_first)
+    found = next(saver.list(on()), None) if listing else saver.get_tuple(on())
+    assert found is None or len(found.checkpoint["channel_values"]["messages"]) == 2
