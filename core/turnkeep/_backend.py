@@ -9,6 +9,7 @@ import builtins
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -389,6 +390,12 @@ class Backend(Protocol):
 
     def sweep(self, tenant: str | None, idle: float | None) -> Removed:
         """Remove expired items, and unpinned sessions not written for `idle` seconds."""
+
+    def scrub(self) -> tuple[str, ...]:
+        """Remove the bytes that erasures left behind. Return what may remain, and why."""
+
+    def backup(self, path: Path) -> None:
+        """Copy one moment of the store to a new file, or raise `UnsupportedError`."""
 
     def wait(self, timeout: float | None) -> bool:
         """Wait until no background job is due or running. Return False on a timeout."""

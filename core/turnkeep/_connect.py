@@ -44,6 +44,7 @@ def connect(
     worker: bool = True,
     workers: int = 8,
     job_timeout: float = 300.0,
+    scrub: bool = True,
     timeout: float = 30.0,
 ) -> Keep:
     """Open the stores at `url`, creating or upgrading a database as needed.
@@ -66,6 +67,7 @@ def connect(
         workers: How many users' extractions may run at once in this process, and as many
             users' embeddings. Above 1, the extractor and the embedder must be thread-safe.
         job_timeout: Seconds after which a background job is abandoned, and counts as failed.
+        scrub: False puts off the rewrite of a SQLite file after an erasure until `Keep.scrub`.
         timeout: Seconds to wait for a connection, a lock, or an answer from the store.
     """
     from turnkeep_memory.search.embedder import Embedding, MiniLM
@@ -90,6 +92,7 @@ def connect(
             "policy": policy is not None,
             "encryption_key": encryption_key is not None,
             "schema": schema is not None,
+            "scrub": not scrub,
         }.items():
             if given:
                 raise UnsupportedError(f"{option}= is for a database; a service has its own")
@@ -112,6 +115,7 @@ def connect(
             worker=worker,
             workers=workers,
             job_timeout=job_timeout,
+            scrub=scrub,
             timeout=timeout,
         )
     return Keep(

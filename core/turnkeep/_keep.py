@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from turnkeep import _check
@@ -163,6 +165,22 @@ class Keep:
         self._threads.invalidate()
         return removed
 
+    def scrub(self) -> tuple[str, ...]:
+        """Rewrite a SQLite file if erasures have left bytes in it, which holds up its writers.
+
+        Return what may remain and why, as `Removed.not_removed` does.
+        """
+        return self._backend.scrub()
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy one moment of a SQLite database to a new file, while others read and write it.
+
+        The copy includes this handle's open exchanges. Other back ends raise `UnsupportedError`.
+        """
+        name = _check.name(os.fspath(path) if isinstance(path, os.PathLike) else path, "path", 8192)
+        self._threads.send_all()
+        self._backend.backup(Path(name).expanduser())
+
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for background extraction and indexing. Return False if time ran out.
 
@@ -180,6 +198,8 @@ class Keep:
 
     aerase = async_twin(erase)
     asweep = async_twin(sweep)
+    ascrub = async_twin(scrub)
+    abackup = async_twin(backup)
     await_ = async_twin(wait)
     aclose = async_twin(close)
 

@@ -15,7 +15,15 @@ class Backup:
         if place.kind == "sqlite":
             self._copy(place.url, self._file)
         else:
-            self._run("pg_dump", "-Fc", "--schema", place.options["schema"], "-f", self._file)
+            self._run(
+                "pg_dump",
+                "--format",
+                "custom",
+                "--schema",
+                place.options["schema"],
+                "--file",
+                self._file,
+            )
 
     def restore(self):
         if self._place.kind == "sqlite":

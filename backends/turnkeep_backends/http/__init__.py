@@ -2,8 +2,10 @@
 
 import math
 import time
+from pathlib import Path
 
 from turnkeep._backend import Owner, ThreadKey
+from turnkeep._errors import UnsupportedError
 from turnkeep._types import Removed, Usage
 from turnkeep_backends import wire
 from turnkeep_backends.http.api import Api
@@ -68,6 +70,12 @@ class Remote:
     def sweep(self, tenant: str | None, idle: float | None) -> Removed:
         tenants = self._tenants() if tenant is None else [tenant]
         return sum((step for t in tenants for step in self._erasure.sweep(t, idle)), Removed())
+
+    def scrub(self) -> tuple[str, ...]:
+        raise UnsupportedError("A service scrubs its own files")
+
+    def backup(self, path: Path) -> None:
+        raise UnsupportedError("A service is backed up by whoever runs it, from its database")
 
     def wait(self, timeout: float | None) -> bool:
         if not self._api.is_turnkeep():

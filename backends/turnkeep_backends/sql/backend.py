@@ -1,6 +1,7 @@
 """The back end on SQL, put together."""
 
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Literal
 
 from turnkeep._backend import Owner, ThreadKey
@@ -39,6 +40,7 @@ class Engine:
         worker: bool,
         workers: int,
         job_timeout: float,
+        scrub: bool,
         timeout: float,
     ) -> None:
         if not isinstance(policy, Policy | None):
@@ -64,7 +66,7 @@ class Engine:
         )
         search = Search(tables)
         self.memory = Facts(tables)
-        self._removal = Removal(tables, self.memory, search)
+        self._removal = Removal(tables, self.memory, search, scrub=scrub)
         self.history = SqlHistory(tables, search, self._removal)
         self.state = SqlState(tables, search, self._removal)
         self.claims = SqlClaims(tables)
@@ -88,6 +90,12 @@ class Engine:
 
     def sweep(self, tenant: str | None, idle: float | None) -> Removed:
         return self._removal.sweep(tenant, idle)
+
+    def scrub(self) -> tuple[str, ...]:
+        return self.tables.db.scrub()
+
+    def backup(self, path: Path) -> None:
+        self.tables.db.backup(path)
 
     def wait(self, timeout: float | None, *, tenant: str | None = None) -> bool:
         return self.tables.worker.wait(timeout, self.tables.jobs.kinds, tenant=tenant)

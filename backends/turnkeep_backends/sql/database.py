@@ -12,6 +12,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 from turnkeep._process import ProcessAware
@@ -152,8 +153,16 @@ class Database(Reader, ProcessAware):
         """Apply lasting settings, now that the database is known to be ours or empty."""
 
     @abstractmethod
+    def request_scrub(self, tx: Tx) -> tuple[str, ...]:
+        """Record that `tx` erases data. Return what remains of it until `scrub`, in words."""
+
+    @abstractmethod
     def scrub(self) -> tuple[str, ...]:
-        """Remove what deleted rows left in the files. Return what may still be there, and why."""
+        """Remove what erased rows left in the files. Return what may remain, and why."""
+
+    @abstractmethod
+    def backup(self, path: Path) -> None:
+        """Copy one moment of the database to a new file, wholly or not at all."""
 
     @abstractmethod
     def size(self) -> int:

@@ -1,12 +1,13 @@
 """From a URL to a database in the newest format."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote
 
-from turnkeep._errors import UnsupportedError, ValidationError
+from turnkeep._errors import DataError, UnsupportedError, ValidationError
 from turnkeep_backends.sql.database import Database
-from turnkeep_backends.sql.schema import migrate
+from turnkeep_backends.sql.schema import migrate, stored_format
 from turnkeep_backends.sql.sqlite import MEMORY, Sqlite
 
 
@@ -18,6 +19,24 @@ def open_database(url: str, *, schema: str | None, timeout: float) -> Database:
         db.close()
         raise
     return db
+
+
+def restore(backup: Path, url: str, *, timeout: float) -> None:
+    """Put a backup in the place of a SQLite database, which other processes may have open."""
+    if (path := sqlite_path(url)) is None:
+        raise UnsupportedError("This restores SQLite files. For PostgreSQL, use `pg_restore`.")
+    if not backup.is_file():
+        raise ValidationError(f"There is no backup at {backup}")
+    if (file := Path(path).expanduser()).exists() and file.samefile(backup):
+        raise ValidationError(f"{backup} is the database itself")
+    with closing(Sqlite(str(backup), timeout=timeout)) as source:
+        if not stored_format(source):
+            raise DataError(f"{backup} is empty")
+        with closing(Sqlite(path, timeout=timeout)) as target:
+            # This refuses another program's file.
+            migrate(target)
+            target.restore(source)
+            migrate(target)
 
 
 def sqlite_path(url: str) -> str | None:

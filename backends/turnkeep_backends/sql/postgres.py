@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 from turnkeep import _check
@@ -17,6 +18,7 @@ from turnkeep._errors import (
     DataError,
     TurnkeepError,
     UnavailableError,
+    UnsupportedError,
     ValidationError,
 )
 from turnkeep._extras import requires_extra
@@ -248,9 +250,17 @@ class Postgres(Database):
     def accept(self) -> None:
         """The server's settings are its owner's."""
 
+    def request_scrub(self, tx: Tx) -> tuple[str, ...]:
+        return ()
+
     def scrub(self) -> tuple[str, ...]:
         """The server's files, WAL and backups are its owner's; its vacuum reuses the space."""
         return ()
+
+    def backup(self, path: Path) -> None:
+        raise UnsupportedError(
+            f"Back up PostgreSQL with `pg_dump --format custom --schema {self._quoted}`"
+        )
 
     def size(self) -> int:
         return int(

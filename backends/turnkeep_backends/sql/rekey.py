@@ -44,5 +44,7 @@ def rekey(
                             )
                 total += len(batch)
                 progress(total)
+    with db.write() as tx:
+        db.request_scrub(tx)
     db.scrub()
     return total

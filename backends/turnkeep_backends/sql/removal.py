@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from turnkeep._backend import SHARED_USER, WORKING_SOURCE, Owner
+from turnkeep._backend import GUEST_PREFIX, SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Deleted, Removed
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.client_books import ClientBooks
@@ -16,12 +16,19 @@ from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.wire import BOOKS
 
 _COUNT_RECORDS = "SELECT count(*) FROM records r JOIN sessions s ON s.id = r.session_id"
+_EMPTY_GUESTS = (
+    f"SELECT u.id AS user_id FROM users u WHERE substr(u.name, 1, {len(GUEST_PREFIX)})"
+    f" = '{GUEST_PREFIX}' AND NOT EXISTS (SELECT 1 FROM sessions WHERE user_id = u.id)"
+    " AND NOT EXISTS (SELECT 1 FROM items WHERE user_id = u.id)"
+    f" AND NOT EXISTS (SELECT 1 FROM items WHERE owner_id = u.id AND source <> '{BOOKS}')"
+)
 
 
 class Removal:
     """Methods that take a transaction expect the user to be locked in it."""
 
-    def __init__(self, tables: Tables, facts: Facts, search: Search) -> None:
+    def __init__(self, tables: Tables, facts: Facts, search: Search, *, scrub: bool) -> None:
+        self._scrub = scrub
         self._db = tables.db
         self._jobs = tables.jobs
         self._facts = facts
@@ -96,46 +103,49 @@ class Removal:
 
     def erase_user(self, owner: Owner) -> Removed:
         with self._db.write() as tx:
-            if shared := users.lock_existing(tx, Owner(owner.tenant, SHARED_USER)):
+            shared = users.lock_existing(tx, Owner(owner.tenant, SHARED_USER))
+            user = users.lock_existing(tx, owner)
+            removed = self._erase(tx, user.id) if user else Removed()
+            if shared and user:
                 users.note_removal(tx, shared.id)
+            if shared and removed.items:
                 tx.after_commit.append(partial(self._drop_caches, shared.id))
-            removed = self._erase(tx, owner)
-        return self._scrubbed(removed)
+            # A sweep deletes a guest's row, and leaves the bytes.
+            remains = self._db.request_scrub(tx) if user or owner.is_guest else ()
+        return self._scrubbed(removed, remains)
 
     def erase_tenant(self, tenant: str) -> Removed:
         with self._db.write() as tx:
-            names = [
-                name for (name,) in tx.query("SELECT name FROM users WHERE tenant = ?", tenant)
-            ]
-            names.sort(key=lambda name: name != SHARED_USER)
-            removed = sum((self._erase(tx, Owner(tenant, name)) for name in names), Removed())
-        return self._scrubbed(removed)
+            rows = tx.query("SELECT name, id FROM users WHERE tenant = ?", tenant)
+            removed = Removed()
+            for _, user_id in sorted(rows, key=lambda row: row[0] != SHARED_USER):
+                if users.lock_id(tx, user_id):
+                    removed += self._erase(tx, user_id)
+            remains = self._db.request_scrub(tx) if rows else ()
+        return self._scrubbed(removed, remains)
 
-    def _erase(self, tx: Tx, owner: Owner) -> Removed:
-        if (user := users.lock_existing(tx, owner)) is None:
-            return Removed()
-
+    def _erase(self, tx: Tx, user_id: int) -> Removed:
         def count(table: str, where: str = "user_id = ?") -> int:
-            return int(tx.value(f"SELECT count(*) FROM {table} WHERE {where}", user.id))
+            return int(tx.value(f"SELECT count(*) FROM {table} WHERE {where}", user_id))
 
         sessions = "SELECT count(DISTINCT name) FROM sessions WHERE user_id = ?"
         removed = Removed(
-            sessions=tx.value(sessions, user.id),
+            sessions=tx.value(sessions, user_id),
             turns=count("turns"),
-            records=tx.value(f"{_COUNT_RECORDS} WHERE s.user_id = ?", user.id),
+            records=tx.value(f"{_COUNT_RECORDS} WHERE s.user_id = ?", user_id),
             items=sum(
                 count("items", f"{column} = ? AND source <> '{BOOKS}'")
                 for column in ("user_id", "owner_id")
             ),
-            facts=self._facts.count(tx, user.id),
+            facts=self._facts.count(tx, user_id),
             jobs=count("jobs"),
         )
-        tx.query("DELETE FROM users WHERE id = ?", user.id)
-        tx.after_commit.append(partial(self._drop_caches, user.id))
+        tx.query("DELETE FROM users WHERE id = ?", user_id)
+        tx.after_commit.append(partial(self._drop_caches, user_id))
         return removed
 
-    def _scrubbed(self, removed: Removed) -> Removed:
-        return replace(removed, not_removed=self._db.scrub())
+    def _scrubbed(self, removed: Removed, remains: tuple[str, ...]) -> Removed:
+        return replace(removed, not_removed=self._db.scrub() if self._scrub else remains)
 
     def _drop_caches(self, user_id: int) -> None:
         self._search.drop_caches([user_id])
@@ -167,6 +177,11 @@ class Removal:
                 cutoff,
             ):
                 removed += self._sweep_session(user_id, name, cutoff)
+        guests = f"SELECT user_id FROM ({_EMPTY_GUESTS}) guests WHERE {of_tenant}"
+        for (user_id,) in self._db.query(guests, *params):
+            with self._db.write(durable=False) as tx:
+                if users.lock_id(tx, user_id) and tx.one(f"{_EMPTY_GUESTS} AND u.id = ?", user_id):
+                    removed += self._erase(tx, user_id)
         return removed
 
     def _sweep_session(self, user_id: int, name: str, cutoff: int) -> Removed:

@@ -3,12 +3,13 @@
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 from turnkeep._errors import DataError, TurnkeepError, UnavailableError, ValidationError
-from turnkeep._retry import retry
+from turnkeep._retry import TransientError, retry
 from turnkeep_backends.sql.database import Database, Row, Tx
 
 MEMORY = ":memory:"
@@ -17,6 +18,11 @@ _MIN_VERSION = (3, 35)
 _MAX_CONNECTIONS = 16
 # Checking a file reads all of it, so damage in a larger one is reported when a read meets it.
 _CHECKED_BYTES = 32 * 2**20
+# SQLite counts milliseconds in 32 bits.
+_MAX_TIMEOUT = 2**31 // 1000
+_CHECKPOINT_MILLISECONDS = 50
+_READERS_SECONDS = 5.0
+_BYTES_REMAIN = "Deleted bytes remain in the file until `keep.scrub()` or the next erasure"
 # SQLite raises the schema version when it restores into a file, and on VACUUM, which we discount.
 _GENERATION = (
     "(SELECT CASE schema_version WHEN vacuumed_version THEN vacuumed_generation"
@@ -61,7 +67,7 @@ class Sqlite(Database):
         if sqlite3.sqlite_version_info < _MIN_VERSION:
             raise UnavailableError(f"SQLite 3.35 or later is needed, not {sqlite3.sqlite_version}")
         self._file = None if path == MEMORY else Path(path).expanduser().absolute()
-        self._timeout = timeout
+        self._timeout = min(timeout, _MAX_TIMEOUT)
         self._idle: list[sqlite3.Connection] = []
         self._lent = 0
         # A database in memory exists only within its one connection.
@@ -150,25 +156,30 @@ class Sqlite(Database):
             return connection.execute(sql, params).fetchall()
 
     @contextmanager
-    def _transaction(self, *, write: bool, durable: bool) -> Iterator[Tx]:
-        if write and not self._writer.acquire(timeout=self._timeout):
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """Lend a connection to one writer of this process at a time."""
+        if not self._writer.acquire(timeout=self._timeout):
             raise self._busy()
         try:
             with self._connection() as connection:
-                try:
-                    if not durable:
-                        connection.execute("PRAGMA synchronous = NORMAL")
-                    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    yield _SqliteTx(connection)
-                    connection.execute("COMMIT")
-                finally:
-                    if connection.in_transaction:
-                        connection.execute("ROLLBACK")
-                    if not durable:
-                        connection.execute("PRAGMA synchronous = FULL")
+                yield connection
         finally:
-            if write:
-                self._writer.release()
+            self._writer.release()
+
+    @contextmanager
+    def _transaction(self, *, write: bool, durable: bool) -> Iterator[Tx]:
+        with self._writing() if write else self._connection() as connection:
+            try:
+                if not durable:
+                    connection.execute("PRAGMA synchronous = NORMAL")
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield _SqliteTx(connection)
+                connection.execute("COMMIT")
+            finally:
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
+                if not durable:
+                    connection.execute("PRAGMA synchronous = FULL")
 
     def _busy(self) -> UnavailableError:
         return UnavailableError(f"{self!r} stayed locked for {self._timeout:g} seconds")
@@ -207,17 +218,66 @@ class Sqlite(Database):
                 max_pause=0.1,
             )
 
+    def request_scrub(self, tx: Tx) -> tuple[str, ...]:
+        tx.query("UPDATE turnkeep_format SET unscrubbed = unscrubbed + 1")
+        return (f"{_BYTES_REMAIN}.",)
+
     def scrub(self) -> tuple[str, ...]:
         # `secure_delete` misses the stale copies that rebalancing leaves inside live pages.
+        if not self.value("SELECT unscrubbed FROM turnkeep_format"):
+            return ()
         try:
-            with self._writer, self._connection() as connection:
+            # A rewrite is wasted while a long read keeps the old pages alive.
+            self._empty_wal()
+            with self._writing() as connection:
                 _vacuum(connection)
-                blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            self._empty_wal()
         except UnavailableError as error:
-            return (f"Deleted bytes may remain in the file until an erasure completes: {error}",)
-        if blocked:
-            return ("Deleted bytes remain in the WAL, which another process is still reading",)
+            with suppress(UnavailableError), self.write() as tx:
+                self.request_scrub(tx)
+            return (f"{_BYTES_REMAIN}: {error}",)
         return ()
+
+    def _empty_wal(self) -> None:
+        """Fold the WAL into the file. That blocks writers, so wait for readers in short turns."""
+
+        def attempt() -> None:
+            with self._writing() as connection:
+                connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
+                try:
+                    if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        raise TransientError("a long read, such as an export, still needs them")
+                finally:
+                    connection.execute(f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}")
+
+        retry(attempt, seconds=min(self._timeout, _READERS_SECONDS), first_pause=0.05)
+
+    def backup(self, path: Path) -> None:
+        if path.exists():
+            raise ValidationError(f"{path} exists. Back up to a new file.")
+        try:
+            with TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as folder:
+                (unfinished := Path(folder, "backup")).touch(0o600)
+                with self._connection() as source, closing(sqlite3.connect(unfinished)) as copy:
+                    self._copy(source, copy)
+                    # One file, which can be read where nothing can be written.
+                    copy.execute("PRAGMA journal_mode = DELETE").fetchall()
+                unfinished.rename(path)
+        except OSError as error:
+            raise UnavailableError(f"Cannot write {path}: {error.strerror}") from error
+
+    def restore(self, backup: "Sqlite") -> None:
+        """Replace everything with the contents of `backup`, in one transaction."""
+        with backup._connection() as source, self._writing() as target:
+            self._copy(source, target)
+
+    def _copy(self, source: sqlite3.Connection, target: sqlite3.Connection) -> None:
+        def stop_if_locked(status: int, remaining: int, total: int) -> None:
+            # SQLite has waited for the timeout by now, and Python would try again for ever.
+            if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+                raise self._busy()
+
+        source.backup(target, progress=stop_if_locked)
 
     def size(self) -> int:
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
@@ -254,15 +314,18 @@ class Sqlite(Database):
 
 def _vacuum(connection: sqlite3.Connection) -> None:
     """Rewrite the file, and keep its generation so that every process's caches stay."""
-    before = connection.execute(
-        f"SELECT schema_version + 1, {_GENERATION} FROM pragma_schema_version"
-    )
-    [(version, generation)] = before.fetchall()
-    connection.execute("VACUUM")
-    connection.execute(
-        "UPDATE turnkeep_format SET vacuumed_version = ?, vacuumed_generation = ?",
-        (version, generation),
-    )
+    [(erasures, version, generation)] = connection.execute(
+        f"SELECT unscrubbed, schema_version + 1, {_GENERATION}"
+        " FROM turnkeep_format CROSS JOIN pragma_schema_version"
+    ).fetchall()
+    # Erasures that end together share one rewrite.
+    if erasures:
+        connection.execute("VACUUM")
+        connection.execute(
+            "UPDATE turnkeep_format SET vacuumed_version = ?, vacuumed_generation = ?,"
+            " unscrubbed = CASE unscrubbed WHEN ? THEN 0 ELSE unscrubbed END",
+            (version, generation, erasures),
+        )
 
 
 def _code(error: BaseException) -> int:

@@ -25,9 +25,17 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         browse.memories,
         browse.search,
     ],
-    "Remove": [delete.forget, delete.erase, delete.sweep],
+    "Remove": [delete.forget, delete.erase, delete.scrub, delete.sweep],
     "Move": [transfer.export, transfer.import_],
-    "Operate": [admin.status, admin.usage, admin.worker, admin.rekey, serve.serve],
+    "Operate": [
+        admin.status,
+        admin.usage,
+        admin.worker,
+        admin.backup,
+        admin.restore,
+        admin.rekey,
+        serve.serve,
+    ],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

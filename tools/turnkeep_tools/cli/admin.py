@@ -1,13 +1,15 @@
-"""The maintenance commands: `status`, `usage`, `worker` and `rekey`."""
+"""The maintenance commands: `status`, `usage`, `worker`, `backup`, `restore` and `rekey`."""
 
 import os
 import signal
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from turnkeep._connect import resolve_url
 from turnkeep._errors import TurnkeepError, ValidationError
 from turnkeep_tools.cli.options import (
     App,
@@ -17,6 +19,7 @@ from turnkeep_tools.cli.options import (
     Url,
     Yes,
     open_engine,
+    open_keep,
     require_database,
 )
 from turnkeep_tools.cli.output import confirm, print_json, print_stderr, print_table, progress
@@ -126,6 +129,31 @@ def run_jobs(engine: "Engine") -> None:
             advance(max(0, total - jobs.pending()), total)
     if (failed := len(jobs.failed()) - failed_before) > 0:
         raise TurnkeepError(f"{failed:,} background jobs failed. `turnkeep status` says why.")
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="The new file.")],
+    url: Url = None,
+    schema: Schema = None,
+) -> None:
+    """Copy one moment of a SQLite database, even while it is in use."""
+    with open_keep(url, schema) as keep, progress("Copying"):
+        keep.backup(file)
+    typer.echo(f"Backed up to {file}.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file from `turnkeep backup`.")],
+    url: Url = None,
+    yes: Yes = False,
+) -> None:
+    """Replace a SQLite database with a backup, even while it is in use."""
+    from turnkeep_backends.sql import opening
+
+    confirm(f"Replace everything in the database with {file}?", yes)
+    with progress("Restoring"):
+        opening.restore(file, resolve_url(url), timeout=30)
+    typer.echo(f"Restored {file}. Repeat any erasure that was made after it.")
 
 
 def rekey(url: Url = None, yes: Yes = False, schema: Schema = None) -> None:

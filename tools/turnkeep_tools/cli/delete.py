@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from turnkeep._errors import ValidationError
+from turnkeep._errors import UnavailableError, ValidationError
 from turnkeep._types import Removed
 from turnkeep_backends import wire
 from turnkeep_tools.cli.options import (
@@ -50,6 +50,9 @@ def erase(
     url: Url = None,
     user: AnyUserId = None,
     tenant: Tenant = None,
+    scrub: Annotated[
+        bool, typer.Option(help="Rewrite a SQLite file now, or leave it to `turnkeep scrub`.")
+    ] = True,
     yes: Yes = False,
     as_json: AsJson = False,
     schema: Schema = None,
@@ -57,13 +60,21 @@ def erase(
     """Remove everything of a user, or with --tenant alone, of a tenant."""
     if user is None and tenant is None:
         raise ValidationError("Give --user, or --tenant alone to erase a whole tenant")
-    with open_keep(url, schema) as keep:
+    with open_keep(url, schema, scrub=scrub) as keep:
         who = None if user is None else user_of(keep, user, tenant)
         whom = f"user {user!r} in tenant {who.tenant!r}" if who else f"EVERY user in {tenant!r}"
         confirm(f"Erase everything of {whom}, for good?", yes)
         with progress("Erasing"):
             removed = who.erase() if who else keep.erase(tenant or "")
     _report(removed, as_json)
+
+
+def scrub(url: Url = None, schema: Schema = None) -> None:
+    """Rewrite a SQLite file if erasures have left bytes in it."""
+    with open_keep(url, schema) as keep, progress("Rewriting"):
+        if reasons := keep.scrub():
+            raise UnavailableError("; ".join(reasons))
+    typer.echo("No erasure is waiting for a rewrite.")
 
 
 def sweep(

@@ -52,11 +52,18 @@ def require_database(url: str | None, *, create: bool) -> str:
 
 
 def open_keep(
-    url: str | None, schema: str | None, *, create: bool = False, app: str | None = None
+    url: str | None,
+    schema: str | None,
+    *,
+    create: bool = False,
+    app: str | None = None,
+    scrub: bool = True,
 ) -> Keep:
     """Connect, leaving the jobs alone: the app that queued them may have its own extractor."""
     if app is None:
-        return connect(require_database(url, create=create), schema=schema, worker=False)
+        return connect(
+            require_database(url, create=create), schema=schema, worker=False, scrub=scrub
+        )
     if url or schema:
         raise ValidationError("--app brings its own database, so leave out --url and --schema")
     sys.path.insert(0, os.curdir)
