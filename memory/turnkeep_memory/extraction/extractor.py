@@ -10,7 +10,7 @@ from turnkeep_memory.extraction import head
 from turnkeep_memory.extraction.authorship import OMISSION
 from turnkeep_memory.extraction.clauses import Clause, Passage, clauses
 from turnkeep_memory.extraction.lexicon import is_english
-from turnkeep_memory.extraction.orders import FOR_NOW, is_explicit
+from turnkeep_memory.extraction.orders import FOR_NOW, is_explicit, is_general
 from turnkeep_memory.extraction.pastes import QUOTED, mask_quotations
 from turnkeep_memory.extraction.rules import Strength, is_transient, judge, plain
 from turnkeep_memory.extraction.sentences import sentence_spans
@@ -23,7 +23,11 @@ _MOST_ASIDES = 3
 """Among more sentences than this, an order is part of a specification."""
 _LONGEST = 600
 
-_NEEDS = re.compile(r"(?:i|we)(?: need| want|(?: would|['’]d) like)\b", re.IGNORECASE)
+# Sets a task without asking: "I need a parser", "You are a tutor".
+_SETS_TASK = re.compile(
+    r"(?:i|we)(?: need| want|(?: would|['’]d) like)\b|(?:from now on,? )?you(?: are|['’]re) ",
+    re.IGNORECASE,
+)
 _REFERS_BACK = re.compile(r"(?:(?!because|when)\S+ ){0,7}(?:it|them|him|her|he|she|they|there)\b")
 _CARRIES_ON = re.compile(r"(?:he|she|they|his|her|their|its name|it is (?:an?|called|named))\b")
 # A fact that a request carries in a phrase: "as a vegan, …".
@@ -93,18 +97,21 @@ def candidates(text: str) -> list[Candidate]:
 
 def _in_context(read: list[Candidate], turn: str) -> Iterator[Strength]:
     """Yield the strength of each clause, given what else its turn holds."""
-    others = len({each.sentence for each in read if each.category != "instruction"})
-    asks = [each for each in read if each.strength is Strength.REQUEST or _NEEDS.match(each.text)]
+    statements = [each for each in read if each.category != "instruction"]
+    asides = len({each.sentence for each in statements if each.strength < Strength.PLAUSIBLE})
+    asks = [c for c in statements if c.strength is Strength.REQUEST or _SETS_TASK.match(c.text)]
     task = next((each.sentence for each in asks if "?" not in each.text), len(turn))
     # In a long or pasted brief, "I" and "always" belong to the task.
     is_brief = turn.endswith(OMISSION) or (bool(asks) and len(turn) > _LONGEST_CHAT)
     for_now = FOR_NOW.search(turn)
     for each in read:
         if each.category == "instruction":
-            specifies = others > _MOST_ASIDES or task < each.sentence
-            one_off = is_brief or for_now or (specifies and not is_explicit(plain(each.text)))
+            words = plain(each.text)
+            specifies = asides > _MOST_ASIDES or task < each.sentence
+            unclear = specifies or (asks and not is_general(words))
+            one_off = is_brief or for_now or (unclear and not is_explicit(words))
         elif each.strength is Strength.DOUBTFUL:
-            one_off = is_brief or (others >= _MOST_ASIDES and _NEEDS.match(each.text))
+            one_off = is_brief or (asides > 1 and _SETS_TASK.match(each.text))
         else:
             one_off = is_brief and each.strength < Strength.SURE
         if one_off:

@@ -11,9 +11,14 @@ _ADDRESS = (
 )
 _VERB = rf"(?:{w.COMMAND}|(?:do not|always|never|only|keep|be|include|avoid|address|reach)\b)"
 _CONDITION = r"(?:(?:when(?:ever)?|if|for|in|until|while|during|this|just for) [^,]+, )"
+_PLAINEST = "(?:from now on|going forward)"
+_NO_ORDER = w.any_of("i we my our you your he she it they the this that there let what how why so")
 # Says in so many words that it holds from now on.
 _EXPLICIT = re.compile(
     rf"(?=.*{w.STANDING})(?:.*, |{w.STANDING} )?{_ADDRESS}(?!let me){_VERB}"
+    # After the plainest cues any verb will do, so long as the clause has no subject of its own.
+    rf"|(?:{_PLAINEST},? |(?:whenever|every time|each time) you [^,]+, |(?=.+ {_PLAINEST}$))"
+    rf"{POLITE}+(?!{_NO_ORDER}|{w.AUXILIARY}|{w.MOOD}|\w+ing\b|\w+ (?:is|are|will)\b)\w+ \S"
     rf"|when (?:i ask|you)\b[^,]*, {POLITE}(?!let|what|how|why|is |can |it |i |you |the )"
     r"|(?:i|we) (?:want|need|would like) you to (?:always|never) "
 )
@@ -32,7 +37,7 @@ _GENERAL = re.compile(
     r"|(?:answer|reply|respond|talk|speak|write)(?: to me| me)? (?:only )?in \w+(?: \w+)?$"
     r"|(?:do not )?(?:keep|use|be|give|send|show|include|cite|avoid|no) (?:me |your |all |my )*"
     rf"(?!an? |the |some )(?:[\w-]+,? ){{0,2}}{w.REPLY}"
-    r"|(?:do not|stop) (?:(?:suggest|recommend|mention)\w* \S"
+    r"|(?:do not(?: ever)?|stop|only) (?:(?:suggest|recommend|mention)\w* \S|apologi[sz]"
     r"|(?:us|ask|includ|add|send)\w* (?:me )?(?!an? |the |my )(?:[\w-]+ ){0,2}\w+[^s\W]s$))"
 )
 _ONE_OFF = re.compile(
@@ -51,6 +56,11 @@ def is_standing_order(text: str) -> bool:
     """Whether a clause, in the form that `rules.plain` gives it, reads as a standing order."""
     general = _GENERAL.match(text) and not _ONE_OFF.search(text)
     return bool(general or _ALWAYS.match(text) or is_explicit(text))
+
+
+def is_general(text: str) -> bool:
+    """Whether such a clause is about more than one answer: "be brief" may not be."""
+    return re.search(r"\b(?:always|n?ever|stop|me|your|answers|replies)\b", text) is not None
 
 
 def is_explicit(text: str) -> bool:

@@ -24,7 +24,7 @@ _QUOTATION = re.compile(
     r"|(?<!\w)['‘](?=[^\W\d])(?:[^'‘’\n]|(?<=\w)['’](?=\w)){1,500}+['’](?!\w)"
 )
 _OWN_LABEL = (
-    r"(?:about (?:me|myself|us)|remember|in mind|know|note|fyi|btw|ps|also|update|correction|edit"
+    r"(?:(?:about|for) (?:me|myself|us)|remember|in mind|know|note|fyi|btw|ps|also|update|correction|edit"
     r"|context|background|important|reminder|news|preferences?|from now on|going forward)\b"
 )
 # Code, formulas, tables, logs, quoted replies, and a transcript's "Alice: I…".
@@ -32,7 +32,7 @@ _MACHINE_LINE = re.compile(
     r"^(?:[ \t]{0,8}(?:>|//|/\*|\$ |-- |\||\[?\d{2,4}[-:/]\d\d[-:/]\d\d[ T\],]+\d)"
     r"|(?:\t| {4})(?![ \t]{0,8}(?:[-*•] |I\b|My\b))"
     rf"|(?!(?i:{_OWN_LABEL}|me\b))[A-Z][\w.]{{0,20}}(?: [A-Z]\w{{0,20}})?: (?:I|My|We|Our)\b"
-    r"|[^\n]{0,200}?(?:[{}]|\);\r?$|[a-z]\((?!s\))[^\s()]{0,40}[(),]"
+    r"|[^\n]{0,200}?(?:[{}]|\);\r?$|[a-z]\((?!s\)|[A-Z][a-z]+\))[^\s()]{0,40}[(),]"
     r"|[\w\]] [-+:=!<>]?= \S|=>|</\w)).*",
     re.MULTILINE,
 )
@@ -49,7 +49,7 @@ _DOCUMENT = (
     r"|tweet|chat|conversation|speech|script|example|prompt|cv|r[eé]sum[eé]|bio|profile|scam)s?\b"
 )
 _EDIT = (
-    r"(?:translate|re-?write|re-?phrase|reword|paraphrase|proof-?read|summari[sz]e|edit|correct"
+    r"(?<!\bi )(?:translate|re-?write|re-?phrase|reword|paraphrase|proof-?read|summari[sz]e|edit|correct"
     r"|polish|shorten|classify|analy[sz]e|critique|improve|review|grade|tl;?dr|reply to|respond to)"
 )
 _COMPOSE = r"(?:write|draft|compose)\b"
@@ -61,7 +61,8 @@ _INTRODUCTION = re.compile(
         (
             # "Proofread this: …", "My boss wrote: …"
             rf"\b(?:{_EDIT}|{_COMPOSE}|(?<!my )(?<!new )(?<!by )(?<!work ){_DOCUMENT}|wrote|writes"
-            r"|said|says?|saying|sent|reads|replied|pasted?|(?:fix|check|make|got|found|read) this"
+            r"|(?<!\bi )said|says?|saying|sent|reads|replied|pasted?|grammar"
+            r"|(?:fix|check|make|got|found|read) (?:this|it)"
             rf"|here(?:['’]s| is) \w+ (?:\w+ )?{_DOCUMENT})(?!\w)"
             r"[^.!?:\n]{0,80}+(?:[?.] ?)?:(?=\s)",
             # Any other line that ends in a colon, unless a list follows or it is about the user.
@@ -69,11 +70,15 @@ _INTRODUCTION = re.compile(
             r"[:：][ \r]{0,8}\n(?!\s{0,8}(?:[-*•]|\d[.)]) )",
             # "Is this a scam?", "Summarise this.", "Here is her mail", and then the thing itself.
             rf"\A(?=[^\n]{{0,200}}\b{_THIS})[^\n]{{1,200}}\?[ \r]{{0,8}}\n(?=[\s\S]{{80}})",
-            rf"\b(?:{_EDIT} (?:{_THIS}|these)|(?:{_THIS}|here(?:['’]s| is) \w+)(?: \w+){{0,2}} "
-            rf"{_DOCUMENT}|{_DOCUMENT} below)[^\n]{{0,120}}+\n",
-            rf"\b(?:{_EDIT} {_THIS}|is this (?:\w+ ){{0,2}}{_DOCUMENT})[^.!?\n]{{0,60}}+[.!?]",
+            rf"\b(?:{_EDIT} (?:these|my {_DOCUMENT})|{_THIS}(?: \w+){{0,2}} {_DOCUMENT}"
+            rf"|{_DOCUMENT} below|{_COMPOSE} an? (?:\w+ )?(?:poem|song|story|verse))"
+            r"[^\n]{0,120}+\n",
+            rf"(?:\b(?:{_EDIT}|check|continue|sent me) {_THIS}|\bmake this (?:sound|more)"
+            rf"|\bmy grammar|\bis this (?:\w+ ){{0,2}}(?:{_DOCUMENT}|legit|real|phishing|spam)"
+            rf"|\bdoes this mean\?|\bhere(?:['’]s| is) (?:[\w'’]+ ){{1,3}}{_DOCUMENT})"
+            r"(?! out)(?:(?<=\?)|[^.!?:\n]{0,60}?(?:[.!?:\n]| [-–—] ))",
             # Words put in another's mouth.
-            rf"\b{_COMPOSE}[^.!?:\n]{{0,80}}?\b(?:first.person|behalf|as (?:if|an?|my)|perspective"
+            rf"\b(?:{_COMPOSE}|reply\b)[^.!?:\n]{{0,80}}?\b(?:first.person|behalf|as (?:if|an?|my)|perspective"
             rf"|point of view|{_DOCUMENT} for (?:my|our|an?|(?-i:[A-Z])\w+))\b"
             r"[^.!?:\n]{0,80}+[.!?:\n]",
         )
@@ -88,7 +93,8 @@ _OPENING = re.compile(
     rf"|(?:(?<=\n\n)|(?<=\n\r\n)|(?<=[?:]\s)){_SALUTATION}"
     rf"|{_SENTENCE_START}(?:now |ok |so |please |just |let['’]?s |can you |i want you to )?"
     r"(?:(?:imagine|suppose|pretend|assume|assuming|hypothetically|role-?play|what if|act as"
-    r"|let['’]?s say|say(?= (?:that )?(?:i|we|my)\b)|in (?:this|my|the) (?:story|novel|scenario))\b"
+    r"|let['’]?s say|say(?= (?:that )?(?:i|we|my)\b)|in (?:this|my|the) (?:story|novel|scenario)"
+    r"|my character)\b"
     r"(?! (?:that|it)[.!]))",
     _FLAGS,
 )

@@ -64,8 +64,8 @@ _TASTE = re.compile(
     rf"\b(?:i|we) (?:(?:do|not|always|never|\w+ly|no longer) )*{w.LIKING} \S"
     r"|\bmy (?:\w+ )?(?:favou?rites?|preferred)\b|\b(?:is|are|works?) best\b|\bway to reach me\b"
     r"|\bi would (?:rather|prefer) (?!an? |the |some|one |it |to )"
-    rf"|\bi am (?:not )?an? (?:\w+ )?fan\b|\bi (?:want|would like) (?:.*{w.STANDING}"
-    r"|(?:(?!the |to |some )\w+,? ){1,3}(?:answers|replies))"
+    rf"|\bi am (?:not )?an? (?:\w+ )?fan\b|^(?=.*{w.STANDING}).*\bi (?:want|would like) (?!to )"
+    r"|\bi (?:want|would like) (?:(?!the |to |some )\w+,? ){1,3}(?:answers|replies)"
 )
 _YOU = re.compile(r"\b(?:you|your|u)\b")
 _TASK = re.compile(f"{w.TROUBLE}|{w.TASK_OBJECT}")

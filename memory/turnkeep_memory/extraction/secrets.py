@@ -27,7 +27,7 @@ _ODD_WORD = r"(?=\S{0,40}?(?:\d|[!@#$%^&*_]\w|(?-i:[a-z][A-Z])))\S{4,200}"
 # "Password" and "PIN" in other languages, as stems, and the words for "is" that may follow.
 _FOREIGN_PASSWORD = (
     "passwort|kennwort|geheimzahl|wachtwoord|contraseña|contrasenya|\\bclave|mot de passe|\\bsenha"
-    "|palavra-passe|lösenord|passord|adgangskode|salasana|hasło|\\bheslo|jelsz[oó]|\\bparol[aă]"
+    "|palavra-passe|lösenord|passord|adgangskode|salasana|hasło|\\bheslo|jelsz[oó]|\\bparolă"
     "|şifre|kata sandi|kata laluan|mật khẩu|парол|κωδικ|סיסמ|كلمة (?:ال)?(?:مرور|سر)|رمز|पासवर्ड"
     "|รหัสผ่าน|密码|密碼|口令|パスワード|暗証番号|비밀 ?번호|비번"
 )
