@@ -1,16 +1,21 @@
 """How often a later statement leaves memory right, through the public API and with no LLM.
 
-    python -m benchmarks.relations [PAIRS.tsv ...] [--no-embedder] [--misses]
+    python -m benchmarks.relations [PAIRS.tsv ...] [--locomo LOCOMO.json] [--no-embedder] [--misses]
 
 A file has the columns label, earlier and later. The label is duplicate, replaces, contradicts or
 both-hold. Each pair is fed to a new user as two turns a month apart, so a statement that the
 extractor passes over counts as a miss too. The default files are model-labelled.
+
+LOCOMO.json is `data/locomo10.json` from github.com/snap-research/locomo (CC BY-NC 4.0). Each
+speaker is a user, and every fact that contradicts or replaces another is printed.
 """
 
 import argparse
 import csv
+import json
+import re
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import turnkeep
@@ -70,13 +75,36 @@ def measure(keep: turnkeep.Keep, path: Path, *, misses: bool) -> None:
         print(f"  {label:<17} {results[label, label]:3} of {total}")
 
 
+def audit(keep: turnkeep.Keep, path: Path) -> None:
+    """Feed natural conversations, in which people seldom contradict themselves."""
+    users = {}
+    for number, sample in enumerate(json.loads(path.read_text("utf-8"))):
+        for name, turns in sample["conversation"].items():
+            if session := re.fullmatch(r"session_(\d+)", name):
+                at = DATES[0] + timedelta(weeks=int(session[1]))
+                for turn in turns:
+                    speaker = f"{number} {turn['speaker']}"
+                    users[speaker] = keep.user(speaker)
+                    said = {"role": "user", "content": turn["text"], "occurred_at": at}
+                    users[speaker].history.append(name, [said])
+    keep.wait()
+    facts = [fact for user in users.values() for fact in user.memory.list(limit=None)]
+    print(f"{path.name}: {len(users)} speakers, {len(facts)} facts")
+    for kind in ("contradicts", "replaces"):
+        texts = [fact.text for fact in facts if fact.classified_as == kind]
+        print(f"  {kind:<17} {len(texts):3}", *texts, sep="\n    ")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pairs", nargs="*", type=Path, default=sorted(DATA.glob("relations-*.tsv")))
+    parser.add_argument("--locomo", type=Path)
     parser.add_argument("--no-embedder", action="store_true")
     parser.add_argument("--misses", action="store_true", help="print the pairs that end wrong")
     options = parser.parse_args()
     with turnkeep.connect(":memory:", embedder=None if options.no_embedder else "default") as keep:
+        if options.locomo:
+            audit(keep, options.locomo)
         for path in options.pairs:
             measure(keep, path, misses=options.misses)
 

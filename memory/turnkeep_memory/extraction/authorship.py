@@ -8,7 +8,7 @@ from turnkeep_memory.extraction.pastes import QUOTED, blank_pastes
 from turnkeep_memory.extraction.policy import Policy, allowed
 from turnkeep_memory.extraction.sentences import sentence_spans
 
-MAX_CHARACTERS = 32_000
+MAX_CHARACTERS = 16_000
 """A longer turn was pasted rather than typed, and only its opening sentences are the user's."""
 OMISSION = "[…]"
 """Shows an extractor that the turn also held pasted text."""

@@ -24,8 +24,9 @@ _QUOTATION = re.compile(
     r"|(?<!\w)['‘](?=[^\W\d])(?:[^'‘’\n]|(?<=\w)['’](?=\w)){1,500}+['’](?!\w)"
 )
 _OWN_LABEL = (
-    r"(?:(?:about|for) (?:me|myself|us)|remember|in mind|know|note|fyi|btw|ps|also|update|correction|edit"
-    r"|context|background|important|reminder|news|preferences?|from now on|going forward)\b"
+    r"(?:(?:about|for) (?:me|myself|us)|remember|in mind|know|note|fyi|btw|ps|also|update"
+    r"|correction|edit|context|background|important|reminder|news|preferences?"
+    r"|from now on|going forward)\b"
 )
 # Code, formulas, tables, logs, quoted replies, and a transcript's "Alice: I…".
 _MACHINE_LINE = re.compile(
@@ -49,8 +50,9 @@ _DOCUMENT = (
     r"|tweet|chat|conversation|speech|script|example|prompt|cv|r[eé]sum[eé]|bio|profile|scam)s?\b"
 )
 _EDIT = (
-    r"(?<!\bi )(?:translate|re-?write|re-?phrase|reword|paraphrase|proof-?read|summari[sz]e|edit|correct"
-    r"|polish|shorten|classify|analy[sz]e|critique|improve|review|grade|tl;?dr|reply to|respond to)"
+    r"(?<!\bi )(?:translate|re-?write|re-?phrase|reword|paraphrase|proof-?read|summari[sz]e|edit"
+    r"|correct|polish|shorten|classify|analy[sz]e|critique|improve|review|grade"
+    r"|tl;?dr|reply to|respond to)"
 )
 _COMPOSE = r"(?:write|draft|compose)\b"
 _THIS = r"(?:this(?! (?:week|month|year|morning|evening|summer|time))|the following|below)\b"
@@ -78,7 +80,8 @@ _INTRODUCTION = re.compile(
             rf"|\bdoes this mean\?|\bhere(?:['’]s| is) (?:[\w'’]+ ){{1,3}}{_DOCUMENT})"
             r"(?! out)(?:(?<=\?)|[^.!?:\n]{0,60}?(?:[.!?:\n]| [-–—] ))",
             # Words put in another's mouth.
-            rf"\b(?:{_COMPOSE}|reply\b)[^.!?:\n]{{0,80}}?\b(?:first.person|behalf|as (?:if|an?|my)|perspective"
+            rf"\b(?:{_COMPOSE}|reply\b)[^.!?:\n]{{0,80}}?"
+            r"\b(?:first.person|behalf|as (?:if|an?|my)|perspective"
             rf"|point of view|{_DOCUMENT} for (?:my|our|an?|(?-i:[A-Z])\w+))\b"
             r"[^.!?:\n]{0,80}+[.!?:\n]",
         )

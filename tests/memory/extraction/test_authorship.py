@@ -106,7 +106,7 @@ def test_an_extractor_sees_that_something_was_pasted_but_not_that_something_was_
 
 def test_only_the_opening_of_a_turn_past_the_limit_is_read():
     sentence = "I own a goat. "
-    assert len(own(sentence * (MAX_CHARACTERS // len(sentence)))) > 2000
+    assert len(own(sentence * (MAX_CHARACTERS // len(sentence)))) > 1000
     assert own("I live in Oslo. " + sentence * 1_000_000) == ["I live in Oslo.", *own(sentence) * 2]
     assert own("I live in Oslo. " + "a" * 10_000_000) == ["I live in Oslo."]
 

@@ -99,6 +99,12 @@ def test_redaction_drops_only_the_sentences_that_hold_a_secret(text, left):
     assert Policy().redact(text) == left
 
 
+def test_a_secret_is_found_wherever_it_lies_in_a_long_text():
+    for length in (*range(7980, 8010, 3), 11_990, 100_000):
+        filler = "x" * length + "."
+        assert Policy().redact(f"{filler} My PIN is 4821. I ski.") == f"{filler} I ski."
+
+
 @pytest.mark.parametrize(
     ("keyword", "text", "excluded"),
     [
