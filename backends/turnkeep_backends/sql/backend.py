@@ -65,7 +65,7 @@ class Engine:
             policy=Policy() if policy is None else policy,
         )
         search = Search(tables)
-        self.memory = Facts(tables)
+        self.memory = Facts(tables, search)
         self._removal = Removal(tables, self.memory, search, scrub=scrub)
         self.history = SqlHistory(tables, search, self._removal)
         self.state = SqlState(tables, search, self._removal)

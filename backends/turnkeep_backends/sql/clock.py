@@ -1,7 +1,7 @@
 """Times as the tables hold them: whole microseconds since 1970, in UTC."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from typing import overload
 
 SECOND = 1_000_000
@@ -28,3 +28,12 @@ def from_micros(micros: int) -> datetime: ...
 def from_micros(micros: None) -> None: ...
 def from_micros(micros: int | None) -> datetime | None:
     return None if micros is None else _EPOCH + micros * _MICROSECOND
+
+
+def utc_offset(when: datetime) -> int:
+    """Return the seconds by which a time's own zone is ahead of UTC."""
+    return int((when.utcoffset() or timedelta()).total_seconds())
+
+
+def at_offset(when: datetime, utc_offset: int) -> datetime:
+    return when.astimezone(timezone(timedelta(seconds=utc_offset)))

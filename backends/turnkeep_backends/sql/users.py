@@ -65,7 +65,12 @@ def reading(db: Reader, owner: Owner) -> Iterator[UserRow | None]:
     """
     user = find(db, owner)
     yield user
-    if user and not is_current(db, user):
+    if user:
+        ensure_current(db, user)
+
+
+def ensure_current(db: Reader, user: UserRow) -> None:
+    if not is_current(db, user):
         raise UnavailableError("The database was restored or restarted during this call")
 
 

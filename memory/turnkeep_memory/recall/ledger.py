@@ -12,10 +12,12 @@ from datetime import datetime
 from turnkeep._brief import fingerprint
 from turnkeep._models import Verdict
 from turnkeep._types import Fact, Vectors
+from turnkeep_memory.extraction.dates import strip_dates
 from turnkeep_memory.recall.themes import of_statement
 from turnkeep_memory.recall.timeline import Details, Saying, Timeline, Version
 from turnkeep_memory.relations import Reading, read
 from turnkeep_memory.search.index import Index
+from turnkeep_memory.search.words import keywords
 
 NEIGHBOURS = 16
 """Of the wordings that share a key with a new one, so many on each side in time are judged."""
@@ -35,6 +37,7 @@ class Wording:
     first: datetime | None = None
     last: datetime | None = None
     _reading: Reading | None = field(default=None)
+    _keywords: frozenset[str] | None = field(default=None)
 
     @classmethod
     def of(cls, text: str) -> Wording:
@@ -51,6 +54,12 @@ class Wording:
         if self._reading is None:
             self._reading = read(self.text)
         return self._reading
+
+    @property
+    def keywords(self) -> frozenset[str]:
+        if self._keywords is None:
+            self._keywords = frozenset(keywords(strip_dates(self.text)))
+        return self._keywords
 
 
 @dataclass(slots=True, kw_only=True, repr=False)
@@ -158,6 +167,14 @@ class Ledger:
         prefix, _, number = fact_id.partition("_")
         valid = prefix == "m" and number.isascii() and number.isdecimal() and len(number) < 20
         return self.timeline.by_number.get(int(number)) if valid else None
+
+    def lineages(self, fact_ids: Iterable[str]) -> list[Version]:
+        """Return those of the facts that exist, with all their versions."""
+        found: dict[Version, None] = {}
+        for version in map(self.find, fact_ids):
+            if version and version not in found:
+                found |= dict.fromkeys(version.lineage())
+        return list(found)
 
     def find_by_text(self, text_fingerprint: str, repeat: int) -> Fact | None:
         """Return the `repeat`th fact, current or not, that was said in these words."""

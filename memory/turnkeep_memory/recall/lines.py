@@ -7,16 +7,21 @@ export. Stored prompts depend on refs: an existing one must always give the same
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 
-from turnkeep._brief import FACTS_HEADING, Brief, Line, fingerprint, one_line
+from turnkeep._brief import FACTS_HEADING, QUOTES_HEADING, Brief, Line, Quote, fingerprint, one_line
 from turnkeep._types import Fact
 from turnkeep.context.tokens import estimate_tokens
+from turnkeep_memory.recall.quotes import QuotableTurn, Sentence
 
-_FACT = re.compile(r"f([\w-]{8})([0-9]{0,9}):([0-9]{8})?(r?)", re.ASCII)
+_FACT = re.compile(r"f([\w-]{8})([0-9]{0,9}):([0-9]{8})?(r?)(n?)", re.ASCII)
+_QUOTE = re.compile(r"q[\w-]{8}:(-?[0-9a-f]{1,15})((?:\.[0-9]{1,9})+)(n?)", re.ASCII)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class Mention(NamedTuple):
@@ -25,6 +30,7 @@ class Mention(NamedTuple):
     fact: Fact
     day: date | None = None
     replaces: bool = False
+    newer: bool = False
     repeat: int = 0
     """How many earlier versions had the same words."""
 
@@ -32,10 +38,11 @@ class Mention(NamedTuple):
 def fact_line(mentions: Sequence[Mention]) -> Line:
     """Return the line for one fact, or for several that contradict each other."""
     names, marks, texts = [], [], []
-    for fact, day, replaces, repeat in mentions:
+    for fact, day, replaces, newer, repeat in mentions:
         names.append(f"f{fingerprint(fact.text)}{repeat or ''}")
-        marks.append(_stamp(day) + "r" * replaces)
+        marks.append(_stamp(day) + "r" * replaces + "n" * newer)
         notes = [f"said {day}"] * bool(day) + ["replaces an earlier statement"] * replaces
+        notes += ["newer"] * newer
         texts.append(one_line(fact.text) + (f" ({'; '.join(notes)})" if notes else ""))
     return Line(
         ref=f"{'+'.join(names)}:{'+'.join(marks)}",
@@ -56,10 +63,50 @@ def restore_fact_line(ref: str, find: Callable[[str, int], Fact | None]) -> Line
             repeat, day = int(match[2] or 0), date.fromisoformat(match[3]) if match[3] else None
             if (fact := find(match[1], repeat)) is None:
                 return None
-            mentions.append(Mention(fact, day, bool(match[4]), repeat))
+            mentions.append(Mention(fact, day, bool(match[4]), bool(match[5]), repeat))
     except ValueError:
         return None
     return fact_line(mentions)
+
+
+def quote_line(sentences: Sequence[Sentence], newer: bool) -> Line:
+    """Return the line for some sentences of one turn, given in order."""
+    turn, question = sentences[0].turn, sentences[0].question and sentences[0].question.text
+    text = sentences[0].text
+    for before, sentence in pairwise(sentences):
+        gap = turn.content[before.span.stop : sentence.span.start]
+        text += (" … " if gap.strip() else " " * bool(gap)) + sentence.text
+    told = f'(asked "{question}") {text}' if question else text
+    starts = "".join(f".{sentence.span.start}" for sentence in sentences)
+    said_at = (turn.said_at - _EPOCH) // _MICROSECOND
+    return Line(
+        ref=f"q{fingerprint(told)}:{said_at:x}{starts}{'n' * newer}",
+        heading=QUOTES_HEADING,
+        text=f"{turn.said_at.date()}{' (newer)' * newer}: {told}",
+        quote=Quote(
+            text=text,
+            turn_id=turn.id,
+            session_id=turn.session_id,
+            occurred_at=turn.said_at.astimezone(UTC),
+            question=question,
+        ),
+    )
+
+
+def quoted_time(ref: str) -> int | None:
+    """Return when a quote's turn was said, in microseconds since 1970; None for another ref."""
+    return int(match[1], 16) if (match := _QUOTE.fullmatch(ref)) else None
+
+
+def restore_quote_line(ref: str, turns: Iterable[QuotableTurn]) -> Line | None:
+    """Write a line again, given the turns that were said at its `quoted_time`."""
+    if match := _QUOTE.fullmatch(ref):
+        starts = {int(start) for start in match[2].split(".")[1:]}
+        for turn in turns:
+            sentences = [each for each in turn.sentences if each.span.start in starts]
+            if sentences and (line := quote_line(sentences, bool(match[3]))).ref == ref:
+                return line
+    return None
 
 
 def within(brief: Brief, tokens: int) -> Brief:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from turnkeep._types import Category, Vectors
+from turnkeep._types import Category
 from turnkeep_memory.recall.ledger import Ledger
 from turnkeep_memory.recall.themes import OF_ANOTHER, question
 from turnkeep_memory.recall.timeline import Version
+from turnkeep_memory.search.embedder import QueryVector
 from turnkeep_memory.search.matches import Matches, Scores, rarity
 
 FITS = 0.27
@@ -27,14 +28,11 @@ _BOOSTS: dict[Category, tuple[float, timedelta]] = {
 _FAVOURITE = 0.5
 _VOTES = 0.6
 _IMPORTANCE = 0.4
-_WORDS = 0.45
-_TOPIC = 0.15
+_WORDS = 0.15
+_TOPIC = 0.08
 _SOMEONE_ELSE = 0.35
 _OUTDATED = 0.8
 """The share of its relevance that a replaced version passes to the one that holds."""
-_CHANCE = 0.1
-"""What the default model gives unrelated texts. Another model is brought to the same scale."""
-_NARROWEST = 0.1
 _CANDIDATES = 200
 
 
@@ -47,19 +45,15 @@ class Ranked(NamedTuple):
 def rank(
     ledger: Ledger,
     text: str,
-    vector: Vectors | None,
-    chance: float,
+    vector: QueryVector,
     as_of: datetime | None,
     count: int,
 ) -> list[Ranked]:
-    """Return at least the best `count` facts that have anything to do with `text`, best first.
-
-    `chance` is the cosine that `vector` has with a text that it has nothing to do with.
-    """
-    query, people = question(text, vector)
+    """Return at least the best `count` facts that have anything to do with `text`, best first."""
+    query, people = question(text, vector.vector)
     matches = ledger.index.match(query)
     found: dict[Version, float] = {}
-    for wording, relevance in matches.ranked(_relevance(matches, people, chance)):
+    for wording, relevance in matches.ranked(_relevance(matches, people, vector)):
         for version in ledger.timeline.by_wording.get(wording, ()):
             if standing := version.standing(as_of):
                 share = relevance if standing is version else _OUTDATED * relevance
@@ -83,7 +77,7 @@ def weight(version: Version, now: datetime) -> float:
     )
 
 
-def _relevance(matches: Matches[int], people: list[str], chance: float) -> Scores:
+def _relevance(matches: Matches[int], people: list[str], vector: QueryVector) -> Scores:
     """Score from about 0 to 1 on a scale that does not depend on the other facts.
 
     The ranker's z-scores cannot say that nothing fits, and say little about a handful of facts.
@@ -107,9 +101,7 @@ def _relevance(matches: Matches[int], people: list[str], chance: float) -> Score
     words = np.maximum(matches.overlap(), concepts / (total or 1))
     words *= 0.8 + 0.2 * bm25 / (bm25.max(initial=0) or 1)
     embedded = ~np.isnan(matches.cosines)
-    cosines = np.nan_to_num(matches.cosines)
-    if chance > _CHANCE:
-        cosines = _CHANCE + (1 - _CHANCE) * (cosines - chance) / max(1 - chance, _NARROWEST)
+    cosines = vector.rescale(np.nan_to_num(matches.cosines).astype(np.float32))
     # Squeezed and not clipped, so that poor matches keep their order.
     meaning = np.logaddexp(0, 20 * cosines) / 20
     scores = np.where(embedded, (1 - _WORDS) * meaning + _WORDS * words, 0.75 * words)

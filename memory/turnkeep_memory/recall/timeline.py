@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import Any, TypeAlias
 
 from turnkeep._models import Verdict
@@ -36,6 +36,10 @@ class Details:
     favourite: bool = False
     origins: list[str] = field(default_factory=list)
     """Fingerprints that are the same when its turn is replayed."""
+    message: str | None = None
+    """The fingerprint of the whole message, which tells whether a prompt holds it."""
+    utc_offset: int = 0
+    """The writer's, in seconds."""
     number: int | None = None
     """The number of the fact, where that came from a saying that has since been deleted."""
 
@@ -59,6 +63,11 @@ class Saying:
     @property
     def place(self) -> tuple[datetime, int]:
         return self.said_at, self.id
+
+    @property
+    def day(self) -> date:
+        """The writer's own date."""
+        return (self.said_at + timedelta(seconds=self.details.utc_offset)).date()
 
     @property
     def number(self) -> int:
@@ -116,9 +125,11 @@ class Version:
         given = (saying.details.importance for saying in reversed(self.sayings))
         return next((importance for importance in given if importance is not None), None)
 
+    def last_saying(self, as_of: datetime) -> Saying:
+        return next((s for s in reversed(self.sayings) if s.said_at <= as_of), self.sayings[0])
+
     def last_said(self, as_of: datetime) -> datetime:
-        times = (saying.said_at for saying in reversed(self.sayings))
-        return next((said_at for said_at in times if said_at <= as_of), self.since)
+        return self.last_saying(as_of).said_at
 
     def holds(self, as_of: datetime | None) -> bool:
         if as_of is None:
@@ -150,6 +161,7 @@ class Timeline:
         """In the order that they were first said."""
         self.by_number: dict[int, Version] = {}
         self.by_wording: dict[int, list[Version]] = {}
+        self.by_source: dict[str | None, list[Saying]] = {}
         self.last: Saying | None = None
         self._verdicts = verdicts
         for saying in sorted(sayings, key=lambda saying: saying.place):
@@ -173,6 +185,7 @@ class Timeline:
         self.by_number[saying.number] = version
         if version not in (known := self.by_wording.setdefault(saying.wording, []))[-1:]:
             known.append(version)
+        self.by_source.setdefault(saying.source_id, []).append(saying)
         self.last = saying
 
     def _bearing(self, saying: Saying) -> dict[Version, Verdict]:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -18,7 +19,16 @@ from turnkeep._types import Vectors
 from turnkeep_memory.search.onnx import DEFAULT_MODEL, MiniLM, OnnxEmbedder
 from turnkeep_memory.search.words import is_latin
 
-__all__ = ["EVERYDAY", "Embedding", "MiniLM", "normalise", "pack", "unpack", "unpack_all"]
+__all__ = [
+    "EVERYDAY",
+    "Embedding",
+    "MiniLM",
+    "QueryVector",
+    "normalise",
+    "pack",
+    "unpack",
+    "unpack_all",
+]
 
 logger = logging.getLogger("turnkeep")
 
@@ -37,6 +47,30 @@ EVERYDAY = (
 
 
 _CACHED_VECTORS = 1024
+_CHANCE = 0.1
+"""What the default model gives unrelated texts."""
+_NARROWEST = 0.1
+
+C = TypeVar("C", float, Vectors)
+
+
+class QueryVector(NamedTuple):
+    """A query's embedding, if a model can read it, and what that model gives it by chance."""
+
+    vector: Vectors | None = None
+    chance: float = 0.0
+
+    def rescale(self, cosines: C) -> C:
+        """Bring any model's cosines to the default model's range, so that one threshold serves."""
+        if self.chance <= _CHANCE:
+            return cosines
+        return _CHANCE + (1 - _CHANCE) * (cosines - self.chance) / max(1 - self.chance, _NARROWEST)
+
+    def similarity(self, a: Vectors | None, b: Vectors | None) -> float | None:
+        """Return the rescaled cosine of two texts, or None where words must decide."""
+        if self.vector is None or a is None or b is None or a.shape != b.shape:
+            return None
+        return self.rescale(float(a @ b))
 
 
 class CachedEmbedder(ProcessAware):
@@ -148,7 +182,11 @@ class Embedding:
             return None
         return None if vectors is None else vectors[0]
 
-    def chance(self, query: Vectors) -> float:
+    def query_vector(self, text: str) -> QueryVector:
+        vector = self.query(text) if text.strip() else None
+        return QueryVector() if vector is None else QueryVector(vector, self._chance(vector))
+
+    def _chance(self, query: Vectors) -> float:
         """Return the cosine that another model than the default gives `query` with any text."""
         if self.is_default:
             return 0.0

@@ -73,6 +73,24 @@ def test_nothing_is_lost_and_importing_twice_stores_nothing_twice(
     assert Keys(engine_of(keep).tables.db).find(origin[1]).max_adds == 5
 
 
+def test_quotes_and_their_refs_survive_but_a_forgotten_one_stays_so(place, tmp_path, monkeypatch):
+    old, file, query = tmp_path / "old.db", tmp_path / "old.jsonl", "Which gate? Any peanuts?"
+    said = [("assistant", "Which gate is it?"), ("user", "B12."), ("user", "I dislike peanuts.")]
+    with turnkeep.connect(old) as keep:
+        keep.user("ann").history.append("s", [{"role": r, "content": text} for r, text in said])
+        before = keep.user("ann").brief(query, wait=30)
+    run(None, "export", "--url", old, "--output", file)
+    monkeypatch.setenv("TURNKEEP_ENCRYPTION_KEY", secrets.token_urlsafe(32))
+
+    run(place, "import", file)
+    ann = place.connect().user("ann")
+    assert before.quotes and ann.brief(query).text == before.text
+    assert len(ann.memory._lines(line.ref for line in before.lines)) == 2
+    ann.memory.forget(ann.memory.list()[0].id)
+    run(place, "import", file)
+    assert "peanuts" not in ann.brief(query).text
+
+
 def test_an_older_export_does_not_undo_later_writes(place, export):
     run(place, "import", export, "--no-jobs")
     ann = place.connect(embedder=None).user("ann")
@@ -124,7 +142,7 @@ def test_a_different_thread_under_the_same_id_stops_the_import(place, keep, expo
             [{"type": "record", "session": "?", "source": "?", "key": "k", "value": ""}],
             "Line {}: its",
         ),
-        ([{"type": "turnkeep", "format": 2}], "upgrade Turnkeep"),
+        ([{"type": "turnkeep", "format": 3}], "upgrade Turnkeep"),
     ],
 )
 def test_a_bad_export_stores_nothing(place, keep, export, last_lines, cause):

@@ -11,9 +11,9 @@ from turnkeep._errors import ValidationError
 from turnkeep_backends.sql import clock
 from turnkeep_backends.sql.memory.transfer import parse_entry
 
-FORMAT = 1
+FORMAT = 2
 HEADER, END = "turnkeep", "end"
-MEMORY_TYPES = ("saying", "verdict", "tombstone")
+MEMORY_TYPES = ("saying", "verdict", "tombstone", "utterance")
 
 Entry = dict[str, Any]
 Check = Callable[[Any, str], Any]

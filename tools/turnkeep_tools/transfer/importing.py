@@ -10,6 +10,7 @@ from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import pack_namespace
+from turnkeep_backends.sql.memory.transfer import cited_ids
 from turnkeep_backends.sql.queue import Words
 from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, pack_turn
 from turnkeep_tools.transfer.disk_map import DiskMap
@@ -62,6 +63,9 @@ class _Importer:
     def store(self, tx: Tx, kind: str, entry: Entry) -> None:
         if kind in MEMORY_TYPES:
             self._memory.append(entry)
+            # Utterances come first and stand alone. The other entries must be loaded together.
+            if kind == "utterance" and len(self._memory) >= _PAGE:
+                self._store_memory(tx)
             return
         self._store_memory(tx)
         if kind == "user":
@@ -207,7 +211,7 @@ class _Importer:
 
     def _store_memory(self, tx: Tx) -> None:
         if entries := self._memory:
-            cited = {entry.get("source_id") for entry in entries}
+            cited = {source_id for entry in entries for source_id in cited_ids(entry)}
             new_ids = {old: new for old in cited if old and (new := self._new_id(old))}
             stored = self._engine.memory.load(tx, self._user_id, entries, new_ids)
             sayings = sum(entry["type"] == "saying" for entry in entries)

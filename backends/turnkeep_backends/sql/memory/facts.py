@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import time
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -11,14 +12,17 @@ from heapq import nlargest
 from typing import Any
 
 from turnkeep._backend import BriefRequest, Owner, Wait
-from turnkeep._brief import Brief, Line, fingerprint
+from turnkeep._brief import Brief, Line
 from turnkeep._types import Category, Fact, Hit, Relation
-from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.memory.forming import Forming, embed
+from turnkeep_backends.sql.memory.quoting import Quoting
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_words
+from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten, of_words
+from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_backends.sql.queue import Apply, Job
+from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.extraction import rules
 from turnkeep_memory.extraction.dates import resolve_dates
@@ -27,6 +31,7 @@ from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
 from turnkeep_memory.recall.lines import restore_fact_line
 from turnkeep_memory.recall.ranking import FITS, Ranked, rank
 from turnkeep_memory.recall.timeline import Details, Version
+from turnkeep_memory.search.embedder import QueryVector
 
 _REPLAY_WINDOW = 30 * 86_400 * clock.SECOND
 _EMBEDDED_BY_A_READ = 256
@@ -36,12 +41,14 @@ _MOST_VOTES = 5
 class Facts:
     """The `MemoryStore`. Methods that take a transaction expect the user to be locked in it."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, search: Search) -> None:
         self._tables = tables
         self._db = tables.db
         self._rows = Rows(tables)
         self._stones = Tombstones(tables.codec)
         self._forming = Forming(tables, self._rows, self._stones)
+        self._utterances = Utterances(tables)
+        self._quoting = Quoting(tables, search, self._utterances)
 
     def list(
         self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
@@ -75,11 +82,11 @@ class Facts:
     def search(
         self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
     ) -> builtins.list[Hit[Fact]]:
-        with self._ranking(owner, query, as_of, wait, limit) as (ledger, ranked):
+        with self._ranking(self._settled(owner, wait), query, as_of, limit) as (ledger, ranked):
             return [Hit(ledger.fact(entry.version), entry.score) for entry in ranked[:limit]]
 
     def recall(self, owner: Owner, query: str, as_of: datetime | None, wait: Wait) -> Fact | None:
-        with self._ranking(owner, query, as_of, wait) as (ledger, ranked):
+        with self._ranking(self._settled(owner, wait), query, as_of) as (ledger, ranked):
             return next((ledger.fact(e.version) for e in ranked if e.relevance >= FITS), None)
 
     def context(
@@ -99,29 +106,32 @@ class Facts:
         categories: Collection[Category] | None = None,
     ) -> tuple[str, builtins.list[Hit[Fact]]]:
         """Return the text of `context` and the facts in it, of which there are at most `limit`."""
-        with self._ranking(owner, query, as_of, wait) as (ledger, ranked):
-            told = brief(ledger, ranked, tokens, as_of, limit=limit, categories=categories)
+        request = BriefRequest(query=query, tokens=tokens, as_of=as_of, quotes=False)
+        with self._ranking(self._settled(owner, wait), query, as_of) as (ledger, ranked):
+            told = brief(
+                ledger, ranked, [], QueryVector(), request, limit=limit, categories=categories
+            )
             scores = {entry.version.id: entry.score for entry in ranked}
             return told.text, [Hit(fact, scores.get(fact.id, 0)) for fact in told.facts[:limit]]
 
     def brief(self, owner: Owner, request: BriefRequest, wait: Wait) -> Brief:
-        def is_shown(version: Version) -> bool:
-            sessions = {saying.details.session_id for saying in version.sayings}
-            if request.shown_session in sessions - {None}:
-                return True
-            rows = [ids.turn_row(saying.source_id or "") or 0 for saying in version.sayings]
-            sql = "SELECT content FROM turns WHERE id IN (...)"
-            return bool(request.shown) and any(
-                fingerprint(self._tables.codec.unpack_text(content)) in request.shown
-                for (content,) in self._db.query_in(sql, values=rows)
-            )
-
-        with self._ranking(owner, request.query, request.as_of, wait) as (ledger, ranked):
-            return brief(ledger, ranked, request.tokens, request.as_of, is_shown=is_shown)
+        deadline = time.monotonic() + wait.seconds
+        user, sentences, vector = self._settled(owner, wait), [], None
+        if user and request.quotes and self._quoting.has_any(user):
+            vector = self._tables.embedding.query_vector(request.query)
+            left = replace(wait, seconds=max(0, deadline - time.monotonic()))
+            sentences = self._quoting.rank(user, request, vector, left)
+        with self._ranking(user, request.query, request.as_of, vector=vector) as (ledger, ranked):
+            told = brief(ledger, ranked, sentences, vector or QueryVector(), request)
+        if user and sentences:
+            users.ensure_current(self._db, user)
+        return told
 
     def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
-        with self._reading(self._settled(owner)) as ledger:
-            return [line for ref in refs if (line := restore_fact_line(ref, ledger.find_by_text))]
+        self._tables.meter.count(retrievals=1)
+        with self._db.snapshot() as tx, self._reading(user := users.find(tx, owner)) as ledger:
+            facts = (restore_fact_line(ref, ledger.find_by_text) for ref in refs)
+            return [*filter(None, facts), *(self._quoting.lines(user, refs) if user else ())]
 
     def add(
         self,
@@ -238,14 +248,18 @@ class Facts:
 
     def forget_many(self, owner: Owner, fact_ids: Iterable[str]) -> builtins.list[str]:
         """Forget facts and their versions in one write, and return the ids removed."""
+        fact_ids, restating = [*fact_ids], []
+        with users.reading(self._db, owner) as reader:
+            if reader and self._quoting.has_any(reader):
+                with self._reading(reader) as ledger:
+                    sayings = [s for each in ledger.lineages(fact_ids) for s in each.sayings]
+                    wordings = {ledger.wordings[saying.wording] for saying in sayings}
+                restating = [*self._quoting.restating(reader, wordings)]
         with self._db.write() as tx:
             if (user := users.lock_existing(tx, owner)) is None:
                 return []
             with self._rows.ledger(tx, user.id) as ledger:
-                lineage: dict[Version, None] = {}
-                for version in map(ledger.find, fact_ids):
-                    if version and version not in lineage:
-                        lineage |= dict.fromkeys(version.lineage())
+                lineage = ledger.lineages(fact_ids)
                 sayings = [saying for each in lineage for saying in each.sayings]
                 stones = [
                     Tombstone(mark, clock.to_micros(saying.said_at), saying.source_id)
@@ -257,15 +271,22 @@ class Facts:
                 ]
                 if sayings:
                     self._stones.add(tx, user.id, stones)
+                    said = [(s.source_id, ledger.wordings[s.wording].text) for s in sayings]
+                    self._utterances.delete_sources(tx, user.id, said)
+                    self._utterances.delete(tx, restating)
                     self._rows.delete(tx, user.id, sayings)
                 return [each.id for each in lineage]
 
     def form(self, jobs: Sequence[Job]) -> Apply:
         """Handle a batch of one user's "extract" jobs."""
         user_id = jobs[0].user_id
-        store = self._forming.prepare(user_id, [*self._forming.extract(jobs)])
+        drafts, turns = [*self._forming.extract(jobs)], self._quoting.prepare(jobs)
+        store = self._forming.prepare(user_id, drafts)
 
         def apply(tx: Tx) -> None:
+            self._utterances.insert(tx, user_id, turns)
+            kept = self._forming.unforgotten(tx, user_id, drafts)
+            self._utterances.delete_sources(tx, user_id, forgotten(drafts, kept))
             store(tx, user_id)
 
         return apply
@@ -301,7 +322,7 @@ class Facts:
         # Building its validators is too slow to do at every start.
         from turnkeep_backends.sql.memory import transfer
 
-        return transfer.dump(self._rows, self._stones, db, user_id)
+        return transfer.dump(self._rows, self._stones, self._utterances, db, user_id)
 
     def load(
         self,
@@ -316,7 +337,9 @@ class Facts:
         """
         from turnkeep_backends.sql.memory import transfer
 
-        return transfer.load(self._rows, self._stones, tx, user_id, entries, source_id_map)
+        return transfer.load(
+            self._rows, self._stones, self._utterances, tx, user_id, entries, source_id_map
+        )
 
     def _settled(self, owner: Owner, wait: Wait | None = None) -> users.UserRow | None:
         """Count a retrieval, wait for the user's jobs, and return the user if there is one."""
@@ -335,9 +358,14 @@ class Facts:
 
     @contextmanager
     def _ranking(
-        self, owner: Owner, query: str, as_of: datetime | None, wait: Wait, count: int = 0
+        self,
+        user: users.UserRow | None,
+        query: str,
+        as_of: datetime | None,
+        count: int = 0,
+        *,
+        vector: QueryVector | None = None,
     ) -> Iterator[tuple[Ledger, builtins.list[Ranked]]]:
-        user = self._settled(owner, wait)
         with self._reading(user) as ledger:
             newest = nlargest(_EMBEDDED_BY_A_READ, ledger.unembedded)
             stale = {row_id: ledger.wordings[row_id].text for row_id in newest}
@@ -345,14 +373,15 @@ class Facts:
         if empty or user is None:
             yield Ledger(), []
             return
-        vector = self._tables.embedding.query(query) if query.strip() else None
-        if vector is not None and (vectors := embed(self._tables.embedding, [*stale.values()])):
+        vector = vector or self._tables.embedding.query_vector(query)
+        if vector.vector is not None and (
+            vectors := embed(self._tables.embedding, [*stale.values()])
+        ):
             with self._db.write() as tx:
                 if users.lock_again(tx, user):
                     self._rows.set_vectors(tx, user.id, dict(zip(stale, vectors, strict=True)))
-        chance = 0.0 if vector is None else self._tables.embedding.chance(vector)
         with self._reading(user) as ledger:
-            yield ledger, rank(ledger, query, vector, chance, as_of, count)
+            yield ledger, rank(ledger, query, vector, as_of, count)
 
     def _change(
         self, owner: Owner, fact_id: str, changes: Callable[[Version], dict[str, Any]]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import get_args
 
+from turnkeep._brief import fingerprint
 from turnkeep._errors import ValidationError
 from turnkeep._models import Classifier, Statement, Utterance
 from turnkeep._types import Category, Vectors
@@ -71,6 +72,7 @@ class Forming:
                             source=words.source,
                             metadata=words.metadata,
                             origins=origins,
+                            message=fingerprint(words.text),
                         ),
                     )
 
@@ -82,7 +84,7 @@ class Forming:
             return lambda tx, user_id: []
         tables = self._tables
         if user_id is not None:
-            drafts = self._unforgotten(tables.db, user_id, drafts)
+            drafts = self.unforgotten(tables.db, user_id, drafts)
         vectors = embed(tables.embedding, [draft.wording.text for draft in drafts])
         for draft, vector in zip(drafts, vectors, strict=False):
             draft.wording.vector = vector
@@ -101,13 +103,13 @@ class Forming:
                 kept, verdicts = drafts, planned
                 if ledger.revision != seen:
                     # Another writer came between. The rules judge what it added.
-                    kept = self._unforgotten(tx, user_id, drafts)
+                    kept = self.unforgotten(tx, user_id, drafts)
                     verdicts = by_rules(relating.candidates(ledger, kept), planned)
                 return self._rows.insert(tx, user_id, ledger, kept, verdicts) if kept else []
 
         return store
 
-    def _unforgotten(self, db: Reader, user_id: int, drafts: Sequence[Draft]) -> Sequence[Draft]:
+    def unforgotten(self, db: Reader, user_id: int, drafts: Sequence[Draft]) -> Sequence[Draft]:
         if drafts and drafts[0].job_id is None:
             return drafts  # To add a fact by name is to say it anew.
         reworded = not isinstance(self._tables.extractor, DefaultExtractor)

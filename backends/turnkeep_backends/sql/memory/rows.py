@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from weakref import WeakSet
 
@@ -133,7 +134,9 @@ class Rows:
                     draft.source_id,
                     clock.to_micros(draft.said_at),
                     clock.to_micros(draft.created_at) or clock.now(),
-                    self._details(draft.details),
+                    self._details(
+                        replace(draft.details, utc_offset=clock.utc_offset(draft.said_at))
+                    ),
                 )
             )
         tx.many(

@@ -40,6 +40,12 @@ def origins(job: Job, words: Words) -> list[str]:
     return [_fingerprint(*mark) for mark in marks]
 
 
+def forgotten(drafts: Iterable[Draft], kept: Iterable[Draft]) -> list[tuple[str | None, str]]:
+    """Return the source and the text of each draft that `Tombstones.sift` did not keep."""
+    passed = set(map(id, kept))
+    return [(draft.source_id, draft.wording.text) for draft in drafts if id(draft) not in passed]
+
+
 def _fingerprint(*parts: object) -> str:
     return hashlib.sha256(_json.encode(parts)).hexdigest()[:32]
 

@@ -15,9 +15,11 @@ from turnkeep._types import Category, RelationKind
 from turnkeep_backends.sql import clock
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones
+from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten
+from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_memory.recall import relating
 from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.quotes import Question, QuotableTurn, Sentence, Span
 from turnkeep_memory.recall.timeline import Details
 
 # `InstanceOf[str]` stands for any text: `str` would refuse a lone surrogate.
@@ -38,6 +40,7 @@ class _Saying(BaseModel):
     votes: int = 0
     favourite: bool = False
     origins: list[str] = []
+    message: str | None = None
 
 
 class _Verdict(BaseModel):
@@ -55,19 +58,47 @@ class _Tombstone(BaseModel):
     source_id: str | None = None
 
 
-_ENTRY: TypeAdapter[_Saying | _Verdict | _Tombstone] = TypeAdapter(
-    Annotated[_Saying | _Verdict | _Tombstone, Field(discriminator="type")]
-)
+_Position = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class _Question(BaseModel):
+    source_id: str
+    span: tuple[_Position, _Position]
+
+
+class _Sentence(BaseModel):
+    span: tuple[_Position, _Position]
+    question: _Question | None = None
+
+
+class _Utterance(BaseModel):
+    type: Literal["utterance"]
+    source_id: str
+    said_at: AwareDatetime
+    sentences: list[_Sentence]
+
+
+_Entry = _Saying | _Verdict | _Tombstone | _Utterance
+_ENTRY: TypeAdapter[_Entry] = TypeAdapter(Annotated[_Entry, Field(discriminator="type")])
 _DETAILS = _Saying.model_fields.keys() & Details.__dataclass_fields__.keys()
 
 
-def dump(rows: Rows, stones: Tombstones, db: Reader, user_id: int) -> Iterator[dict[str, Any]]:
+def dump(
+    rows: Rows, stones: Tombstones, utterances: Utterances, db: Reader, user_id: int
+) -> Iterator[dict[str, Any]]:
+    for turn in utterances.read_all(db, user_id):
+        yield {
+            "type": "utterance",
+            "source_id": turn.id,
+            "said_at": turn.said_at.isoformat(),
+            "sentences": [_dump_sentence(sentence) for sentence in turn.sentences],
+        }
     rows.refresh(db, user_id, ledger := Ledger())
     for saying in sorted(ledger.sayings.values(), key=lambda saying: saying.place):
         yield {
             "type": "saying",
             "text": ledger.wordings[saying.wording].text,
-            "said_at": saying.said_at.isoformat(),
+            "said_at": clock.at_offset(saying.said_at, saying.details.utc_offset).isoformat(),
             "created_at": saying.created_at.isoformat(),
             "source_id": saying.source_id,
         } | {name: value for name, value in saying.details.as_json().items() if name in _DETAILS}
@@ -93,9 +124,28 @@ def dump(rows: Rows, stones: Tombstones, db: Reader, user_id: int) -> Iterator[d
         }
 
 
+def _dump_sentence(sentence: Sentence) -> dict[str, Any]:
+    entry: dict[str, Any] = {"span": [*sentence.span]}
+    if question := sentence.question:
+        entry["question"] = {"source_id": question.turn_id, "span": [*question.span]}
+    return entry
+
+
+def _load_turn(entry: _Utterance, source_ids: Mapping[str, str]) -> QuotableTurn:
+    """Return a turn's positions. Its words are in history, and an unmapped id matches no turn."""
+    turn_id = source_ids.get(entry.source_id, "")
+    turn = QuotableTurn(id=turn_id, session_id="", said_at=entry.said_at, content="")
+    for each in entry.sentences:
+        turn.sentences.append(sentence := Sentence(turn=turn, span=Span(*each.span)))
+        if asked := each.question:
+            sentence.question = Question(source_ids.get(asked.source_id, ""), Span(*asked.span), "")
+    return turn
+
+
 def load(
     rows: Rows,
     stones: Tombstones,
+    utterances: Utterances,
     tx: Tx,
     user_id: int,
     entries: Iterable[Mapping[str, Any]],
@@ -107,6 +157,9 @@ def load(
     for entry in map(parse_entry, entries):
         if isinstance(entry, _Verdict):
             verdicts[entry.earlier, entry.later] = Verdict(entry.kind, entry.reason)
+            continue
+        if isinstance(entry, _Utterance):
+            utterances.insert(tx, user_id, [_load_turn(entry, source_ids)])
             continue
         # An id that was not mapped could be that of another turn here.
         source_id = source_ids.get(entry.source_id or "")
@@ -129,7 +182,8 @@ def load(
             for saying in ledger.sayings.values()
         }
         drafts = [d for d in drafts if (d.wording.text, d.said_at, d.source_id) not in held]
-        drafts = list(stones.sift(tx, user_id, drafts, reworded=False))
+        new, drafts = drafts, list(stones.sift(tx, user_id, drafts, reworded=False))
+        utterances.delete_sources(tx, user_id, forgotten(new, drafts))
         # The dump has the last word on its own statements, even by saying nothing.
         groups = [
             [pair for pair in pairs if not dumped.issuperset(side.text for side in pair)]
@@ -141,7 +195,14 @@ def load(
     return len(drafts)
 
 
-def parse_entry(entry: Mapping[str, Any]) -> _Saying | _Verdict | _Tombstone:
+def cited_ids(entry: Mapping[str, Any]) -> Iterator[str | None]:
+    """Yield the ids of the turns and items that a valid entry refers to."""
+    yield entry.get("source_id")
+    for sentence in entry["sentences"] if entry["type"] == "utterance" else ():
+        yield (sentence.get("question") or {}).get("source_id")
+
+
+def parse_entry(entry: Mapping[str, Any]) -> _Entry:
     try:
         return _ENTRY.validate_python(entry)
     except pydantic.ValidationError as error:

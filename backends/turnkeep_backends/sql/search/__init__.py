@@ -44,12 +44,18 @@ class Search:
             if user is None or not limit or not query.strip():
                 return []
             vector = self._tables.embedding.query(query)
-            scope = Turns(self._tables, user.id, _width(vector), session_id)
-            matches = self._match(user, scope, turn_query(query, vector), wait)
+            matches = self.match_turns(user, query, vector, session_id, wait)
             best = dict(islice(rank_turns(matches), limit))
             found = self._db.query_in(f"{SELECT_TURNS} WHERE t.id IN (...)", values=list(best))
             turns = {row[0]: read_turn(self._tables.codec, row) for row in found}
             return [Hit(turns[row_id], score) for row_id, score in best.items() if row_id in turns]
+
+    def match_turns(
+        self, user: UserRow, query: str, vector: Vectors | None, session_id: str | None, wait: Wait
+    ) -> Matches[int]:
+        """Compare a query with a user's turns, or one session's, for `rank_turns`."""
+        scope = Turns(self._tables, user.id, _width(vector), session_id)
+        return self._match(user, scope, turn_query(query, vector), wait)
 
     def items(self, owner: Owner, text: str, query: ItemQuery, wait: Wait) -> list[Hit[Item]]:
         with users.reading(self._db, owner) as user:
@@ -102,6 +108,7 @@ class Search:
 
     def drop_caches(self, user_ids: Container[int]) -> None:
         self._cache.drop(user_ids)
+        self._tables.embedding.drop_cache()
 
     def _mirror(self, user: UserRow, scope: Scope[X]) -> AbstractContextManager[Mirror[X]]:
         # Not all of it, so that one large scope does not push out every other.

@@ -65,7 +65,8 @@ def test_versions_links_feedback_and_tombstones_survive(source, place):
     target = place.connect(embedder=None)
     assert [load(target, entries, turn_ids) for _ in range(2)] == [5, 0]
     assert picture(target) == picture(source)
-    assert dump(target) == entries
+    # The target lacks the turns, and so the record of their sentences.
+    assert dump(target) == [entry for entry in entries if entry["type"] != "utterance"]
     say(target, 4)
     assert target.user("ann").memory.recall("dog") is None
 
@@ -91,7 +92,7 @@ def test_loaded_facts_meet_those_held_and_do_not_undo_forget(source, place):
 )
 def test_a_malformed_entry_loads_nothing_and_is_not_quoted(source, place, change):
     say(source, 0)
-    (entry,) = dump(source)
+    _, entry = dump(source)
     with pytest.raises(turnkeep.ValidationError, match="malformed") as raised:
         load(target := place.connect(embedder=None), [entry, entry | change])
     assert "secret" not in str(raised.value)

@@ -1,0 +1,152 @@
+"""Quotes on SQL: recording a turn's sentences, and finding those that fit a query."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from turnkeep._backend import BriefRequest, Wait
+from turnkeep._brief import Line, fingerprint
+from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql.memory.forming import embed
+from turnkeep_backends.sql.memory.utterances import Utterances
+from turnkeep_backends.sql.queue import Job
+from turnkeep_backends.sql.search import Search
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.sql.users import UserRow
+from turnkeep_memory.extraction.authorship import own_sentences
+from turnkeep_memory.recall import quotes
+from turnkeep_memory.recall.ledger import Wording
+from turnkeep_memory.recall.lines import quoted_time, restore_quote_line
+from turnkeep_memory.recall.quotes import Question, QuotableTurn, RankedSentence, Sentence
+from turnkeep_memory.search.embedder import QueryVector
+from turnkeep_memory.search.matches import Matches
+from turnkeep_memory.search.turns import rank_turns
+from turnkeep_memory.search.words import is_latin
+
+_FEWEST_TURNS = 16
+_TOKENS_PER_TURN = 20
+"""A larger budget gets a candidate turn for every so many tokens."""
+_MOST_TURNS = 256
+_PAGES = 4
+"""How far down the ranking to look for turns that may be quoted. Each page is thrice the last."""
+_EMBEDDED_BY_A_READ = 256
+_RESTATING_TURNS = 64
+
+
+class Quoting:
+    def __init__(self, tables: Tables, search: Search, utterances: Utterances) -> None:
+        self._tables = tables
+        self._db = tables.db
+        self._search = search
+        self._utterances = utterances
+
+    def prepare(self, jobs: Sequence[Job]) -> list[QuotableTurn]:
+        """Return the turns of some "extract" jobs with their sentences, embedded."""
+        policy, embedder = self._tables.policy, self._tables.embedding.embedder
+        turns = []
+        for job in jobs:
+            if job.subject is None or job.session_id is None or not ids.turn_row(job.subject):
+                continue
+            words = job.words
+            turn = QuotableTurn(
+                id=job.subject,
+                session_id=job.session_id,
+                said_at=words.occurred_at,
+                content=words.text,
+            )
+            spans = quotes.quotable_spans(own_sentences(words.text, policy, embedder))
+            turn.sentences = [Sentence(turn=turn, span=span) for span in spans]
+            if quotes.is_short_answer(turn) and (question := self._question_before(turn)):
+                answer = turn.sentences[0]
+                answer.question = question
+                # "4321" is a secret only after "What is your PIN?".
+                if policy.excludes(f"{question.text[:-1]}: {answer.text}", embedder):
+                    turn.sentences.pop(0)
+            turns.append(turn)
+        self._embed([sentence for turn in turns for sentence in turn.sentences])
+        return turns
+
+    def rank(
+        self, user: UserRow, request: BriefRequest, query: QueryVector, wait: Wait
+    ) -> list[RankedSentence]:
+        """Score the sentences of the user's best turns, among those that a request may be told."""
+        if not request.query.strip():
+            return []
+        matches = self._search.match_turns(user, request.query, query.vector, None, wait)
+        count = min(max(_FEWEST_TURNS, request.tokens // _TOKENS_PER_TURN), _MOST_TURNS)
+        allowed = (
+            (turn, score)
+            for turn, score in self._best_turns(user, matches, count)
+            if turn.session_id != request.shown_session
+            and (request.as_of is None or turn.said_at <= request.as_of)
+            and not (request.shown and fingerprint(turn.content) in request.shown)
+        )
+        turns = dict(islice(allowed, count))
+        if query.vector is not None:
+            stale = (
+                sentence
+                for turn in turns
+                for sentence in turn.sentences
+                if sentence.vector is None or sentence.vector.shape != query.vector.shape
+            )
+            if self._embed(embedded := list(islice(stale, _EMBEDDED_BY_A_READ))):
+                with self._db.write() as tx:
+                    if users.lock_again(tx, user):
+                        self._utterances.set_vectors(tx, embedded)
+        return list(quotes.rank_sentences(turns, matches, query))
+
+    def lines(self, user: UserRow, refs: Sequence[str]) -> Iterator[Line]:
+        times = {ref: time for ref in refs if (time := quoted_time(ref)) is not None}
+        said: dict[int, list[QuotableTurn]] = {}
+        for turn in self._utterances.read(self._db, user.id, [*{*times.values()}], by="said_at"):
+            said.setdefault(clock.to_micros(turn.said_at), []).append(turn)
+        for ref, time in times.items():
+            if line := restore_quote_line(ref, said.get(time, ())):
+                yield line
+
+    def restating(self, user: UserRow, wordings: Iterable[Wording]) -> Iterator[Sentence]:
+        """Yield the sentences of any turn that say what one of `wordings` says. No model runs."""
+        for wording in wordings:
+            by_meaning = self._tables.embedding.is_default and is_latin(wording.text)
+            query = QueryVector(wording.vector if by_meaning else None)
+            matches = self._search.match_turns(user, wording.text, query.vector, None, Wait(0))
+            best = self._best_turns(user, matches, _RESTATING_TURNS)
+            for turn, _ in islice(best, _RESTATING_TURNS):
+                for sentence in turn.sentences:
+                    similarity = query.similarity(sentence.vector, wording.vector)
+                    if quotes.restates(sentence.keywords, wording.keywords, similarity):
+                        yield sentence
+
+    def has_any(self, user: UserRow) -> bool:
+        return bool(self._db.one("SELECT 1 FROM utterances WHERE user_id = ? LIMIT 1", user.id))
+
+    def _best_turns(
+        self, user: UserRow, matches: Matches[int], first_page: int
+    ) -> Iterator[tuple[QuotableTurn, float]]:
+        ranked = rank_turns(matches, user_only=True)
+        for page in range(_PAGES):
+            scores = dict(islice(ranked, first_page * 3**page))
+            turns = {turn.id: turn for turn in self._utterances.read(self._db, user.id, [*scores])}
+            for row_id, score in scores.items():
+                if (turn := turns.get(ids.turn_id(row_id))) and turn.sentences:
+                    yield turn, score
+
+    def _question_before(self, turn: QuotableTurn) -> Question | None:
+        row_id = ids.turn_row(turn.id)
+        address = self._db.one("SELECT session_id, place, id FROM turns WHERE id = ?", row_id)
+        previous = address and self._db.one(
+            "SELECT id, role, content FROM turns WHERE session_id = ? AND (place, id) < (?, ?)"
+            " ORDER BY place DESC, id DESC LIMIT 1",
+            *address,
+        )
+        if not previous or previous[1] != "assistant":
+            return None
+        reply = self._tables.codec.unpack_text(previous[2])
+        return quotes.closing_question(ids.turn_id(previous[0]), reply)
+
+    def _embed(self, sentences: Sequence[Sentence]) -> bool:
+        vectors = embed(self._tables.embedding, [sentence.searched_text for sentence in sentences])
+        for sentence, vector in zip(sentences, vectors, strict=False):
+            sentence.vector = vector
+        return bool(vectors)

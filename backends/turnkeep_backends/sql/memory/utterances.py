@@ -1,0 +1,134 @@
+"""The rows that say which turns memory may rest on, and which of their sentences may be quoted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from turnkeep._types import Vectors
+from turnkeep_backends.sql import clock, ids
+from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.recall.quotes import Question, QuotableTurn, Sentence, Span, sources_of
+from turnkeep_memory.search.embedder import pack, unpack_all
+
+_PAGE = 100
+_AT = "WHERE turn_id = ? AND start_at = ?"
+
+
+class Utterances:
+    """Methods that write expect the user to be locked."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._codec = tables.codec
+        self._model = tables.embedding.name
+
+    def insert(self, tx: Tx, user_id: int, turns: Iterable[QuotableTurn]) -> None:
+        """Store the turns that exist and have no record yet, so that forgetting is not undone."""
+        rows = []
+        for turn in turns:
+            if tx.query(
+                "INSERT INTO utterances (turn_id, user_id, said_at, utc_offset)"
+                " SELECT id, user_id, ?, ? FROM turns WHERE id = ? AND user_id = ?"
+                " ON CONFLICT DO NOTHING RETURNING 1",
+                clock.to_micros(turn.said_at),
+                clock.utc_offset(turn.said_at),
+                ids.turn_row(turn.id),
+                user_id,
+            ):
+                rows += [
+                    (*_address(each), each.span.stop, *question, *self._vector(each.vector))
+                    for each in turn.sentences
+                    if (question := _question_columns(tx, user_id, each.question))
+                ]
+        tx.many(
+            "INSERT INTO sentences (turn_id, start_at, stop_at, question_id, question_start_at,"
+            " question_stop_at, model, vector) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT DO NOTHING",
+            rows,
+        )
+
+    def read(
+        self, db: Reader, user_id: int, values: Sequence[int], *, by: str = "turn_id"
+    ) -> list[QuotableTurn]:
+        """Return the turns whose column `by` has one of `values`, with their sentences."""
+        codec = self._codec
+        turns = {
+            row_id: QuotableTurn(
+                id=ids.turn_id(row_id),
+                session_id=session,
+                said_at=clock.at_offset(clock.from_micros(said_at), offset),
+                content=codec.unpack_text(content),
+            )
+            for row_id, session, said_at, offset, content in db.query_in(
+                "SELECT u.turn_id, s.name, u.said_at, u.utc_offset, t.content FROM utterances u"
+                " JOIN turns t ON t.id = u.turn_id JOIN sessions s ON s.id = t.session_id"
+                # The sum keeps the planner from walking all of a user's rows to find a few ids.
+                f" WHERE u.user_id {'+ 0' * (by == 'turn_id')} = ? AND u.{by} IN (...)",
+                user_id,
+                values=values,
+            )
+        }
+        embedded: list[tuple[Sentence, bytes]] = []
+        for row_id, start, stop, model, vector, asked, reply, *span in db.query_in(
+            "SELECT s.turn_id, start_at, stop_at, model, vector, question_id, q.content,"
+            " question_start_at, question_stop_at FROM sentences s"
+            " LEFT JOIN turns q ON q.id = question_id"
+            " WHERE s.turn_id IN (...) ORDER BY s.turn_id, start_at",
+            values=list(turns),
+        ):
+            sentence = Sentence(turn=turns[row_id], span=Span(start, stop))
+            if asked is not None:
+                text = Span(*span).of(codec.unpack_text(reply))
+                sentence.question = Question(ids.turn_id(asked), Span(*span), text)
+            if model == self._model:
+                embedded.append((sentence, codec.unpack(vector)))
+            sentence.turn.sentences.append(sentence)
+        # A model can change its size and keep its name.
+        for _, group in groupby(embedded, lambda pair: len(pair[1])):
+            sentences, packed = zip(*group, strict=True)
+            for sentence, vector in zip(sentences, unpack_all(packed), strict=True):
+                sentence.vector = vector
+        return list(turns.values())
+
+    def read_all(self, db: Reader, user_id: int) -> Iterator[QuotableTurn]:
+        sql = "SELECT turn_id FROM utterances WHERE user_id = ? ORDER BY turn_id"
+        rows = [row_id for (row_id,) in db.query(sql, user_id)]
+        for start in range(0, len(rows), _PAGE):
+            page = self.read(db, user_id, rows[start : start + _PAGE])
+            yield from sorted(page, key=lambda turn: ids.turn_row(turn.id) or 0)
+
+    def set_vectors(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
+        rows = [(*self._vector(each.vector), *_address(each)) for each in sentences]
+        tx.many(f"UPDATE sentences SET model = ?, vector = ? {_AT}", rows)
+
+    def delete(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
+        tx.many(f"DELETE FROM sentences {_AT}", [_address(each) for each in sentences])
+
+    def delete_sources(self, tx: Tx, user_id: int, facts: Iterable[tuple[str | None, str]]) -> None:
+        """Stop quoting the sentences behind facts, each given as its source's id and its text."""
+        texts: dict[int, list[str]] = {}
+        for source_id, text in facts:
+            if row_id := ids.turn_row(source_id or ""):
+                texts.setdefault(row_id, []).append(text)
+        for turn in self.read(tx, user_id, list(texts)):
+            for text in texts[ids.turn_row(turn.id) or 0]:
+                self.delete(tx, sources_of(text, turn.sentences))
+
+    def _vector(self, vector: Vectors | None) -> tuple[str | None, bytes | None]:
+        if vector is None:
+            return None, None
+        return self._model, self._codec.pack(pack(vector), compress=False)
+
+
+def _address(sentence: Sentence) -> tuple[int | None, int]:
+    return ids.turn_row(sentence.turn.id), sentence.span.start
+
+
+def _question_columns(tx: Tx, user_id: int, question: Question | None) -> tuple[int | None, ...]:
+    """Return nothing if the question's turn has been deleted, which takes its answer along."""
+    if question is None:
+        return None, None, None
+    row_id = ids.turn_row(question.turn_id)
+    exists = tx.one("SELECT 1 FROM turns WHERE id = ? AND user_id = ?", row_id, user_id)
+    return (row_id, *question.span) if exists else ()
