@@ -52,7 +52,16 @@ class Candidate:
     def of_sentence(cls, ranked: RankedSentence) -> Candidate:
         sentence, score, bears = ranked
         turn = sentence.turn
-        return cls(sentence, sentence.text, turn.id, turn.session_id, turn.said_at, sentence.vector, score, bears)
+        return cls(
+            sentence,
+            sentence.text,
+            turn.id,
+            turn.session_id,
+            turn.said_at,
+            sentence.vector,
+            score,
+            bears,
+        )
 
     @cached_property
     def keywords(self) -> frozenset[str]:
