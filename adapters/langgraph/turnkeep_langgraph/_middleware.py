@@ -157,6 +157,6 @@ def recall_tool(
         """
         if (found := user_of_run(keep, config, user)) is None:
             return _NO_USER
-        return found.memory.context(query, tokens=tokens) or "Nothing is remembered about that."
+        return found.brief(query, tokens=tokens).text or "Nothing is remembered about that."
 
     return StructuredTool.from_function(recall, name=name, parse_docstring=True)

@@ -24,6 +24,6 @@ def recall_function(user: Callable[[], User | None], *, tokens: int = 200) -> Ca
         """Search what the user has said about themselves: facts, preferences and instructions."""
         if (current := user()) is None:
             return "This run names no user, so nothing is kept for it."
-        return current.memory.context(query, tokens=tokens) or "Nothing is known about that."
+        return current.brief(query, tokens=tokens).text or "Nothing is known about that."
 
     return recall

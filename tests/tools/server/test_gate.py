@@ -27,6 +27,7 @@ EXAMPLES = {
     "prompt": "q",
     "text": "I am vegan.",
     "fact_id": "m_1",
+    "refs": ["qAAAAAAAA:1.0"],
 }
 
 
