@@ -1,7 +1,8 @@
 """TurnkeepStorage on SQLite against CrewAI's LanceDB store: `python -m benchmarks.crewai_storage`.
 
 Both are warm, and hold the same unit vectors. Every search result is checked against a float64
-scan. The target is a top-10 search at least three times as fast.
+scan. The target is a top-10 search at least three times as fast. Saves are reported with no target:
+Turnkeep syncs each to disk before it returns, and LanceDB does not.
 """
 
 import sys
@@ -45,24 +46,34 @@ class Store:
         self.vectors = unit_vectors(records, seed=1)
         self.queries = iter(unit_vectors(2000, seed=2).tolist())
         self.searches: list[tuple[list[float], str | None, list[str]]] = []
-        self.saved = 0
+        self.batch: list[Any] = []
+        self.made = 0
 
-    def _save(self, vectors: list[list[float]]) -> None:
+    def _records(self, vectors: list[list[float]]) -> list[Any]:
         from crewai.memory.types import MemoryRecord
 
-        self.storage.save(
-            [
-                MemoryRecord(
-                    id=str(row),
-                    content=f"Note {row}: what an agent learned in the course of one task.",
-                    scope=scope_of(row),
-                    categories=[f"category-{row % 7}"],
-                    embedding=vector,
-                )
-                for row, vector in enumerate(vectors, self.saved)
-            ]
-        )
-        self.saved += len(vectors)
+        first, self.made = self.made, self.made + len(vectors)
+        return [
+            MemoryRecord(
+                id=str(row),
+                content=f"Note {row}: what an agent learned in the course of one task.",
+                scope=scope_of(row),
+                categories=[f"category-{row % 7}"],
+                embedding=vector,
+            )
+            for row, vector in enumerate(vectors, first)
+        ]
+
+    def _save(self, vectors: list[list[float]]) -> None:
+        self.storage.save(self._records(vectors))
+
+    def make_batch(self, size: int | None = None) -> None:
+        """Build the records of the next timed save: `size` of them, or as many as the last."""
+        vectors = unit_vectors(size or len(self.batch), seed=self.made)
+        self.batch = self._records(vectors.tolist())
+
+    def save_batch(self) -> None:
+        self.storage.save(self.batch)
 
     def fill(self) -> None:
         for start in range(0, len(self.vectors), BATCH):
@@ -123,6 +134,11 @@ def main() -> None:
             }
             exact = stores.call("exact")
             timings["One task's calls"] = stores.time("task", rounds=max(3, args.rounds // 4))
+            for count in 2, BATCH:
+                stores.call("make_batch", count)
+                timings[f"Save {count:,} records"] = stores.time(
+                    "save_batch", rounds=max(3, args.rounds // 4), then="make_batch"
+                )
 
     print_table(
         f"{args.records:,} records of {DIMENSIONS} dimensions, top {LIMIT}",
