@@ -19,6 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 MAX_VALUE_BYTES = 64 * 1024
+PROBE = "/turnkeep/v1/jobs/wait"
 FAULTS = ("drop_request", "drop_reply", "repeat", "delay_request", "delay_reply", "unavailable")
 
 _WHO = "tenant_id user_id "
@@ -176,7 +177,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(data) if data else {}
         proxy.requests.append(seen := Seen(self.command, target.path, body, len(data)))
         if proxy.strict and (why := self.objection(target, body)):
-            proxy.rejected.append(why)
+            # A client that can see that the server is Turnkeep's asks once for its own routes.
+            if proxy.disguise or target.path != PROBE:
+                proxy.rejected.append(why)
             return self.answer(400, {"detail": why})
 
         time.sleep(proxy.latency)

@@ -38,25 +38,32 @@ class Server:
 
 
 @contextmanager
-def running_server(database_url, *arguments, schema=None):
-    """Yield a `Server` on a free loopback port. `arguments` go to `turnkeep serve`."""
-    database_url = str(database_url)
-    command = [*TURNKEEP, "serve", "--url", database_url, "--port", "0", *arguments]
-    if schema:
-        command += ["--schema", schema]
+def serving(database_url, *arguments, env=None):
+    """Yield the URL and the log of `turnkeep serve` on a free loopback port."""
+    command = [*TURNKEEP, "serve", "--url", str(database_url), "--port", "0", *arguments]
     with tempfile.TemporaryDirectory() as directory:
         log = Path(directory, "server.log")
         with log.open("w") as output:
-            process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+            process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=env)
         try:
-            with turnkeep.connect(database_url, schema=schema, worker=False) as keep:
-                yield Server(_wait_for_url(process, log), database_url, keep, log)
+            yield _wait_for_url(process, log), log
         finally:
             process.terminate()
             try:
                 process.wait(40)
             finally:
                 process.kill()
+
+
+@contextmanager
+def running_server(database_url, *arguments, schema=None):
+    """Yield a `Server`. `arguments` go to `turnkeep serve`."""
+    database_url = str(database_url)
+    with (
+        serving(database_url, *arguments, *(["--schema", schema] if schema else [])) as (url, log),
+        turnkeep.connect(database_url, schema=schema, worker=False) as keep,
+    ):
+        yield Server(url, database_url, keep, log)
 
 
 def _wait_for_url(process, log):

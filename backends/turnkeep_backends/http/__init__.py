@@ -1,30 +1,38 @@
-"""The back end for a service that speaks the MemorySync API."""
+"""The back end for a service over HTTP: `turnkeep serve`, or any other with the MemorySync API."""
 
-import math
-import time
 from pathlib import Path
 
-from turnkeep._backend import Owner, ThreadKey
+from turnkeep._backend import (
+    ClaimStore,
+    HistoryStore,
+    MemoryStore,
+    Owner,
+    StateStore,
+    ThreadKey,
+    ThreadStore,
+)
 from turnkeep._errors import UnsupportedError
 from turnkeep._types import Removed, Usage
-from turnkeep_backends import wire
-from turnkeep_backends.http.api import Api
-from turnkeep_backends.http.catalog import Catalog, Claims
-from turnkeep_backends.http.erasure import Erasure
-from turnkeep_backends.http.history import RemoteHistory
-from turnkeep_backends.http.memory import RemoteMemory
-from turnkeep_backends.http.replies import parsing
-from turnkeep_backends.http.sessions import Sessions
-from turnkeep_backends.http.state import RemoteState
-from turnkeep_backends.http.threads import RemoteThread
-from turnkeep_backends.http.transport import GatedError, Transport
+from turnkeep_backends.http.api import Api, Service
+from turnkeep_backends.http.first_release import FirstReleaseClient
+from turnkeep_backends.http.server import ServerClient
+from turnkeep_backends.http.transport import Transport
+from turnkeep_backends.http.vendor import VendorClient
 from turnkeep_memory.search.embedder import Embedding
 
 __all__ = ["Remote"]
 
+_Client = VendorClient | FirstReleaseClient | ServerClient
+_CLIENTS: dict[Service, type[_Client]] = {
+    Service.VENDOR: VendorClient,
+    Service.GATED: VendorClient,
+    Service.FIRST_RELEASE: FirstReleaseClient,
+    Service.TURNKEEP: ServerClient,
+}
+
 
 class Remote:
-    """It sends nothing until a call needs it to. `tenant` is the handle's own, if it has one."""
+    """Sends nothing until a call needs it to, and then picks the client for the service, once."""
 
     def __init__(
         self,
@@ -35,41 +43,60 @@ class Remote:
         timeout: float,
         tenant: str | None = None,
     ) -> None:
+        self._api = Api(Transport(url, api_key, timeout))
+        self._embedding = embedding
         self._tenant = tenant
-        self._api = api = Api(Transport(url, api_key, timeout))
-        self._catalog = catalog = Catalog(api)
-        self.claims = Claims(api, catalog)
-        self._sessions = Sessions(api, catalog, self.claims)
-        self.history = RemoteHistory(api, catalog, self._sessions, embedding)
-        self.state = RemoteState(api, catalog, embedding)
-        self.memory = RemoteMemory(api, catalog)
-        self._erasure = Erasure(api, catalog, self.claims, self._sessions, self.state, self.memory)
+        self._clients: dict[Service, _Client] = {}
+
+    @property
+    def _client(self) -> _Client:
+        service = self._api.service
+        # With `setdefault`, threads that race here end up with the same client.
+        return self._clients.get(service) or self._clients.setdefault(
+            service, _CLIENTS[service](self._api, self._embedding)
+        )
+
+    @property
+    def history(self) -> HistoryStore:
+        return self._client.history
+
+    @property
+    def state(self) -> StateStore:
+        return self._client.state
+
+    @property
+    def memory(self) -> MemoryStore:
+        return self._client.memory
+
+    @property
+    def claims(self) -> ClaimStore:
+        return self._client.claims
 
     @property
     def usage(self) -> Usage:
         return self._api.meter.usage
 
-    def thread(self, key: ThreadKey) -> RemoteThread:
-        return RemoteThread(self._api, self._sessions, key)
+    def thread(self, key: ThreadKey) -> ThreadStore:
+        return self._client.thread(key)
 
     def default_tenant(self) -> str:
-        return self._tenant or self._api.home_tenant()
+        return self._tenant or self._api.home_tenant
 
     def erase_user(self, owner: Owner) -> Removed:
         try:
-            return self._erasure.user(owner)
+            return self._client.erase_user(owner)
         finally:
             self._drop_caches()
 
     def erase_tenant(self, tenant: str) -> Removed:
         try:
-            return self._erasure.tenant(tenant)
+            return self._client.erase_tenant(tenant)
         finally:
             self._drop_caches()
 
     def sweep(self, tenant: str | None, idle: float | None) -> Removed:
         tenants = self._tenants() if tenant is None else [tenant]
-        return sum((step for t in tenants for step in self._erasure.sweep(t, idle)), Removed())
+        return sum((self._client.sweep(each, idle) for each in tenants), Removed())
 
     def scrub(self) -> tuple[str, ...]:
         raise UnsupportedError("A service scrubs its own files")
@@ -78,32 +105,15 @@ class Remote:
         raise UnsupportedError("A service is backed up by whoever runs it, from its database")
 
     def wait(self, timeout: float | None) -> bool:
-        if not self._api.is_turnkeep():
-            return True
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        try:
-            return all(self._wait_for(tenant, deadline) for tenant in self._tenants())
-        except GatedError:
-            return True
-
-    def _wait_for(self, tenant: str, deadline: float) -> bool:
-        while True:
-            seconds = min(max(0, deadline - time.monotonic()), wire.MAX_WAIT)
-            body = {"tenant_id": tenant, "timeout": seconds}
-            path = f"{wire.PREFIX}/jobs/wait"
-            reply = self._api.transport.request("POST", path, body, waits=seconds)
-            with parsing("The state of the jobs"):
-                is_idle = bool(reply.body["idle"])
-            if is_idle or seconds < wire.MAX_WAIT:
-                return is_idle
+        return self._client.wait(self._tenants(), timeout)
 
     def _tenants(self) -> list[str]:
-        """No route lists tenants, so these are the handle's own and those it has written to."""
-        return sorted({self.default_tenant(), *self._catalog.tenants})
+        return sorted({self.default_tenant(), *self._api.tenants})
 
     def _drop_caches(self) -> None:
-        self.state.mirrors.drop()
-        self.history.indexes.drop()
+        for client in self._clients.values():
+            client.state.caches.drop()
+            client.history.index.drop()
 
     def close(self) -> None:
         self._api.transport.close()

@@ -3,7 +3,6 @@
 import functools
 import ipaddress
 import json
-import random
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,10 +11,10 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 import httpx
-import tenacity
 
 from turnkeep._errors import (
     AuthError,
+    ConflictError,
     DataError,
     QuotaError,
     TurnkeepError,
@@ -24,6 +23,7 @@ from turnkeep._errors import (
     ValidationError,
 )
 from turnkeep._process import ProcessAware
+from turnkeep._retry import TransientError, retry
 from turnkeep_backends import wire
 
 ATTEMPTS = 5
@@ -41,7 +41,7 @@ _REFUSALS: dict[int, type[TurnkeepError]] = {
     422: ValidationError,
     501: UnsupportedError,
 }
-_GATED = (400, 403, 404, 405, 422, 501)
+_GATED = (400, 401, 403, 404, 405, 422, 501)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _HEADER_VALUE = re.compile(r"[!-~]+")
 
@@ -60,13 +60,11 @@ class GatedError(UnsupportedError):
     """A gateway in front of Turnkeep's server passes only the documented routes."""
 
 
-class _PassingError(Exception):
-    """A failure that another attempt may not meet."""
-
-    def __init__(self, cause: str, *, arrived: bool, delay: float = 0) -> None:
-        super().__init__(cause)
+class _AttemptError(TransientError):
+    def __init__(self, cause: str, *, arrived: bool, retry_after: float = 0) -> None:
+        super().__init__(cause, retry_after=retry_after)
         self.arrived = arrived
-        self.delay = delay
+        """Whether the service may have acted on the request."""
 
 
 class Transport(ProcessAware):
@@ -78,8 +76,6 @@ class Transport(ProcessAware):
             raise AuthError("The API key must be printable ASCII with no spaces.")
         self._key = api_key.strip()
         self._timeout = timeout
-        self.is_turnkeep: bool | None = None
-        """Whether the service is `turnkeep serve`; None until it has answered."""
         self.passes_options = True
         """False once a gateway has dropped or refused `wire.OPTIONS_HEADER`."""
         self._client = self._new_client()
@@ -112,28 +108,19 @@ class Transport(ProcessAware):
             headers=headers,
             timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
         )
-        failures: list[_PassingError] = []
+        failures: list[_AttemptError] = []
 
         def attempt() -> Reply:
             try:
                 return self._send(request, any(failure.arrived for failure in failures))
-            except _PassingError as failure:
+            except _AttemptError as failure:
                 failures.append(failure)
                 raise
 
-        def pause(_: object) -> float:
-            return failures[-1].delay + random.uniform(0, FIRST_PAUSE * 2 ** (len(failures) - 1))
-
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_PassingError),
-            wait=pause,
-            stop=tenacity.stop_after_attempt(ATTEMPTS)
-            | tenacity.stop_before_delay(3 * self._timeout + waits),
-            reraise=True,
-        )
         try:
-            return retrying(attempt)
-        except _PassingError as failure:
+            seconds = 3 * self._timeout + waits
+            return retry(attempt, attempts=ATTEMPTS, seconds=seconds, first_pause=FIRST_PAUSE)
+        except _AttemptError as failure:
             raise UnavailableError(
                 f"{self.url} is unavailable: {failure} (attempt {len(failures)})."
             ) from failure.__cause__
@@ -143,14 +130,12 @@ class Transport(ProcessAware):
             response = self._client.send(request)
         except httpx.RequestError as error:
             arrived = not isinstance(error, _NEVER_SENT)
-            raise _PassingError(type(error).__name__, arrived=arrived) from error
+            raise _AttemptError(type(error).__name__, arrived=arrived) from error
         body, status = _json_of(response), response.status_code
         is_turnkeep = wire.VERSION_HEADER in response.headers
-        if self.is_turnkeep is None and (is_turnkeep or response.is_success):
-            self.is_turnkeep = is_turnkeep
         if response.is_success:
             if body is None and status != 204:
-                raise _PassingError("its reply is not JSON", arrived=True)
+                raise _AttemptError("its reply is not JSON", arrived=True)
             if wire.OPTIONS_HEADER in request.headers:
                 self.passes_options = wire.OPTIONS_HEADER in response.headers
             return Reply(body, response.headers, repeated)
@@ -162,18 +147,19 @@ class Transport(ProcessAware):
         if is_turnkeep and isinstance(body, dict) and isinstance(body.get("detail"), str):
             cause += f": {body['detail']:.500}"
         if not is_turnkeep and status in _GATED and wire.PREFIX in request.url.path:
-            self.is_turnkeep = False
             raise GatedError(f"{self.url} does not let Turnkeep's own routes through ({cause}).")
         if not is_turnkeep and status in _GATED and wire.OPTIONS_HEADER in request.headers:
             del request.headers[wire.OPTIONS_HEADER]
             self.passes_options = False
-            raise _PassingError(cause, arrived=False)
+            raise _AttemptError(cause, arrived=False)
+        if is_turnkeep and status == 409 and wire.PREFIX in request.url.path:
+            raise ConflictError(body["detail"])
         if status in _REFUSALS:
             raise _REFUSALS[status](f"{self.url} refused the request ({cause}).")
         if is_turnkeep and status == 500:
             raise DataError(f"{self.url} could not answer ({cause}).")
         if status in (408, 429) or status >= 500:
-            raise _PassingError(cause, arrived=status >= 500, delay=_delay(response, body))
+            raise _AttemptError(cause, arrived=status >= 500, retry_after=_delay(response, body))
         raise UnavailableError(f"{self.url} gave an unexpected answer ({cause}). Check the URL.")
 
     def close(self) -> None:

@@ -9,16 +9,21 @@ from turnkeep._errors import ValidationError
 from turnkeep._models import Extractor, Statement, Utterance
 from turnkeep._types import Removed, Usage
 from turnkeep_backends.meter import Meter
+from turnkeep_backends.packed.either import EitherThread
 from turnkeep_backends.sql.codec import Codec
 from turnkeep_backends.sql.history import SqlHistory
 from turnkeep_backends.sql.memory import Facts
 from turnkeep_backends.sql.opening import open_database
+from turnkeep_backends.sql.packed.data import PackedData
+from turnkeep_backends.sql.packed.history import EitherHistory
+from turnkeep_backends.sql.packed.state import EitherState
+from turnkeep_backends.sql.packed.store import TableStore
+from turnkeep_backends.sql.packed.threads import EitherClaims, RowThread
 from turnkeep_backends.sql.queue import JobQueue, Kind
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.state import SqlState
 from turnkeep_backends.sql.tables import Tables
-from turnkeep_backends.sql.threads import SqlClaims, SqlThread
 from turnkeep_backends.sql.worker import Worker
 from turnkeep_memory.extraction.extractor import DefaultExtractor
 from turnkeep_memory.extraction.policy import Policy
@@ -67,29 +72,38 @@ class Engine:
         search = Search(tables)
         self.memory = Facts(tables, search)
         self._removal = Removal(tables, self.memory, search, scrub=scrub)
-        self.history = SqlHistory(tables, search, self._removal)
-        self.state = SqlState(tables, search, self._removal)
-        self.claims = SqlClaims(tables)
+        parts = tables, search, self._removal
+        self.plain = TableStore(db, SqlHistory(*parts), SqlState(*parts))
+        self.packed = PackedData(tables, self.plain)
+        self.history = EitherHistory(*parts, self.packed)
+        self.state = EitherState(*parts, self.packed)
+        self.claims = EitherClaims(tables, self.packed)
         tables.worker.start({"extract": self.memory.form, "index": search.index})
 
     @property
     def usage(self) -> Usage:
         return self.tables.meter.usage
 
-    def thread(self, key: ThreadKey) -> SqlThread:
-        return SqlThread(self.tables, self._removal, key)
+    def thread(self, key: ThreadKey) -> EitherThread:
+        rows = RowThread(self.tables, self._removal, self.packed, key)
+        return EitherThread(rows, lambda: self.packed.thread(key))
 
     def default_tenant(self) -> str:
         return "default"
 
     def erase_user(self, owner: Owner) -> Removed:
-        return self._removal.erase_user(owner)
+        removed = self.packed.records_of(owner) + self._removal.erase_user(owner)
+        self.packed.state.caches.drop()
+        return removed
 
     def erase_tenant(self, tenant: str) -> Removed:
-        return self._removal.erase_tenant(tenant)
+        removed = self._removal.erase_tenant(tenant)
+        self.packed.state.caches.drop()
+        return removed
 
     def sweep(self, tenant: str | None, idle: float | None) -> Removed:
-        return self._removal.sweep(tenant, idle)
+        expired = self.packed.prepare_sweep(tenant, with_sessions=idle is not None)
+        return expired + self._removal.sweep(tenant, idle)
 
     def scrub(self) -> tuple[str, ...]:
         return self.tables.db.scrub()

@@ -95,24 +95,27 @@ class Keys:
             raise ValidationError("There is no such key; `turnkeep keys list` shows their ids")
         return key_id
 
-    def charge(self, key: Key, unit: Unit) -> bool:
-        """Count one add or retrieval, or return False if that would pass the key's limit.
+    def charge(self, key: Key, unit: Unit, count: int = 1) -> bool:
+        """Count adds or retrievals, or return False if that would pass the key's limit.
 
         Inside a caller's transaction the charge stands or falls with it. On its own it does not
         wait for the disk, so a power cut may leave the last few reads uncounted.
         """
         with self._db.write(durable=False) as tx:
             if not tx.query(
-                f"UPDATE api_keys SET {unit} = {unit} + 1"
-                f" WHERE id = ? AND (max_{unit} IS NULL OR {unit} < max_{unit}) RETURNING id",
+                f"UPDATE api_keys SET {unit} = {unit} + ?"
+                f" WHERE id = ? AND (max_{unit} IS NULL OR {unit} + ? <= max_{unit}) RETURNING id",
+                count,
                 key.id,
+                count,
             ):
                 return False
             tx.query(
-                f"INSERT INTO api_usage AS used (key_id, day, {unit}) VALUES (?, ?, 1)"
-                f" ON CONFLICT (key_id, day) DO UPDATE SET {unit} = used.{unit} + 1",
+                f"INSERT INTO api_usage AS used (key_id, day, {unit}) VALUES (?, ?, ?)"
+                f" ON CONFLICT (key_id, day) DO UPDATE SET {unit} = used.{unit} + excluded.{unit}",
                 key.id,
                 clock.now() // _DAY,
+                count,
             )
         return True
 

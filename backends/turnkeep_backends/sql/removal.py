@@ -7,20 +7,20 @@ from functools import partial
 
 from turnkeep._backend import GUEST_PREFIX, SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Deleted, Removed
+from turnkeep_backends.packed.layout import CLIENT_SOURCE
 from turnkeep_backends.sql import clock, ids, users
-from turnkeep_backends.sql.client_books import ClientBooks
 from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.memory import Facts
+from turnkeep_backends.sql.packed_session import PackedSession
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
-from turnkeep_backends.wire import BOOKS
 
 _COUNT_RECORDS = "SELECT count(*) FROM records r JOIN sessions s ON s.id = r.session_id"
 _EMPTY_GUESTS = (
     f"SELECT u.id AS user_id FROM users u WHERE substr(u.name, 1, {len(GUEST_PREFIX)})"
     f" = '{GUEST_PREFIX}' AND NOT EXISTS (SELECT 1 FROM sessions WHERE user_id = u.id)"
     " AND NOT EXISTS (SELECT 1 FROM items WHERE user_id = u.id)"
-    f" AND NOT EXISTS (SELECT 1 FROM items WHERE owner_id = u.id AND source <> '{BOOKS}')"
+    f" AND NOT EXISTS (SELECT 1 FROM items WHERE owner_id = u.id AND source <> '{CLIENT_SOURCE}')"
 )
 
 
@@ -134,7 +134,7 @@ class Removal:
             turns=count("turns"),
             records=tx.value(f"{_COUNT_RECORDS} WHERE s.user_id = ?", user_id),
             items=sum(
-                count("items", f"{column} = ? AND source <> '{BOOKS}'")
+                count("items", f"{column} = ? AND source <> '{CLIENT_SOURCE}'")
                 for column in ("user_id", "owner_id")
             ),
             facts=self._facts.count(tx, user_id),
@@ -188,7 +188,7 @@ class Removal:
         with self._db.write() as tx:
             if (row := tx.one("SELECT tenant, name FROM users WHERE id = ?", user_id)) is None:
                 return Removed()
-            if (books := ClientBooks(tx, owner := Owner(*row), name)).keep(cutoff):
+            if (packed := PackedSession(tx, owner := Owner(*row), name)).is_in_use(cutoff):
                 return Removed()
             users.lock_id(tx, user_id)
             # It may have been written or pinned since it was found. The update locks its rows.
@@ -204,7 +204,7 @@ class Removal:
                 f"{_COUNT_RECORDS} WHERE s.user_id = ? AND s.name = ?", user_id, name
             )
             deleted = self.session(tx, user_id, name, None, delete_derived_facts=owner.is_guest)
-            books.delete()
+            packed.delete()
         return Removed(
             sessions=1, turns=len(deleted.ids), records=records, facts=len(deleted.fact_ids)
         )

@@ -264,7 +264,9 @@ class Replica:
                 self._records.put_scan(ALL_KEYS, [])
         else:
             self._drop_records()
-        self._records.put(commit.records)
+        # A commit that was sent again may have been followed by another writer's since.
+        if head.revision == commit.id:
+            self._records.put(commit.records)
         self._cache_turns(commit.turns)
         if self._log_is_checked:
             self._sent_since_log += [turn.ref for turn in commit.turns]

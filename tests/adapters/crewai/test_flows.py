@@ -377,4 +377,4 @@ def test_what_a_step_costs(persistence, spent):
     persistence.save_state("job", "first", {"id": "job"})
     spent()
     persistence.save_state("job", "second", {"id": "job", "n": 1})
-    assert spent() == (1, 2)
+    assert spent() == (1, 1)

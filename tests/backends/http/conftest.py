@@ -10,7 +10,7 @@ import pytest
 import turnkeep
 from tests.support.proxy import running_proxy
 from turnkeep_backends.http import transport
-from turnkeep_backends.wire import BOOKS
+from turnkeep_backends.packed.layout import CLIENT_SOURCE
 
 
 class Service:
@@ -36,13 +36,17 @@ class Service:
         """Return a Keep that can see that the server is Turnkeep's."""
         return self.connect(url=self.server.url, **options)
 
+    def reveal(self):
+        """Let the proxy pass everything, so that clients use the server's own routes."""
+        self.proxy.strict = self.proxy.disguise = False
+
     def stored(self, user="ann"):
-        """Return the user as the server's database has them."""
+        """Return the user through a direct connection to the server's database."""
         return self.server.keep._any_user(user, self.tenant)
 
-    def books(self, user="ann"):
-        """Return the client's bookkeeping under a user."""
-        return self.stored(user).state.list(source=BOOKS, limit=None)
+    def internal_items(self, user="ann"):
+        """Return the packs, parts and registry entries under a user."""
+        return self.stored(user).state.list(source=CLIENT_SOURCE, limit=None)
 
     def post(self, path, **body):
         body = {"tenant_id": self.tenant, "user_id": "ann", **body}

@@ -1,10 +1,17 @@
-"""What the adapters' patterns cost, counted at the server, on a service that hides its quota."""
+"""What the adapters' patterns cost, counted at the server: the vendor's, and then ours."""
 
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
+
+@pytest.fixture(autouse=True, params=["vendor", "turnkeep"])
+def kind(request, service):
+    if request.param == "turnkeep":
+        service.reveal()
+    return request.param
 
 
 def checkpointed(keep, session="t", user_id="ann"):
@@ -75,8 +82,10 @@ def test_cold_processes_and_ones_that_take_turns_stay_in_budget(service):
     assert costs[-1].bytes < 1.05 * costs[14].bytes
 
 
-@pytest.mark.parametrize(("exclusive", "budget"), [(False, (1, 2)), (True, (2, 3))])
-def test_an_exchange_on_the_log(service, exclusive, budget):
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_an_exchange_on_the_log(service, kind, exclusive):
+    # With packs, a commit against a revision has to list them to learn whether it won.
+    budget = (1 + exclusive, 2 + (exclusive and kind == "vendor"))
     workers, costs = [service.connect() for _ in range(2)], []
     logged(workers[0], exclusive=exclusive)
     for done in range(1, 26):

@@ -8,9 +8,9 @@ import pytest
 
 import turnkeep
 from turnkeep._backend import WORKING_SOURCE, Commit, Owner, ThreadKey
-from turnkeep_backends.http import api, records, threads
-from turnkeep_backends.http.packs import Pack
-from turnkeep_backends.http.sealing import envelope, unseal
+from turnkeep_backends.packed import pack_log, store, threads
+from turnkeep_backends.packed.envelopes import envelope, join
+from turnkeep_backends.packed.packs import Pack
 
 APPEND, PUT, LIST = "/v1/history/append", "/v1/state/put", "/v1/state/list"
 LARGE = random.Random(0).randbytes(100_000)
@@ -48,7 +48,7 @@ def test_the_loser_of_a_race_leaves_nothing(service, proxy, opened, path):
         draft.put("large", LARGE)
     assert seen(loser) == seen(opened()) == (["first", "won"], ["first", "won"])
     assert contents(service) == ["first", "won"]
-    assert len(service.books()) == 2
+    assert len(service.internal_items()) == 2
 
 
 def test_a_loser_that_could_not_clean_up_is_ignored(proxy, opened):
@@ -62,7 +62,7 @@ def test_a_loser_that_could_not_clean_up_is_ignored(proxy, opened):
     assert seen(winner) == seen(opened()) == (["first", "won"], ["first", "won"])
 
 
-def test_a_loser_does_not_take_back_a_ref_that_the_winner_shares(proxy, opened):
+def test_a_loser_does_not_roll_back_a_ref_that_the_winner_shares(proxy, opened):
     def add(thread):
         with thread.write(exclusive=True) as draft:
             draft.add("assistant", "shared", ref="r")
@@ -120,7 +120,7 @@ def test_a_write_on_a_deleted_thread_is_refused_and_leaves_nothing(
     with pytest.raises(turnkeep.ConflictError, match="deleted"):
         say(stale, "stale", cached=True, **options)
     assert contents(service) == ["new"] * restarts
-    assert len(service.books()) == restarts
+    assert len(service.internal_items()) == restarts
 
 
 def test_a_write_in_the_middle_of_a_deletion_is_refused(service, proxy, opened):
@@ -131,7 +131,7 @@ def test_a_write_in_the_middle_of_a_deletion_is_refused(service, proxy, opened):
     say(stale := opened(), "old")
     proxy.fault(write, "/v1/state/delete")
     opened().delete()
-    assert (contents(service), service.books()) == ([], [])
+    assert (contents(service), service.internal_items()) == ([], [])
 
 
 @pytest.mark.parametrize("snapshot", [False, True])
@@ -147,7 +147,7 @@ def test_a_pack_that_lands_after_a_deletion_does_not_revive_the_thread(
     for reader in (thread, opened()):
         with reader.read() as view:
             assert view.revision is None
-    assert service.books() == []
+    assert service.internal_items() == []
 
 
 def test_deleting_one_turn_does_not_refuse_writers_and_reaches_their_caches(service, opened):
@@ -210,8 +210,11 @@ def test_deleted_records_are_in_no_pack(service, opened):
     seen(reader)
     with thread.write() as draft:
         draft.delete(["doomed"])
-    api, owner = thread.user.keep._backend._api, Owner(service.tenant, "ann")
-    packs = [Pack.decode(unseal(api, owner, (), envelope(item.value))) for item in service.books()]
+    plain, owner = service.server.keep._backend.plain, Owner(service.tenant, "ann")
+    packs = [
+        Pack.decode(join(plain, owner, (), envelope(item.value)))
+        for item in service.internal_items()
+    ]
     assert [value for pack in packs for value in pack.records.values() if value] == [b"bnew"]
     assert seen(reader) == seen(opened()) == ([], [b"new"])
 
@@ -243,7 +246,7 @@ def test_a_compaction_between_the_pages_of_a_long_thread_hides_nothing(proxy, op
         with writer.write() as draft:
             draft.delete(["k0"])
 
-    for module in (api, records):
+    for module in (store, pack_log):
         monkeypatch.setattr(module, "MAX_PAGE", 40)
     writer = opened()
     for number in range(42):
@@ -259,7 +262,7 @@ def test_working_memory_does_not_pile_up_packs(service, opened, monkeypatch):
     for number in range(12):
         with thread.write() as draft:
             draft.put("pad", number)
-    assert len(service.books()) <= 6
+    assert len(service.internal_items()) <= 6
     assert seen(opened(WORKING_SOURCE)) == ([], [11])
 
 

@@ -86,18 +86,22 @@ def test_a_summary_is_by_the_servers_own_model(tmp_path):
             server.should_exit = True
 
 
+@pytest.mark.parametrize("form", ["packs", "rows"])
 @pytest.mark.parametrize("sweeper", ["client", "database"])
-def test_a_sweep_takes_every_writers_sessions_whole_and_keeps_every_pin(service, sweeper):
+def test_a_sweep_takes_every_writers_sessions_whole_and_keeps_every_pin(service, sweeper, form):
     keep = service.direct()
+    writer = service.connect() if form == "packs" else keep
     for name in ("idle", "pinned here", "pinned there"):
-        start_thread(keep, name)
-    keep.user("ann").history.pin("pinned here")
+        start_thread(writer, name)
+    with writer.user("ann").thread("records alone", source="x").write() as draft:
+        draft.put("k", 1)
+    writer.user("ann").history.pin("pinned here")
     service.stored().history.pin("pinned there")
     service.post("/v1/history/append", user_id="bob", session_id="sdk", turns=PARCEL)
 
     sweep = (keep if sweeper == "client" else service.server.keep).sweep
     assert sweep(idle=600, tenant=service.tenant).sessions == 0
-    assert sweep(idle=0, tenant=service.tenant).sessions == 2
+    assert sweep(idle=0, tenant=service.tenant).sessions == 3
     left = {info.id: info.turns for info in keep.user("ann").history.sessions()}
     assert left == {"pinned here": 1, "pinned there": 1}
     assert len(service.direct().directory("x").all()) == 2
@@ -105,15 +109,15 @@ def test_a_sweep_takes_every_writers_sessions_whole_and_keeps_every_pin(service,
 
 
 def test_an_erasure_in_the_database_reaches_what_the_client_keeps_for_the_user(service):
-    keep, large = service.direct(), random.Random(0).randbytes(80_000).hex()
+    keep, large = service.connect(), random.Random(0).randbytes(80_000).hex()
     start_thread(keep, "thread")
     keep.user("ann").history.append("chat", PARCEL)
     for name in ("ann", "bob"):
         keep.state.put([name], "k", {"a": large}, owner=name, index=False)
-    parts = sum("data" in item.value for item in service.books(SHARED_USER))
+    parts = sum("data" in item.value for item in service.internal_items(SHARED_USER))
 
     assert service.stored().erase().items == 1
     assert [(item.namespace, item.value["a"]) for item in keep.state.list()] == [(("bob",), large)]
-    books = [item.value for item in service.books(SHARED_USER)]
+    books = [item.value for item in service.internal_items(SHARED_USER)]
     assert sum("data" in value for value in books) == parts // 2 > 0
     assert not [value for value in books if "'ann'" in str(value)]

@@ -1,4 +1,4 @@
-"""Two handles do the same random things to a SQLite file and to the vendor's API."""
+"""Two handles do the same random things to a SQLite file and to a service."""
 
 import random
 
@@ -48,9 +48,9 @@ def operation(rng, step):
     return rng.choice([append, *[commit, read] * 3, prune, delete, transcript, sessions])
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_histories_and_threads_agree(service, tmp_path, seed):
-    service.proxy.disguise = seed == 0
+@pytest.mark.parametrize(("seed", "kind"), enumerate(["vendor", "gated", "turnkeep"]))
+def test_histories_and_threads_agree(service, tmp_path, seed, kind):
+    service.proxy.disguise, service.proxy.strict = kind == "vendor", kind != "turnkeep"
     rng = random.Random(seed)
     options = {"url": str(tmp_path / "a.db"), "embedder": None, "extractor": None}
     with turnkeep.connect(**options) as one, turnkeep.connect(**options) as two:
@@ -58,3 +58,15 @@ def test_histories_and_threads_agree(service, tmp_path, seed):
         for step in range(80):
             act, (local, remote) = operation(rng, step), rng.choice(pairs)
             assert act(remote) == act(local), (step, act.__name__)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_packs_rows_and_every_connection_agree(service, tmp_path, seed):
+    """The packed form is written first, and then the database and the server take turns on it."""
+    rng = random.Random(seed)
+    with turnkeep.connect(tmp_path / "a.db", embedder=None, extractor=None) as local:
+        packing = [service.user()]
+        later = [service.stored(), service.direct().user("ann")]
+        for step in range(120):
+            act, user = operation(rng, step), rng.choice(packing if step < 40 else later)
+            assert act(user) == act(local.user("ann")), (step, act.__name__)

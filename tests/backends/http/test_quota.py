@@ -45,15 +45,21 @@ def test_every_read_past_the_limit_raises(service, limited):
         lambda: keep.directory("x").find("t"),
         keep.directory("x").all,
         lambda: start_thread(ann),
-        lambda: keep.sweep(idle=0),
     ):
         with pytest.raises(turnkeep.QuotaError):
             read()
     assert len(service.stored().history.list("t")) == 1
 
 
-def test_every_write_past_the_limit_raises_and_reads_go_on(service, limited):
+def test_a_sweep_that_cannot_read_the_vendors_service_raises(service):
     start_thread(service.user())
+    with pytest.raises(turnkeep.QuotaError):
+        service.connect(api_key=service.new_key(max_retrievals=0)).sweep(idle=0)
+    assert len(service.stored().history.list("t")) == 1
+
+
+def test_every_write_past_the_limit_raises_and_reads_go_on(service, limited):
+    start_thread(limited().user("ann"))
     ann = limited(max_adds=0).user("ann")
     for write in (
         lambda: ann.history.append("s", HELLO),
@@ -65,11 +71,11 @@ def test_every_write_past_the_limit_raises_and_reads_go_on(service, limited):
             write()
     assert ann.history.list("s") == []
     assert len(ann.history.delete("t").ids) == 1
-    assert service.books() == []
+    assert service.internal_items() == []
 
 
-def test_a_commit_whose_pack_is_skipped_leaves_no_turns(service, limited):
-    start_thread(service.user())
+def test_a_commit_with_one_add_left_leaves_no_turns(service, limited):
+    start_thread(limited().user("ann"))
     with pytest.raises(turnkeep.QuotaError):
         start_thread(limited(max_adds=1).user("ann"))
     assert len(service.stored().history.list("t")) == 1
@@ -77,7 +83,7 @@ def test_a_commit_whose_pack_is_skipped_leaves_no_turns(service, limited):
 
 def test_a_long_append_that_runs_out_stores_nothing(service, limited):
     with pytest.raises(turnkeep.QuotaError):
-        limited(max_adds=2).user("ann").history.append("s", HELLO * 101, extract=False)
+        limited(max_adds=2).user("ann").history.append("s", HELLO * 201, extract=False)
     assert service.stored().history.list("s") == []
 
 

@@ -30,9 +30,9 @@ def left_of(service, name):
         *stored.history.sessions(),
         *stored.memory.list(wait=0),
         *stored.state.list(source="custom"),
-        *service.books(name),
+        *service.internal_items(name),
         *service.stored(SHARED_USER).state.list([name]),
-        *(item for item in service.books(SHARED_USER) if item.value.get("user") == name),
+        *(item for item in service.internal_items(SHARED_USER) if item.value.get("user") == name),
     ]
 
 
@@ -50,8 +50,6 @@ def test_a_fresh_process_erases_all_of_a_user(service, proxy, kind):
     assert bool(removed.not_removed) == (kind != "turnkeep")
     assert left_of(service, "ann") == []
     assert left_of(service, "bob") == bobs
-    if kind == "gated":
-        assert "users/erase" in proxy.rejected.pop()
 
 
 def test_a_tenants_erasure_reaches_users_who_have_only_facts_left(service):
@@ -141,12 +139,14 @@ def test_reads_of_memory_stay_on_documented_routes_and_are_whole_on_our_server(s
     assert ann.memory.context("seat") == service.stored().memory.context("seat")
 
 
-def test_the_facts_of_a_tenants_item_are_its_owners_and_follow_it(service):
+@pytest.mark.parametrize("forms", ["pp", "pr", "rr"], ids=["packed", "then a row", "rows"])
+def test_the_facts_of_a_tenants_item_are_its_owners_and_follow_it(service, forms):
     keep = service.direct()
+    writers = iter(service.connect() if form == "p" else keep for form in forms)
 
     def put(text):
         options = {"owner": "ann", "extract": True, "replace_derived_facts": True}
-        item = keep.state.put(["n"], "k", {"said": text}, source="store", **options)
+        item = next(writers).state.put(["n"], "k", {"said": text}, source="store", **options)
         assert keep.wait(60)
         return item
 
@@ -155,4 +155,4 @@ def test_the_facts_of_a_tenants_item_are_its_owners_and_follow_it(service):
     [fact] = keep.user("ann").memory.list()
     assert (fact.text, fact.source, fact.source_ids) == ("I am vegan.", "store", (item.id,))
     assert keep.state.delete(["n"], source="store", delete_derived_facts=True).fact_ids == [fact.id]
-    assert service.books() == []
+    assert service.internal_items() == []

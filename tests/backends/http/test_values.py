@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import turnkeep
-from turnkeep_backends.http import api, sealing
-from turnkeep_backends.http.packs import Pack
+from turnkeep_backends.http.vendor import store as vendor
+from turnkeep_backends.packed import envelopes, store
+from turnkeep_backends.packed.layout import CLIENT_SOURCE
+from turnkeep_backends.packed.packs import Pack
 
 LARGE = random.Random(0).randbytes(80_000).hex()
 AWKWARD = [
@@ -65,7 +67,7 @@ def test_awkward_values_come_back_whole_and_leave_nothing(service, awkward):
     reader.history.delete(ids=[stored.id])
     reader.history.delete("t")
     reader.state.delete(["n"])
-    assert service.books() == []
+    assert service.internal_items() == []
 
 
 def test_long_turns_that_start_alike_are_not_repeats(service):
@@ -78,7 +80,7 @@ def test_a_repeated_key_returns_the_stored_turn_and_keeps_no_parts(service):
     for content in ("small", LARGE):
         turn = {"role": "tool", "content": content, "idempotency_key": "k"}
         assert ann.history.append("s", [turn])[0].content == "small"
-    assert service.books() == []
+    assert service.internal_items() == []
 
 
 def test_a_key_is_never_sent_twice_for_different_places(service, proxy):
@@ -103,7 +105,7 @@ def test_only_turns_that_ask_for_it_are_sent_to_extraction(service, proxy):
 def test_an_overwrite_by_another_process_drops_the_old_parts(service):
     def put(value):
         service.user().state.put(["n"], "k", {"a": value}, index=False)
-        return len(service.books())
+        return len(service.internal_items())
 
     assert put(LARGE) == put(LARGE[::-1]) > 0
     assert put("small") == 0
@@ -121,15 +123,15 @@ def test_an_overwrite_does_not_break_a_large_put_or_read_in_flight(service, prox
     assert two.state.get(["n"], "k").value == {"a": LARGE[::-1]}
     proxy.fault(lambda: put(two, "newer"), "/v1/state/list")
     assert one.state.get(["n"], "k").value == {"a": "newer"}
-    assert service.books() == []
+    assert service.internal_items() == []
 
 
 def test_a_missing_part_or_a_newer_format_is_a_data_error(service):
     ann = service.user()
     ann.state.put(["n"], "k", {"a": LARGE}, index=False)
-    part = next(item for item in service.books() if item.namespace[0] == "parts")
-    service.stored().state.delete(part.namespace, source=api.BOOKS)
-    service.stored().state.put(["n"], "new", {"$turnkeep": {"v": 2}}, index=False)
+    part = next(item for item in service.internal_items() if item.namespace[0] == "parts")
+    service.stored().state.delete(part.namespace, source=CLIENT_SOURCE)
+    service.post("/v1/state/put", namespace=["n"], key="new", value={"$turnkeep": {"v": 2}})
     for key, cause in (("k", "part"), ("new", "newer version")):
         with pytest.raises(turnkeep.DataError, match=cause):
             ann.state.get(["n"], key)
@@ -150,14 +152,14 @@ def fill(service, count, **options):
 
 
 def test_lists_page_past_the_limits(service):
-    fill(service, api.MAX_PAGE + 5)
+    fill(service, store.MAX_PAGE + 5)
     ann = service.user()
-    assert [i.value["i"] for i in ann.state.list(limit=None)] == [*range(api.MAX_PAGE + 5)][::-1]
-    assert len(set(ann.state.namespaces(limit=None))) == api.MAX_PAGE + 5
+    assert [i.value["i"] for i in ann.state.list(limit=None)] == [*range(store.MAX_PAGE + 5)][::-1]
+    assert len(set(ann.state.namespaces(limit=None))) == store.MAX_PAGE + 5
 
 
 def test_a_history_limit_past_the_services_is_applied_here(service, monkeypatch):
-    monkeypatch.setattr(api, "MAX_PAGE", 10)
+    monkeypatch.setattr(vendor, "MAX_PAGE", 10)
     ann = service.user()
     ann.history.append("s", [{"role": "tool", "content": str(i)} for i in range(120)])
     assert [t.content for t in ann.history.list("s", limit=11)] == [*map(str, range(109, 120))]
@@ -169,7 +171,7 @@ def test_deletions_between_pages_hide_no_item(service, proxy, monkeypatch):
         for i in range(240, 300):
             service.stored().state.delete([f"n{i}"])
 
-    monkeypatch.setattr(api, "MAX_PAGE", 128)
+    monkeypatch.setattr(store, "MAX_PAGE", 128)
     fill(service, 300)
     proxy.fault(delete_the_newest, "/v1/state/list", skip=1)
     assert [item.value["i"] for item in service.user().state.list(limit=None)] == [*range(300)][
@@ -217,6 +219,6 @@ def test_a_pack_comes_back_equal(records, refs):
 
 @given(st.text(st.characters(), max_size=20), st.integers(0, 20_000))
 def test_a_preview_is_safe_and_small(text, times):
-    shown = sealing.preview(text * times)
-    assert sealing.is_plain(shown)
-    assert sealing.size(shown) < sealing.ROOM
+    shown = envelopes.preview(text * times)
+    assert envelopes.is_plain(shown)
+    assert envelopes.size(shown) < envelopes.ROOM

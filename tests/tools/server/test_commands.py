@@ -129,7 +129,9 @@ def test_the_app_runs_under_a_prefix_and_outlives_its_database(caplog, monkeypat
         assert client.get("/memory/inspector").url.path == "/memory/inspector/"
         assert client.post("/memory/v1/state/list", json=body).status_code == 200
 
-        monkeypatch.setattr(engine_of(keep).state, "list", lambda owner, query: int(owner.user))
+        monkeypatch.setattr(
+            engine_of(keep).plain.state, "list", lambda owner, query: int(owner.user)
+        )
         failed = client.post("/memory/v1/state/list", json=body)
         assert failed.status_code == 500
         assert f"{failed.headers['x-request-id']} raised ValueError" in caplog.text

@@ -28,6 +28,10 @@ EXAMPLES = {
     "text": "I am vegan.",
     "fact_id": "m_1",
     "refs": ["qAAAAAAAA:1.0"],
+    "source": "x",
+    "keys": [],
+    "commit": {"id": "c"},
+    "items": [{"namespace": ["n"], "key": "k", "value": {}}],
 }
 
 
@@ -71,7 +75,7 @@ def test_a_tenants_key_reaches_no_other_tenant(new_api, schema):
         required = body_of(schema, operation).get("required", [])
         if "tenant_id" in required or "{tenant_id}" in path:
             fields = {name: EXAMPLES.get(name) for name in required} | {"tenant_id": theirs.tenant}
-            if path == "/v1/history/delete":
+            if path.endswith("/v1/history/delete"):
                 fields["session_id"] = "s"
             url = path.format(tenant_id=theirs.tenant, user_id="ann")
             assert mine.request(method, url, json=fields).status_code == 403, path

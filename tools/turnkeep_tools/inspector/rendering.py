@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, Response
 from turnkeep import _json
 from turnkeep._backend import GUEST_PREFIX, SHARED_USER, Owner
 from turnkeep._types import Turn
-from turnkeep_backends import wire
+from turnkeep_backends.packed.layout import ENVELOPE
 
 _HEADERS = {
     "content-security-policy": (
@@ -59,7 +59,7 @@ def link(page: str, owner: Owner | None = None, /, **params: Any) -> str:
 def _payload(turn: Turn) -> Any:
     """Our HTTP client sends a thread's payloads as text, in an envelope."""
     with suppress(LookupError, TypeError):
-        return _parsed(turn.payload[wire.ENVELOPE]["json"], turn.payload)
+        return _parsed(turn.payload[ENVELOPE]["json"], turn.payload)
     return turn.payload
 
 

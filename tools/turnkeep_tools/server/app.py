@@ -11,11 +11,21 @@ from starlette.concurrency import run_in_threadpool
 
 from turnkeep._keep import Keep
 from turnkeep_backends import wire
+from turnkeep_backends.packed.either import IsPackedError
 from turnkeep_backends.sql.keys import Keys, engine_of
-from turnkeep_tools.server.api import end_user, extensions, history, memory, service, state
+from turnkeep_tools.server.api import (
+    end_user,
+    extensions,
+    history,
+    memory,
+    service,
+    state,
+    stores,
+    threads,
+)
 from turnkeep_tools.server.errors import handle_errors
 from turnkeep_tools.server.gate import KEY_HEADER, Gate
-from turnkeep_tools.server.replies import problems
+from turnkeep_tools.server.replies import Reply, problems
 
 _THREADS = 256
 _DESCRIPTION = f"""\
@@ -29,7 +39,7 @@ _REFUSALS = problems(
         400: "The body is not JSON.",
         401: "The key is missing, unknown or revoked.",
         403: "The key belongs to another tenant.",
-        413: f"The body is larger than {wire.MAX_BODY_BYTES:,} bytes.",
+        413: "The body is too large.",
         422: "A field is malformed or past a limit.",
         503: "The database is unreachable. A retry may work.",
     }
@@ -52,8 +62,8 @@ def create_api(keep: Keep, *, close: bool) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         # A read that waits for jobs holds a thread, and forty of those would stall every request.
-        threads = current_default_thread_limiter()
-        threads.total_tokens = max(threads.total_tokens, _THREADS)
+        pool = current_default_thread_limiter()
+        pool.total_tokens = max(pool.total_tokens, _THREADS)
         yield
         if close:
             await run_in_threadpool(keep.close)
@@ -72,7 +82,8 @@ def create_api(keep: Keep, *, close: bool) -> FastAPI:
     app.state.keys = keys = Keys(engine.tables.db)
     app.add_middleware(Gate, engine=engine, keys=keys, version=app.version)
     handle_errors(app)
-    for module in (state, history, memory, end_user, extensions, service):
+    app.add_exception_handler(IsPackedError, lambda *_: Reply(wire.IS_PACKED))
+    for module in (state, history, memory, end_user, extensions, stores, threads, service):
         app.include_router(module.routes, responses=_REFUSALS)
     app.include_router(service.open_routes)
     return app

@@ -36,9 +36,16 @@ class Caller:
     def owner(self, body: ForUser) -> Owner:
         return Owner(self.tenant(body.tenant_id), body.user_id)
 
-    def charge_add(self) -> None:
-        """Count an add, or raise `QuotaError`."""
-        self._charge("adds")
+    def reader(self, body: ForUser) -> Owner:
+        """Return the owner, after counting a retrieval."""
+        owner = self.owner(body)
+        self.charge_retrieval()
+        return owner
+
+    def charge_add(self, count: int = 1) -> None:
+        """Count adds, or raise `QuotaError`."""
+        if count:
+            self._charge("adds", count)
 
     def charge_retrieval(self) -> None:
         """Count a retrieval, or raise `QuotaError`."""
@@ -61,8 +68,8 @@ class Caller:
         with self.engine.tables.db.write():
             yield
 
-    def _charge(self, unit: Unit) -> None:
-        if not self.keys.charge(self.key, unit):
+    def _charge(self, unit: Unit, count: int = 1) -> None:
+        if not self.keys.charge(self.key, unit, count):
             self.exhausted = True
             raise QuotaError(f"This API key has used all of its {unit}.")
 

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from turnkeep import _json
 from turnkeep._errors import (
+    ConflictError,
     DataError,
     QuotaError,
     TurnkeepError,
@@ -23,6 +24,7 @@ logger = logging.getLogger("turnkeep.server")
 
 _STATUSES: dict[type[Exception], int] = {
     QuotaError: 402,
+    ConflictError: 409,
     ValidationError: 422,
     UnsupportedError: 501,
 }

@@ -61,6 +61,8 @@ IN_PATH = BeforeValidator(_unquoted)
 
 Name = Annotated[str, lengths(1, _check.MAX_NAME_BYTES), checked(_check.name)]
 Label = Annotated[str, lengths(1, _check.MAX_LABEL_BYTES), checked(_check.label)]
+Role = Annotated[str, lengths(1, _check.MAX_ROLE_LENGTH), checked(_check.role)]
+Seconds = Annotated[float, Field(ge=0), checked(_check.seconds)]
 FactText = Annotated[str, lengths(1, _check.MAX_FACT_LENGTH), checked(_check.fact_text)]
 Query = Annotated[str, AfterValidator(_check.query)]
 Count = Annotated[int, Field(ge=0), checked(_check.count)]
@@ -89,6 +91,10 @@ class ForTenant(Body):
 
 class ForUser(ForTenant):
     user_id: Name
+
+
+class ForSession(ForUser):
+    session_id: Name
 
 
 class Waiting(Body):

@@ -35,6 +35,7 @@ class Gate:
         self._keys = keys
         self._headers = [
             (wire.VERSION_HEADER.encode(), version.encode()),
+            (wire.ROWS_HEADER.encode(), b"1"),
             (b"x-content-type-options", b"nosniff"),
             (b"cache-control", b"no-store"),
         ]
@@ -75,7 +76,8 @@ class Gate:
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"].removeprefix(scope.get("root_path", "")), Headers(scope=scope)
         is_open = path in OPEN_PATHS or f"{path}/".startswith(f"{INSPECTOR}/")
-        limit = _MAX_FORM_BYTES if is_open else wire.MAX_BODY_BYTES
+        limit = wire.MAX_WRITE_BYTES if path in wire.WRITES else wire.MAX_BODY_BYTES
+        limit = _MAX_FORM_BYTES if is_open else limit
         refusal = None if is_open else await self._identify(scope, headers.get(KEY_HEADER))
         if refusal is None and int(headers.get("content-length", 0)) > limit:
             refusal = refuse(413, _too_large(limit))

@@ -48,3 +48,9 @@ class Routes(APIRouter):
         options["response_model"] = inspect.signature(endpoint).return_annotation
         options["operation_id"] = endpoint.__name__
         super().add_api_route(path, reply, **options)
+
+
+def own_routes(tag: str, refusals: Mapping[int, str] | None = None) -> Routes:
+    """Return a router for Turnkeep's own routes, which answer 402 at a key's limit."""
+    responses = problems({402: "The key is at its limit.", **(refusals or {})})
+    return Routes(prefix=wire.PREFIX, tags=[tag], responses=responses)

@@ -200,7 +200,7 @@ class _Importer:
             index=bool(entry["index"]),
             belongs_to=entry["owner"],
         )
-        [item] = self._engine.state.put(self._owner, [new])
+        [item] = self._engine.plain.state.put(self._owner, [new])
         tx.query(
             "UPDATE items SET created_at = ?, updated_at = ?, expires_at = ? WHERE id = ?",
             *(entry[name] for name in ("created_at", "updated_at", "expires_at")),

@@ -6,15 +6,16 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from turnkeep import _check
-from turnkeep._backend import BriefRequest, Owner
+from turnkeep._backend import BriefRequest
 from turnkeep._brief import Line
 from turnkeep._types import Category, Fact, Hit, Relation, Removed, Turn
 from turnkeep_backends import wire
-from turnkeep_tools.server.caller import Caller, Calling
+from turnkeep_tools.server.caller import Calling
 from turnkeep_tools.server.fields import (
     NO_UNKNOWN_FIELDS,
     Count,
     FactText,
+    ForSession,
     ForTenant,
     ForUser,
     JsonObject,
@@ -24,11 +25,9 @@ from turnkeep_tools.server.fields import (
     Waiting,
     checked,
 )
-from turnkeep_tools.server.replies import Routes, problems
+from turnkeep_tools.server.replies import own_routes
 
-routes = Routes(
-    prefix=wire.PREFIX, tags=["turnkeep"], responses=problems({402: "The key is at its limit."})
-)
+routes = own_routes("turnkeep")
 
 
 class ListFacts(Waiting, ForUser):
@@ -80,10 +79,6 @@ class SearchTurns(Waiting, ForUser):
     query: Query
     session_id: Name | None = None
     limit: Count = 10
-
-
-class ForSession(ForUser):
-    session_id: Name
 
 
 class WaitForJobs(ForTenant):
@@ -142,43 +137,37 @@ class Waited(TypedDict):
     idle: bool
 
 
-def _reader(caller: Caller, body: ForUser) -> Owner:
-    owner = caller.owner(body)
-    caller.charge_retrieval()
-    return owner
-
-
 @routes.post("/memory/list")
 def list_facts(caller: Calling, body: ListFacts) -> Facts:
     """List the current facts, newest first. One retrieval."""
-    owner, memory = _reader(caller, body), caller.engine.memory
+    owner, memory = caller.reader(body), caller.engine.memory
     return {"facts": memory.list(owner, body.limit, body.offset, body.as_of, body.patience)}
 
 
 @routes.post("/memory/get")
 def get_fact(caller: Calling, body: ForFact) -> OneFact:
     """Read one fact, current or not. One retrieval."""
-    return {"fact": caller.engine.memory.get(_reader(caller, body), body.fact_id)}
+    return {"fact": caller.engine.memory.get(caller.reader(body), body.fact_id)}
 
 
 @routes.post("/memory/search")
 def search_facts(caller: Calling, body: SearchFacts) -> FactHits:
     """Rank the current facts, best first. One retrieval."""
-    owner, memory = _reader(caller, body), caller.engine.memory
+    owner, memory = caller.reader(body), caller.engine.memory
     return {"hits": memory.search(owner, body.query, body.limit, body.as_of, body.patience)}
 
 
 @routes.post("/memory/recall")
 def recall_fact(caller: Calling, body: RecallFact) -> OneFact:
     """Find the one best fact, or null when nothing fits. One retrieval."""
-    owner, memory = _reader(caller, body), caller.engine.memory
+    owner, memory = caller.reader(body), caller.engine.memory
     return {"fact": memory.recall(owner, body.query, body.as_of, body.patience)}
 
 
 @routes.post("/memory/context")
 def build_context(caller: Calling, body: BuildContext) -> Context:
     """Write the facts that bear on a query as text for a prompt. One retrieval."""
-    owner, memory = _reader(caller, body), caller.engine.memory
+    owner, memory = caller.reader(body), caller.engine.memory
     return {"context": memory.context(owner, body.query, body.tokens, body.as_of, body.patience)}
 
 
@@ -193,14 +182,14 @@ def build_brief(caller: Calling, body: BuildBrief) -> Lines:
         shown=frozenset(body.shown),
         shown_session=body.shown_session,
     )
-    brief = caller.engine.memory.brief(_reader(caller, body), request, body.patience)
+    brief = caller.engine.memory.brief(caller.reader(body), request, body.patience)
     return {"lines": list(brief.lines)}
 
 
 @routes.post("/memory/lines")
 def restore_lines(caller: Calling, body: RestoreLines) -> Lines:
     """Write lines of earlier briefs again, unless their words are gone. One retrieval."""
-    return {"lines": caller.engine.memory.lines(_reader(caller, body), body.refs)}
+    return {"lines": caller.engine.memory.lines(caller.reader(body), body.refs)}
 
 
 @routes.post("/memory/add")
@@ -227,26 +216,26 @@ def give_feedback(caller: Calling, body: GiveFeedback) -> OneFact:
 @routes.post("/memory/versions")
 def list_versions(caller: Calling, body: ForFact) -> Facts:
     """List every version of a fact, oldest first. One retrieval."""
-    return {"facts": caller.engine.memory.versions(_reader(caller, body), body.fact_id)}
+    return {"facts": caller.engine.memory.versions(caller.reader(body), body.fact_id)}
 
 
 @routes.post("/memory/relations")
 def list_relations(caller: Calling, body: ForFact) -> Relations:
     """List the facts that one is linked to, with how and why. One retrieval."""
-    return {"relations": caller.engine.memory.relations(_reader(caller, body), body.fact_id)}
+    return {"relations": caller.engine.memory.relations(caller.reader(body), body.fact_id)}
 
 
 @routes.post("/history/search")
 def search_turns(caller: Calling, body: SearchTurns) -> TurnHits:
     """Find turns by words and meaning, in one session or in all. One retrieval."""
-    owner, history = _reader(caller, body), caller.engine.history
+    owner, history = caller.reader(body), caller.engine.history
     return {"hits": history.search(owner, body.query, body.session_id, body.limit, body.patience)}
 
 
 @routes.post("/history/summary")
 def summarise_session(caller: Calling, body: ForSession) -> Summary:
     """Summarise a session. One retrieval."""
-    return {"summary": caller.engine.history.summary(_reader(caller, body), body.session_id)}
+    return {"summary": caller.engine.history.summary(caller.reader(body), body.session_id)}
 
 
 @routes.post("/jobs/wait")

@@ -132,7 +132,7 @@ def append_history(caller: Calling, body: AppendHistory) -> Appended:
     ]
     try:
         with caller.atomically():
-            stored = caller.engine.history.append(
+            stored = caller.engine.plain.history.append(
                 owner, body.session_id, body.source, turns, body.metadata
             )
             if any(turn.created for turn in stored):
@@ -151,23 +151,22 @@ def append_history(caller: Calling, body: AppendHistory) -> Appended:
 @routes.post("/list")
 def list_history(caller: Calling, body: ListHistory, options: Options) -> HistoryPage:
     """Read a session, oldest first. `total` counts all of its turns. One retrieval."""
-    owner, history = caller.owner(body), caller.engine.history
+    owner = caller.owner(body)
     if not caller.may_retrieve():
         return {"items": [], "total": 0}
-    with caller.engine.tables.db.snapshot():
-        turns = history.list(owner, body.session_id, body.source, body.limit or None)
-        is_whole = not body.limit or len(turns) < body.limit
-        total = len(turns) if is_whole else history.count(owner, body.session_id, body.source)
-    page: HistoryPage = {"items": [_turn(turn) for turn in turns], "total": total}
+    turns, total = caller.engine.plain.turns(
+        owner, body.session_id, body.source, body.limit or None
+    )
+    page: HistoryPage = {"items": [_turn(turn) for turn in turns], "total": total or 0}
     if options.summary:
-        page["summary"] = history.summary(owner, body.session_id)
+        page["summary"] = caller.engine.history.summary(owner, body.session_id)
     return page
 
 
 @routes.post("/delete")
 def delete_history(caller: Calling, body: DeleteHistory) -> Deletion:
     """Delete a session, or turns by id. Free."""
-    owner, history = caller.owner(body), caller.engine.history
+    owner, history = caller.owner(body), caller.engine.plain.history
     options = body.source, body.delete_derived_facts
     if body.session_id is None:
         return deletion(history.delete_turns(owner, body.ids or [], *options))

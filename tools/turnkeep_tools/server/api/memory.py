@@ -199,7 +199,7 @@ def query_memories(caller: Calling, body: QueryMemories, options: Options) -> Qu
         return {"memories": []}
     limit = body.k if options.limit is None else options.limit
     if options.turns:
-        search = caller.engine.history.search
+        search = caller.engine.plain.history.search
         turns = search(owner, body.prompt, options.session_id, limit, options.patience)
         return {"memories": [], "turns": turns}
     if options.best:

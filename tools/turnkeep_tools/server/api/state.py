@@ -1,17 +1,18 @@
 """`/v1/state/*` of the MemorySync API."""
 
-from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
+from fastapi import Request
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from turnkeep import _check, _json
-from turnkeep._backend import SHARED_USER, ItemQuery, NewItem, Wait
-from turnkeep._errors import QuotaError, ValidationError
+from turnkeep import _json
+from turnkeep._backend import ItemQuery, NewItem, Wait
+from turnkeep._errors import QuotaError
 from turnkeep._types import Item, SessionInfo
-from turnkeep_backends import wire
+from turnkeep_backends.packed.envelopes import owner_of
+from turnkeep_backends.packed.layout import CLIENT_SOURCE
 from turnkeep_tools.server.api.history import Deletion, deletion
 from turnkeep_tools.server.caller import Calling
 from turnkeep_tools.server.fields import (
@@ -27,9 +28,13 @@ from turnkeep_tools.server.fields import (
     Query,
 )
 from turnkeep_tools.server.options import Options
-from turnkeep_tools.server.replies import Routes
+from turnkeep_tools.server.packed import for_client, refuse_rows
+from turnkeep_tools.server.replies import Routes, problems
 
-routes = Routes(prefix="/v1/state", tags=["state"])
+_IN_ROWS = "Turnkeep's own client asked for a thread that these routes cannot show."
+routes = Routes(
+    prefix="/v1/state", tags=["state"], responses=problems({409: _IN_ROWS, 501: _IN_ROWS})
+)
 
 PageSize = Annotated[int, Field(ge=1, le=5000)]
 
@@ -131,15 +136,6 @@ def _item(item: Item) -> StateItem:
     }
 
 
-def _belongs_to(body: PutState) -> str | None:
-    """Return the user with whom our client wants one of the tenant's items to be erased."""
-    with suppress(LookupError, TypeError, ValidationError):
-        user = _check.name(body.value[wire.ENVELOPE]["owner"], "owner")
-        if body.user_id == SHARED_USER != user:
-            return user
-    return None
-
-
 @routes.post("/put")
 def put_state(caller: Calling, body: PutState) -> Put:
     """Store a value under a key. One add, or free if the key already holds it."""
@@ -154,11 +150,13 @@ def put_state(caller: Calling, body: PutState) -> Put:
         extract=body.extract,
         replace_derived_facts=body.replace_derived_facts,
         metadata=body.metadata,
-        belongs_to=_belongs_to(body),
+        belongs_to=owner_of(owner, body.value),
     )
     try:
         with caller.atomically():
-            [(item, dropped)] = caller.engine.state.put_reporting(owner, [new])
+            if body.source == CLIENT_SOURCE:
+                refuse_rows(caller.engine, owner, new.namespace, writing=True)
+            [(item, dropped)] = caller.engine.plain.state.put_reporting(owner, [new])
             if item.created:
                 caller.charge_add()
     except QuotaError:
@@ -173,53 +171,49 @@ def put_state(caller: Calling, body: PutState) -> Put:
 
 
 @routes.post("/get")
-def get_state(caller: Calling, body: GetState) -> Got:
+def get_state(request: Request, caller: Calling, body: GetState) -> Got:
     """Read the value under a key. One retrieval."""
     owner = caller.owner(body)
     if not caller.may_retrieve():
         return {"item": None}
-    item = caller.engine.state.get(owner, body.source, tuple(body.namespace), body.key)
-    return {"item": _item(item) if item else None}
+    item = caller.engine.plain.state.get(owner, body.source, tuple(body.namespace), body.key)
+    return {"item": _item(for_client(request, item)) if item else None}
 
 
 @routes.post("/list")
-def list_state(caller: Calling, body: ListState) -> StatePage:
+def list_state(request: Request, caller: Calling, body: ListState) -> StatePage:
     """List the values under a prefix, strictly last written first. One retrieval.
 
     A list that starts after a put was acknowledged includes it and every put before it.
     """
-    owner, state = caller.owner(body), caller.engine.state
+    owner, prefix = caller.owner(body), tuple(body.namespace_prefix)
     if not caller.may_retrieve():
         return {"items": [], "total": 0}
-    query = ItemQuery(
-        source=body.source,
-        prefix=tuple(body.namespace_prefix),
-        limit=body.limit,
-        offset=body.offset,
-    )
-    with caller.engine.tables.db.snapshot():
-        items = state.list(owner, query)
-        is_last_page = len(items) < body.limit and (items or not body.offset)
-        total = body.offset + len(items) if is_last_page else state.count(owner, query)
-    return {"items": [_item(item) for item in items], "total": total}
+    items, total = caller.engine.plain.page(owner, body.source, prefix, body.limit, body.offset)
+    if body.source == CLIENT_SOURCE and not items:
+        refuse_rows(caller.engine, owner, prefix)
+    return {"items": [_item(for_client(request, item)) for item in items], "total": total or 0}
 
 
 @routes.post("/search")
-def search_state(caller: Calling, body: SearchState) -> StatePage:
+def search_state(request: Request, caller: Calling, body: SearchState) -> StatePage:
     """Rank the values under a prefix, by cosine if embedded and else by words. One retrieval."""
     owner = caller.owner(body)
     if not caller.may_retrieve():
         return {"items": [], "total": 0}
     query = ItemQuery(source=body.source, prefix=tuple(body.namespace_prefix), limit=body.limit)
-    hits = caller.engine.state.search(owner, body.query, query, Wait(DEFAULT_WAIT))
-    return {"items": [{**_item(hit.item), "score": hit.score} for hit in hits], "total": len(hits)}
+    hits = caller.engine.plain.state.search(owner, body.query, query, Wait(DEFAULT_WAIT))
+    items: list[StateItem] = [
+        {**_item(for_client(request, hit.item)), "score": hit.score} for hit in hits
+    ]
+    return {"items": items, "total": len(items)}
 
 
 @routes.post("/delete")
 def delete_state(caller: Calling, body: DeleteState) -> Deletion:
     """Delete keys from one namespace. Free."""
     return deletion(
-        caller.engine.state.delete(
+        caller.engine.plain.state.delete(
             caller.owner(body),
             body.source,
             tuple(body.namespace),
@@ -232,20 +226,13 @@ def delete_state(caller: Calling, body: DeleteState) -> Deletion:
 @routes.post("/namespaces")
 def list_state_namespaces(caller: Calling, body: ListNamespaces, options: Options) -> Namespaces:
     """List the namespaces that hold a value, sorted. One retrieval."""
-    owner, state = caller.owner(body), caller.engine.state
+    owner, store = caller.owner(body), caller.engine.plain
     if not caller.may_retrieve():
         return {"namespaces": []}
-    query = ItemQuery(source=body.source, prefix=tuple(body.prefix))
-    with caller.engine.tables.db.snapshot():
-        found = state.namespaces(owner, query)
-        cut = sorted({namespace[: body.max_depth] for namespace in found})
-        reply: Namespaces = {"namespaces": cut[body.offset :][: body.limit]}
-        if options.sessions:
-            reply["sessions"] = caller.engine.history.sessions(owner, None, None, 0)
-            reply["packs"] = [
-                _item(pack)
-                for place in found
-                if place[-1] == wire.PACKS
-                for pack in state.list(owner, ItemQuery(source=body.source, prefix=place, limit=1))
-            ]
+    found = store.namespaces(owner, body.source, tuple(body.prefix))
+    cut = sorted({namespace[: body.max_depth] for namespace in found})
+    reply: Namespaces = {"namespaces": cut[body.offset :][: body.limit]}
+    if options.sessions:
+        sessions, packs = store.survey(owner)
+        reply["sessions"], reply["packs"] = sessions, [_item(pack) for pack in packs]
     return reply

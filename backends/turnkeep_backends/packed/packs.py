@@ -8,16 +8,16 @@ A snapshot is a pack that stands for all commits up to one of them, its witness.
 while the witness is there, so one that arrives after a deletion does not bring the thread back.
 """
 
-import bisect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from turnkeep import _json
-from turnkeep._backend import Head, KeyRange
+from turnkeep._backend import Head
 from turnkeep._types import Item
-from turnkeep_backends.http.sealing import envelope
+from turnkeep_backends.packed.envelopes import envelope
+from turnkeep_backends.record_map import RecordMap
 
 _ENTRY_BYTES = 150
 
@@ -57,8 +57,8 @@ class Pack:
 Opener = Callable[[Item], Pack]
 
 
-class Ledger:
-    """What the packs read so far add up to."""
+class Replay:
+    """The state of a thread, rebuilt by applying its packs in order."""
 
     def __init__(self) -> None:
         self.head: Head | None = None
@@ -69,29 +69,27 @@ class Ledger:
         self.commits: set[str] = set()
         self.compacted = 0
         """How many of the commits a snapshot stands for."""
-        self.records: dict[str, bytes] = {}
+        self.records = RecordMap()
         self.refs: dict[str, None] = {}
         self.removed: dict[str, str] = {}
-        self._keys: list[str] = []
-        self._record_bytes = 0
 
     @classmethod
     def of(cls, packs: Sequence[Item], open_pack: Opener) -> Self:
-        """Add up all of a thread's packs, given oldest first."""
-        ledger, by_key = cls(), {pack.key: pack for pack in packs}
+        """Replay all of a thread's packs, given oldest first."""
+        replay, by_key = cls(), {pack.key: pack for pack in packs}
         if snapshot := best_snapshot(packs):
             about, pack = envelope(snapshot.value), open_pack(snapshot)
-            ledger.include(pack)
-            ledger.head, ledger.since = Head(*about["head"]), about["since"]
-            ledger.commits, ledger.last = set(pack.commits), by_key[about["witness"]]
-            ledger.compacted = about["count"]
-        ledger.extend(packs, open_pack)
-        return ledger
+            replay.include(pack)
+            replay.head, replay.since = Head(*about["head"]), about["since"]
+            replay.commits, replay.last = set(pack.commits), by_key[about["witness"]]
+            replay.compacted = about["count"]
+        replay.extend(packs, open_pack)
+        return replay
 
     @property
     def nbytes(self) -> int:
-        entries = len(self.commits) + len(self.records) + len(self.refs) + len(self.removed)
-        return self._record_bytes + _ENTRY_BYTES * entries
+        entries = len(self.commits) + len(self.refs) + len(self.removed)
+        return self.records.nbytes + _ENTRY_BYTES * entries
 
     def extend(self, packs: Sequence[Item], open_pack: Opener) -> None:
         """Add those of some newer packs, given oldest first, that count."""
@@ -119,24 +117,12 @@ class Ledger:
         return "after" not in about or about["after"] == (self.head and self.head.revision)
 
     def include(self, pack: Pack) -> None:
-        """Take in a pack's contents. Doing so again in the right order corrects a wrong one."""
-        for key, value in pack.records.items():
-            if (old := self.records.pop(key, None)) is not None:
-                self._record_bytes -= len(key) + len(old)
-                del self._keys[bisect.bisect_left(self._keys, key)]
-            if value is not None:
-                self._record_bytes += len(key) + len(value)
-                self.records[key] = value
-                bisect.insort(self._keys, key)
+        """Apply a pack's contents. Applying packs again in order corrects an earlier misorder."""
+        self.records.update(pack.records)
         self.removed |= pack.removed
         for ref in pack.removed.values():
             self.refs.pop(ref, None)
         self.refs |= dict.fromkeys(pack.refs)
-
-    def scan(self, keys: KeyRange) -> list[tuple[str, bytes]]:
-        found = range(*(bisect.bisect_left(self._keys, end) for end in (keys.start, keys.stop)))
-        chosen = (self._keys[i] for i in (found[::-1] if keys.reverse else found)[: keys.limit])
-        return [(key, self.records[key]) for key in chosen]
 
     def reach(self, refs: Sequence[str]) -> int | None:
         """Return how many of the newest turns should include `refs`, or None if it is unknown."""
@@ -151,7 +137,7 @@ class Ledger:
         """Return the envelope and the contents of a pack that stands for all that was read."""
         assert self.last is not None
         about = {"witness": self.last.key, "count": len(self.commits), "head": self.head}
-        records = {key: self.records[key] for key in self._keys}
+        records = dict(self.records.items())
         return about, Pack(records, list(self.refs), self.removed, sorted(self.commits))
 
 

@@ -1,19 +1,16 @@
-"""What a sweep of a server's database must know of the sessions that our HTTP client wrote.
-
-The API has no place for their pins and records, so the client keeps them as items: see `_wire`.
-"""
+"""A session's pin, packs and claims in the packed form, which a sweep must respect and delete."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from turnkeep._backend import SHARED_USER, ItemQuery, Owner
+from turnkeep_backends.packed.layout import CLAIMS, CLIENT_SOURCE, ENTRIES, PIN, SESSIONS, digest
 from turnkeep_backends.sql import users
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import under_prefix
-from turnkeep_backends.wire import BOOKS, CLAIMS, ENTRIES, PIN, SESSIONS, digest
 
 
-class ClientBooks:
+class PackedSession:
     """The items about one session. Making it locks the shared user and then the owner."""
 
     def __init__(self, tx: Tx, owner: Owner, session_id: str) -> None:
@@ -24,7 +21,7 @@ class ClientBooks:
             for row in tx.query(f"SELECT id, key, updated_at FROM items WHERE {where}", *params)
         ]
 
-    def keep(self, cutoff: int) -> bool:
+    def is_in_use(self, cutoff: int) -> bool:
         """Whether the session is pinned, or was written after `cutoff`."""
         pin = digest(PIN)
         return any(key == pin or updated_at > cutoff for _, _, key, updated_at in self._rows)
@@ -38,7 +35,7 @@ class ClientBooks:
 
 def _places(tx: Tx, owner: Owner, session: str) -> Iterator[tuple[int, str, tuple[Any, ...]]]:
     def under(user_id: int, *prefix: str) -> tuple[str, tuple[Any, ...]]:
-        return under_prefix(user_id, ItemQuery(source=BOOKS, prefix=prefix))
+        return under_prefix(user_id, ItemQuery(source=CLIENT_SOURCE, prefix=prefix))
 
     if shared := users.lock_existing(tx, Owner(owner.tenant, SHARED_USER)):
         user = users.lock_existing(tx, owner)

@@ -1,4 +1,4 @@
-"""Finds a user's sessions, and deletes one with everything that hangs on it."""
+"""Finds a user's sessions, and deletes one with its packs, parts, entries and claims."""
 
 import functools
 from collections import defaultdict
@@ -8,16 +8,17 @@ from datetime import datetime
 
 from turnkeep._backend import WORKING_SOURCE, Owner, ThreadKey
 from turnkeep._types import Deleted, Item, SessionInfo, Turn
-from turnkeep_backends.http.api import Api, Page, in_parallel
-from turnkeep_backends.http.catalog import Catalog, Claims
-from turnkeep_backends.http.replies import moment, parsing, read_item
-from turnkeep_backends.http.sealing import envelope
-from turnkeep_backends.wire import BOOKS, PACKS, PIN, SESSIONS, digest, read
+from turnkeep_backends.packed.claims import PackedClaims
+from turnkeep_backends.packed.envelopes import envelope
+from turnkeep_backends.packed.layout import CLIENT_SOURCE, PACKS, PIN, SESSIONS, digest, packs_of
+from turnkeep_backends.packed.registry import Registry
+from turnkeep_backends.packed.store import Page, PlainStore, in_parallel
+from turnkeep_backends.wire import parsing
 
 
 @dataclass(slots=True)
 class Session:
-    """What the bookkeeping says of a session. Its turns may all have been deleted."""
+    """What the registry and the packs say of a session, whose turns may all have been deleted."""
 
     entries: dict[str, Item] = field(default_factory=dict)
     """By source."""
@@ -25,9 +26,9 @@ class Session:
     """The newest of each thread, by source."""
     pinned: bool = False
     is_surveyed: bool = False
-    """Whether Turnkeep's server said what it holds, so that no turn has to be read."""
+    """Whether the store listed its sessions itself, so that no turn has to be read."""
     held: SessionInfo | None = None
-    """What it said, whoever wrote the session."""
+    """The session as the store listed it."""
 
     @property
     def sources(self) -> list[str]:
@@ -41,20 +42,26 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, api: Api, catalog: Catalog, claims: Claims) -> None:
-        self._api = api
-        self._catalog = catalog
+    def __init__(self, store: PlainStore, registry: Registry, claims: PackedClaims) -> None:
+        self._store = store
+        self._registry = registry
         self._claims = claims
 
     def start_thread(self, key: ThreadKey) -> bool:
         """Make a thread findable before its first write. Return whether its claim does that."""
-        if not (claimed := self._claims.was_just_won(key)):
-            self._catalog.enter(key)
+        if not (claimed := key in self._claims.won):
+            self._registry.add_session(key)
         return claimed
 
+    def is_listed(self, key: ThreadKey) -> bool:
+        return key in self._registry.sessions(*key.owner, key.session_id)
+
     def of(self, owner: Owner, *, with_packs: bool = True) -> dict[str, Session]:
-        """Return the user's sessions, unconfirmed. Without packs, `packs` may lack a source."""
-        entries, survey = self._catalog.entries(*owner), self._survey(owner)
+        """Return the user's sessions. Call the store's `confirm` after it.
+
+        Without `with_packs`, only the threads that the registry lacks have their packs read.
+        """
+        entries, survey = self._registry.sessions(*owner), self._store.survey(owner)
         held, packs = survey or ([], self._newest_packs(owner, () if with_packs else entries))
         found = defaultdict[str, Session](lambda: Session(is_surveyed=survey is not None))
         for info in held:
@@ -70,32 +77,24 @@ class Sessions:
                 found[about["session"]].packs[about["source"]] = pack
         return dict(found)
 
-    def _survey(self, owner: Owner) -> tuple[list[SessionInfo], list[Item]] | None:
-        """Have Turnkeep's server list the sessions, and the newest pack of each thread."""
-        fields = {"source": BOOKS, "prefix": [SESSIONS], "limit": 1}
-        options = self._api.asking(sessions=True)
-        if (body := self._api.ask("/v1/state/namespaces", owner, fields, options)) is None:
-            return None
-        with parsing("A list of sessions"):
-            held = [read(SessionInfo, info) for info in body["sessions"]]
-            return held, [read_item(pack) for pack in body["packs"]]
-
     def _newest_packs(self, owner: Owner, but: Iterable[ThreadKey]) -> list[Item]:
         skipped = {(digest(key.session_id), digest(key.source)) for key in but}
         threads = [
             namespace
-            for namespace in self._api.namespaces(owner, BOOKS, (SESSIONS,), confirm=False)
+            for namespace in self._store.namespaces(
+                owner, CLIENT_SOURCE, (SESSIONS,), confirm=False
+            )
             if namespace[3:] == (PACKS,) and namespace[1:3] not in skipped
         ]
-        newest = functools.partial(self._api.page, owner, BOOKS, limit=1, confirm=False)
+        newest = functools.partial(self._store.page, owner, CLIENT_SOURCE, limit=1, confirm=False)
         return [pack for page in in_parallel(newest, threads) for pack in page.rows]
 
     def has_extras(self, owner: Owner) -> bool:
         """Whether any of the user's sessions has a thread or a turn in parts."""
-        return bool(self._api.namespaces(owner, BOOKS, (SESSIONS,)))
+        return bool(self._store.namespaces(owner, CLIENT_SOURCE, (SESSIONS,)))
 
     def describe(self, owner: Owner, session_id: str, session: Session) -> SessionInfo | None:
-        """Return None if a session holds nothing. Its last turns may be read, unconfirmed."""
+        """Return None if a session holds nothing. Call the store's `confirm` after it."""
         held, sources = session.held, []
         counts: list[int | None] = [held.turns] if held else []
         times: list[datetime] = [held.created_at, held.updated_at] if held else []
@@ -110,7 +109,7 @@ class Sessions:
             counts.append(total)
             times += [row.created_at for row in (*last, pack, entry) if row]
             if pack and (since := envelope(pack.value).get("since")):
-                times.append(moment(since))
+                times.append(datetime.fromisoformat(since))
         if not sources:
             return None
         return SessionInfo(
@@ -123,50 +122,56 @@ class Sessions:
         )
 
     def _last(self, owner: Owner, session_id: str, source: str) -> Page[Turn]:
-        page = self._api.turns(owner, session_id, source, 1, confirm=False)
+        page = self._store.turns(owner, session_id, source, 1, confirm=False)
         if page.total is None:
             # A total of one may count only the page. Asking for two tells.
-            page = self._api.turns(owner, session_id, source, 2, confirm=False)
+            page = self._store.turns(owner, session_id, source, 2, confirm=False)
         return page
 
     def delete(self, owner: Owner, session_id: str, source: str | None, facts: bool) -> Deleted:
         """Delete as `HistoryStore.delete_session` does, and keep the user findable."""
         deleted = self.remove(owner, session_id, source, facts)
-        self._catalog.remember(owner)
+        self._registry.add_user(owner)
         return deleted
 
     def remove(self, owner: Owner, session_id: str, source: str | None, facts: bool) -> Deleted:
         # Turns go first, because that is free, and what leads to the session last, so that a
         # deletion that is cut short can be run again.
-        api, name = self._api, digest(session_id)
-        deleted = api.delete_session(owner, session_id, source, facts)
+        store, name = self._store, digest(session_id)
+        deleted = store.delete_session(owner, session_id, source, facts)
         if source is not None:
-            api.delete(owner, BOOKS, (SESSIONS, name, digest(source), PACKS))
-        namespaces = api.namespaces(owner, BOOKS, (SESSIONS, name), confirm=False)
-        entered = [key.source for key in self._catalog.entries(*owner, session_id)]
+            store.delete(owner, CLIENT_SOURCE, packs_of(ThreadKey(owner, source, session_id)))
+        namespaces = store.namespaces(owner, CLIENT_SOURCE, (SESSIONS, name), confirm=False)
+        entered = [key.source for key in self._registry.sessions(*owner, session_id)]
         claims = (
             [key for key in self._claims.all(owner.tenant, session_id) if key.owner == owner]
             if source is None
             else [ThreadKey(owner, source, session_id)]
         )
-        api.confirm(owner.tenant)
+        store.confirm(owner.tenant)
 
         present = {namespace[2] for namespace in namespaces} | _digests(entered)
         going = present if source is None else _digests([source])
         extras = _digests([WORKING_SOURCE, PIN])
-        if source not in (None, WORKING_SOURCE) and present <= going | extras:
+        was_last = source not in (None, WORKING_SOURCE) and present <= going | extras
+        if was_last and present & extras and not self._has_rows(owner, session_id):
             going |= extras
             if digest(WORKING_SOURCE) in present:
-                api.delete_session(owner, session_id, WORKING_SOURCE, facts)
+                store.delete_session(owner, session_id, WORKING_SOURCE, facts)
         # "packs" sorts before "parts", so no pack outlives what it needs.
         for namespace in sorted(namespaces):
             if namespace[2] in going:
-                api.delete(owner, BOOKS, namespace)
+                store.delete(owner, CLIENT_SOURCE, namespace)
         struck = [entry for entry in entered if digest(entry) in going]
-        self._catalog.strike(ThreadKey(owner, "", session_id), struck)
+        self._registry.remove_session(ThreadKey(owner, "", session_id), struck)
         for key in claims:
             self._claims.release(key)
         return deleted
+
+    def _has_rows(self, owner: Owner, session_id: str) -> bool:
+        """Whether the session has turns or threads that the registry does not know of."""
+        survey = self._store.survey(owner)
+        return survey is not None and any(info.id == session_id for info in survey.sessions)
 
 
 def _digests(sources: Iterable[str]) -> set[str]:

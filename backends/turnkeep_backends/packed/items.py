@@ -1,36 +1,36 @@
-"""Items on the wire, and the bookkeeping that some of them need beside them.
+"""Items with a TTL, vectors or an owner, which go in an envelope, and items too large for one.
 
-An item goes as it is unless it has a TTL, vectors or an owner, which go in an envelope among its
-fields, or has to be sealed. Two things can hang on an item and must go when it does: its parts,
-and its shadow, a copy of a tenant's item that is put as its owner's so that they get its facts.
-Each has a note, written once the item is stored, and the item has a flag. Deleting the flag is free
-and tells whether it was there, so a plain overwrite or delete pays for no read.
+An item can have two kinds of dependent, which must be deleted when its value is:
+
+- its parts, if it was split;
+- its shadow, a copy of a tenant's item that is put under its owner, so that they get its facts.
+
+Each dependent is listed in a note, written once the item is stored, and the item then has a flag.
+Deleting the flag is free and tells whether it was there, so a plain overwrite pays for no read.
 """
 
-import base64
 import json
 import secrets
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-import numpy as np
-
 from turnkeep import _json
 from turnkeep._backend import Namespace, NewItem, Owner
 from turnkeep._errors import QuotaError, ValidationError
-from turnkeep._types import Item, Vectors
-from turnkeep_backends.http import sealing
-from turnkeep_backends.http.api import Api
-from turnkeep_backends.http.catalog import Catalog
-from turnkeep_backends.http.replies import parsing
-from turnkeep_backends.http.sealing import ROOM, envelope, is_plain, size
-from turnkeep_backends.wire import BOOKS, ENVELOPE, digest
+from turnkeep._types import Item
+from turnkeep_backends.packed import envelopes
+from turnkeep_backends.packed.envelopes import ROOM, envelope, has_envelope, is_plain, size
+from turnkeep_backends.packed.layout import CLIENT_SOURCE, ENVELOPE, PARTS, digest
+from turnkeep_backends.packed.registry import Registry
+from turnkeep_backends.packed.store import PlainStore
+from turnkeep_backends.wire import parsing, read_vectors, write_vectors
 from turnkeep_memory.search.words import json_words
 
-_SHELF = ("parts",)
+_PARTS = (PARTS,)
 _FLAGS, _NOTES, _SHADOWS, _TOUCHES = "flags", "notes", "shadows", "touches"
 
 Touches = Mapping[str, datetime]
@@ -57,32 +57,32 @@ def searched_text(item: Item | NewItem) -> str:
 
 
 def _sent_text(item: NewItem) -> str:
-    """Return the text for an item whose value on the wire is not its own."""
+    """Return the text for an item whose stored value is not the one that was put."""
     if item.extract and item.text is None:
         return "\n".join(_json.strings(item.value))
     return searched_text(item)
 
 
 class Items:
-    def __init__(self, api: Api, catalog: Catalog) -> None:
-        self._api = api
-        self._catalog = catalog
+    def __init__(self, store: PlainStore, registry: Registry) -> None:
+        self._store = store
+        self._registry = registry
 
     def put(self, owner: Owner, item: NewItem) -> Item:
-        """Store an item, and return it as it is on the wire."""
-        self._catalog.register(owner, item.source, expiring=item.ttl is not None)
+        """Store an item, and return it as it is stored."""
+        self._registry.add_source(owner, item.source, expiring=item.ttl is not None)
         shadowed = item.extract and item.belongs_to is not None
-        value, text, sealed = _encode(item, shadowed)
+        value, text, chunks = _encode(item, shadowed)
         token = envelope(value).get("token")
-        if sealed and token:
+        if chunks and token:
             # Parts are named at random, so the service cannot tell that this is a repeat.
-            old = self._api.get(owner, item.source, item.namespace, item.key)
+            old = self._store.get(owner, item.source, item.namespace, item.key)
             if old and envelope(old.value).get("digest") == envelope(value)["digest"]:
                 return old
         try:
-            if sealed:
-                sealed.store(self._api, owner, _SHELF, item.belongs_to)
-            stored = self._api.put(
+            if chunks:
+                chunks.put_parts(self._store, owner, _PARTS, item.belongs_to)
+            stored = self._store.put(
                 owner,
                 item.source,
                 item.namespace,
@@ -92,45 +92,49 @@ class Items:
                 index=item.index and item.vectors is None,
                 extract=item.extract and not shadowed,
                 replace_derived_facts=item.replace_derived_facts,
-                metadata=sealing.pack_metadata(item.metadata),
+                metadata=envelopes.pack_metadata(item.metadata),
             )
         except (QuotaError, ValidationError):
             if token:
-                self._api.delete(owner, BOOKS, (*_SHELF, token))
+                self._store.delete(owner, CLIENT_SOURCE, (*_PARTS, token))
             raise
         if token:
             self._note(owner, stored, "token", token)
         if shadowed and item.belongs_to is not None:
             self._note(owner, stored, "shadow", item.belongs_to)
             self._put_shadow(Owner(owner.tenant, item.belongs_to), item, stored)
-        # One with parts tidies too, in case it was replaced before it had been noted.
+        # An item with parts may have been replaced before its own note was written.
         if token or (stored.created and stored.updated_at != stored.created_at):
-            self.tidy(owner, item.source, item.namespace, [item.key], item.replace_derived_facts)
+            self.delete_dependents(
+                owner, item.source, item.namespace, [item.key], item.replace_derived_facts
+            )
         return stored
 
     def _note(self, owner: Owner, stored: Item, kind: str, name: str) -> None:
         folder = digest(stored.source, *stored.namespace)
         value = {"key": stored.key, "kind": kind, "name": name}
-        value |= sealing.owned_by(envelope(stored.value).get("owner"))
-        self._api.note(owner, (_NOTES, folder, address(stored)), digest(kind, name), value)
-        self._api.note(owner, (_FLAGS, folder), address(stored), {"v": 1})
+        value |= envelopes.owned_by(envelope(stored.value).get("owner"))
+        self._store.put_internal(
+            owner, (_NOTES, folder, address(stored)), digest(kind, name), value
+        )
+        self._store.put_internal(owner, (_FLAGS, folder), address(stored), {"v": 1})
 
     def _put_shadow(self, owner: Owner, item: NewItem, stored: Item) -> None:
-        self._catalog.remember(owner)
-        self._api.put(
+        self._registry.add_user(owner)
+        self._store.put(
             owner,
-            BOOKS,
+            CLIENT_SOURCE,
             (_SHADOWS,),
             address(item),
             {"of": digest(_json.encode(item.value))},
-            text=sealing.preview(_sent_text(item)),
+            text=envelopes.preview(_sent_text(item)),
             index=False,
             extract=True,
             replace_derived_facts=item.replace_derived_facts,
-            metadata=sealing.pack_metadata(item.metadata, source=item.source, id=stored.id),
+            metadata=envelopes.pack_metadata(item.metadata, source=item.source, id=stored.id),
         )
 
-    def tidy(
+    def delete_dependents(
         self,
         owner: Owner,
         source: str,
@@ -138,29 +142,31 @@ class Items:
         keys: Sequence[str] | None,
         facts: bool,
     ) -> list[str]:
-        """Delete what hung on earlier values of these keys. Return the ids of deleted facts."""
-        api, folder = self._api, digest(source, *namespace)
+        """Delete the dependents of earlier values of these keys. Return deleted facts' ids."""
+        store, folder = self._store, digest(source, *namespace)
         names = None if keys is None else [digest(source, *namespace, key) for key in keys]
-        if not api.delete(owner, BOOKS, (_FLAGS, folder), names).ids:
+        if not store.delete(owner, CLIENT_SOURCE, (_FLAGS, folder), names).ids:
             return []
         prefix = (_NOTES, folder, *(names if names and len(names) == 1 else ()))
         fact_ids = []
         # A noted value was stored once, so if it is not the one there now, it is gone for good.
-        for note in api.items(owner, BOOKS, prefix):
+        for note in store.items(owner, CLIENT_SOURCE, prefix):
             if names is not None and note.namespace[2] not in names:
                 continue
             with parsing("A note about an item"):
                 key, kind, name = note.value["key"], note.value["kind"], note.value["name"]
-            current = api.get(owner, source, namespace, key)
+            current = store.get(owner, source, namespace, key)
             if current and envelope(current.value).get(kind) == name:
-                api.note(owner, (_FLAGS, folder), note.namespace[2], {"v": 1})
+                store.put_internal(owner, (_FLAGS, folder), note.namespace[2], {"v": 1})
                 continue
             if kind == "token":
-                api.delete(owner, BOOKS, (*_SHELF, name))
+                store.delete(owner, CLIENT_SOURCE, (*_PARTS, name))
             else:
                 holder, shadow = Owner(owner.tenant, name), [note.namespace[2]]
-                fact_ids += api.delete(holder, BOOKS, (_SHADOWS,), shadow, facts=facts).fact_ids
-            api.delete(owner, BOOKS, note.namespace, [note.key])
+                fact_ids += store.delete(
+                    holder, CLIENT_SOURCE, (_SHADOWS,), shadow, facts=facts
+                ).fact_ids
+            store.delete(owner, CLIENT_SOURCE, note.namespace, [note.key])
         return fact_ids
 
     def restore(self, owner: Owner, stored: Item) -> Item | None:
@@ -170,14 +176,14 @@ class Items:
         try:
             with parsing("An item"):
                 if "data" in about:
-                    data = sealing.unseal(self._api, owner, _SHELF, about)
+                    data = envelopes.join(self._store, owner, _PARTS, about)
                     value, text, vectors = _json.decode(data)
                 else:
                     value = {key: field for key, field in stored.value.items() if key != ENVELOPE}
                     text, vectors = stored.text if about["text"] else None, about.get("vectors")
-                return replace(stored, value=value, text=text, vectors=_unpack(vectors))
-        except sealing.MissingPartsError:
-            newer = self._api.get(owner, stored.source, stored.namespace, stored.key)
+                return replace(stored, value=value, text=text, vectors=read_vectors(vectors))
+        except envelopes.MissingPartsError:
+            newer = self._store.get(owner, stored.source, stored.namespace, stored.key)
             if newer and newer.value == stored.value:
                 raise
             return newer and self.restore(owner, newer)
@@ -186,7 +192,9 @@ class Items:
         """Start a TTL again, with a note: putting the item could overwrite a newer value."""
         place = _touch_place(stored.source, stored.namespace)
         value = {"nonce": secrets.token_urlsafe(6)}
-        return self._api.note(owner, place, address(stored), value, is_new=True).updated_at
+        return self._store.put_internal(
+            owner, place, address(stored), value, is_new=True
+        ).updated_at
 
     def touches(self, owner: Owner, expiring: Sequence[Item]) -> Touches:
         """Return the touches of some items of one source, in one read."""
@@ -195,17 +203,23 @@ class Items:
         first = expiring[0]
         place = _touch_place(first.source, first.namespace)
         if len(expiring) == 1:
-            found = [note] if (note := self._api.get(owner, BOOKS, place, address(first))) else []
+            found = (
+                [note]
+                if (note := self._store.get(owner, CLIENT_SOURCE, place, address(first)))
+                else []
+            )
         else:
             is_one_namespace = all(item.namespace == first.namespace for item in expiring)
-            found = self._api.items(owner, BOOKS, place if is_one_namespace else place[:-1])
+            found = self._store.items(
+                owner, CLIENT_SOURCE, place if is_one_namespace else place[:-1]
+            )
         return {note.key: note.updated_at for note in found}
 
     def delete_touches(
         self, owner: Owner, source: str, namespace: Namespace, keys: Iterable[str] | None
     ) -> None:
         names = None if keys is None else [digest(source, *namespace, key) for key in keys]
-        self._api.delete(owner, BOOKS, _touch_place(source, namespace), names)
+        self._store.delete(owner, CLIENT_SOURCE, _touch_place(source, namespace), names)
 
 
 def _touch_place(source: str, namespace: Namespace) -> Namespace:
@@ -214,13 +228,13 @@ def _touch_place(source: str, namespace: Namespace) -> Namespace:
 
 def _encode(
     item: NewItem, shadowed: bool
-) -> tuple[dict[str, Any], str | None, sealing.Sealed | None]:
-    """Return the value and the text to send, and what was sealed."""
+) -> tuple[dict[str, Any], str | None, envelopes.Chunks | None]:
+    """Return the value and the text to send, and its chunks if it was compressed."""
     extras = {"ttl": item.ttl, "owner": item.belongs_to, "shadow": shadowed and item.belongs_to}
     about: dict[str, Any] = {
         name: v for name, v in extras.items() if v is not None and v is not False
     }
-    vectors = _pack(item.vectors)
+    vectors = write_vectors(item.vectors)
     fits = size([item.value, vectors]) <= ROOM and size(item.text) <= ROOM
     goes_plain = fits and ENVELOPE not in item.value and is_plain([item.value, item.text])
     if goes_plain and not about and not vectors:
@@ -229,24 +243,24 @@ def _encode(
     text = _sent_text(item)
     if goes_plain and size(text) <= ROOM:
         about |= {"text": item.text is not None} | ({"vectors": vectors} if vectors else {})
-        return item.value | sealing.wrap(about), text, None
+        return item.value | envelopes.wrap(about), text, None
     data = _json.encode([item.value, item.text, vectors])
-    sealed = sealing.seal(data, secrets.token_urlsafe(12))
-    about |= {"digest": digest(_json.encode(about), data), **sealed.fields}
-    return sealing.wrap(about), sealing.preview(text), sealed
+    chunks = envelopes.split(data, secrets.token_urlsafe(12))
+    about |= {"digest": digest(_json.encode(about), data), **chunks.fields}
+    return envelopes.wrap(about), envelopes.preview(text), chunks
 
 
-def _pack(vectors: Vectors | None) -> list[Any] | None:
-    if vectors is None:
-        return None
-    return [vectors.shape[1], base64.b64encode(vectors.astype("<f4").tobytes()).decode()]
-
-
-def _unpack(packed: Sequence[Any] | None) -> Vectors | None:
-    if packed is None:
-        return None
-    width, data = packed
-    return np.frombuffer(base64.b64decode(data), "<f4").astype(np.float32).reshape(-1, width)
+def with_vectors_in_envelope(item: Item) -> Item:
+    """Return a row's item as it would be stored here, so that a reader finds its vectors."""
+    vectors = write_vectors(item.vectors)
+    about: dict[str, Any] = {"index": False}
+    if has_envelope(item.value):
+        data = _json.encode([item.value, item.text, vectors])
+        value = envelopes.wrap(about | envelopes.split(data, "", sys.maxsize).fields)
+    else:
+        about |= {"text": item.text is not None, "vectors": vectors}
+        value = item.value | envelopes.wrap(about)
+    return replace(item, value=value)
 
 
 def _is_default_text(stored: Item) -> bool:

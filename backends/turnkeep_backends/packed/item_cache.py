@@ -1,4 +1,4 @@
-"""A copy of one user's items of one source, brought up to date by reading only what is newer."""
+"""An incrementally refreshed cache of one user's items of one source."""
 
 import math
 import time
@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from turnkeep import _json
 from turnkeep._backend import ItemQuery, Metric, Namespace
 from turnkeep._types import Item, Vectors
-from turnkeep_backends.http.api import MAX_PAGE, Page
-from turnkeep_backends.http.items import Touches, expiry, ttl_of
-from turnkeep_backends.http.sealing import size
+from turnkeep_backends.packed.envelopes import size
+from turnkeep_backends.packed.items import Touches, expiry
+from turnkeep_backends.packed.store import MAX_PAGE, Page
 from turnkeep_memory.search.nearest import VectorIndex
 
 Place = tuple[Namespace, str]
@@ -26,12 +26,13 @@ _ENTRY_BYTES, _JSON_COPIES = 1000, 3
 class _Entry:
     item: Item
     ttl: float | None
+    """From the envelope of a packed item. A row has `expires_at` instead."""
     nbytes: int
     is_listed: bool
-    """False for an own write that no listing has shown, behind which others' may be hiding."""
+    """False for a write of ours that no listing has shown: earlier writes may be unseen."""
 
 
-class Mirror:
+class ItemCache:
     """The caller serialises calls."""
 
     def __init__(self) -> None:
@@ -54,9 +55,15 @@ class Mirror:
     def refresh(
         self,
         pages: Callable[[int], Iterable[Page[Item]]],
-        restore: Callable[[Item], Item | None],
+        restore: Callable[[Item], tuple[Item | None, float | None]],
     ) -> None:
-        """Read newest first, until what is left unread must be what is already here."""
+        """Read newest first, until what is left unread must be what is already here.
+
+        `restore` turns a listed item into the item to cache, if any, and its packed TTL.
+        """
+        # Another process may have renewed these, which does not move them up the list.
+        for place in [place for place, entry in self._entries.items() if has_expired(entry.item)]:
+            self.remove(place)
         own = sum(not entry.is_listed for entry in self._entries.values())
         listed: dict[Place, Item] = {}
         older: list[Place] = []
@@ -74,10 +81,10 @@ class Mirror:
         changed = [(row, restore(row)) for row in listed.values() if not self._holds(row)]
         for place in self._entries.keys() - listed.keys() - set(older):
             self.remove(place)
-        for row, item in reversed(changed):
+        for row, (item, ttl) in reversed(changed):
             self.remove(_place(row))
             if item is not None:
-                self._add(item, ttl_of(row))
+                self._add(item, ttl)
         for place in reversed(listed):
             if entry := self._entries.pop(place, None):
                 entry.is_listed = True
@@ -86,10 +93,7 @@ class Mirror:
 
     def _holds(self, row: Item) -> bool:
         entry = self._entries.get(_place(row))
-        return entry is not None and (entry.item.id, entry.item.updated_at) == (
-            row.id,
-            row.updated_at,
-        )
+        return entry is not None and _version(entry.item) == _version(row)
 
     def wrote(self, item: Item, ttl: float | None) -> None:
         """Take in this handle's own put, unless a later one got here first."""
@@ -151,9 +155,18 @@ class Mirror:
         if place[0][: len(prefix)] != prefix:
             return None
         entry = self._entries[place]
-        if (ends := expiry(entry.item, entry.ttl, self.touches)) is None:
-            return entry.item
-        return replace(entry.item, expires_at=ends) if ends > datetime.now(UTC) else None
+        item = entry.item
+        if entry.ttl is not None:
+            item = replace(item, expires_at=expiry(item, entry.ttl, self.touches))
+        return None if has_expired(item) else item
+
+
+def has_expired(item: Item) -> bool:
+    return item.expires_at is not None and item.expires_at <= datetime.now(UTC)
+
+
+def _version(item: Item) -> tuple[object, ...]:
+    return item.id, item.updated_at, item.expires_at
 
 
 def detached(item: Item) -> Item:

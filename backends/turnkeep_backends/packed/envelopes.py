@@ -1,7 +1,7 @@
-"""Keeps what is sent small, and within the JSON that any service returns unchanged.
+"""Envelopes, which keep what is stored small and within the JSON that any service preserves.
 
-What cannot go as it is gets sealed: compressed, put in base64 and cut into slices. The first slice
-travels in an envelope inside the turn or item, and the others as items of their own, its parts.
+A value that cannot go as it is gets compressed, put in base64 and split into chunks. The first
+chunk travels in an envelope inside the turn or item. The others are items of their own, its parts.
 """
 
 import base64
@@ -9,14 +9,17 @@ import json
 import re
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from turnkeep import _json
-from turnkeep._backend import Namespace, Owner
-from turnkeep._errors import DataError
-from turnkeep_backends.http.api import Api
-from turnkeep_backends.http.replies import parsing
-from turnkeep_backends.wire import BOOKS, ENVELOPE
+from turnkeep import _check, _json
+from turnkeep._backend import SHARED_USER, Namespace, Owner
+from turnkeep._errors import DataError, ValidationError
+from turnkeep._types import Fact
+from turnkeep_backends.packed.layout import CLIENT_SOURCE, ENVELOPE
+from turnkeep_backends.packed.store import PlainStore
+from turnkeep_backends.wire import parsing
 
 VERSION = 1
 ROOM = 60 * 1024
@@ -32,16 +35,20 @@ class MissingPartsError(DataError):
         super().__init__("A large value cannot be read whole, because a part of it was deleted.")
 
 
-class Sealed(NamedTuple):
+class Chunks(NamedTuple):
     fields: dict[str, Any]
-    """What goes in the envelope."""
+    """What goes in the envelope: the first chunk and, if there are parts, their count and name."""
     parts: list[str]
 
-    def store(self, api: Api, owner: Owner, shelf: Namespace, of: str | None = None) -> None:
-        """Put the parts. Do it before sending the envelope, which makes them visible."""
+    def put_parts(
+        self, store: PlainStore, owner: Owner, parent: Namespace, of: str | None = None
+    ) -> None:
+        """Put the parts. Do it before storing the envelope, which makes them visible."""
         for number, part in enumerate(self.parts):
-            place = (*shelf, self.fields["token"])
-            api.note(owner, place, str(number), {"data": part} | owned_by(of), is_new=True)
+            place = (*parent, self.fields["token"])
+            store.put_internal(
+                owner, place, str(number), {"data": part} | owned_by(of), is_new=True
+            )
 
 
 def size(value: Any) -> int:
@@ -77,6 +84,10 @@ def envelope(value: Any) -> dict[str, Any]:
     return found
 
 
+def has_envelope(value: Any) -> bool:
+    return isinstance(value, dict) and ENVELOPE in value
+
+
 def wrap(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {ENVELOPE: {"v": VERSION, **fields}}
 
@@ -86,25 +97,37 @@ def owned_by(user: str | None) -> dict[str, Any]:
     return {} if user is None else wrap({"owner": user})
 
 
-def seal(data: bytes, token: str, room: int = ROOM) -> Sealed:
+def owner_of(holder: Owner, value: Mapping[str, Any]) -> str | None:
+    """Return the user with whom a value of `holder`'s is to be erased, if it was `owned_by` one."""
+    with suppress(LookupError, TypeError, ValidationError):
+        user = _check.name(value[ENVELOPE]["owner"], "owner")
+        if holder.user == SHARED_USER != user:
+            return user
+    return None
+
+
+def split(data: bytes, token: str, room: int = ROOM) -> Chunks:
     """Leave at most `room` characters in the envelope. `token` names the parts, if any."""
     text = base64.b64encode(zlib.compress(data)).decode()
     parts = [text[start : start + ROOM] for start in range(room, len(text), ROOM)]
     where = {"parts": len(parts), "token": token} if parts else {}
-    return Sealed({"data": text[:room], **where}, parts)
+    return Chunks({"data": text[:room], **where}, parts)
 
 
-def unseal(api: Api, owner: Owner, shelf: Namespace, fields: Mapping[str, Any]) -> bytes:
-    """Return what was sealed, at one retrieval if it has parts."""
-    with parsing("A sealed value"):
-        slices = [fields["data"]]
+def join(store: PlainStore, owner: Owner, parent: Namespace, fields: Mapping[str, Any]) -> bytes:
+    """Return the data that `split` was given, at one retrieval if it has parts."""
+    with parsing("A compressed value"):
+        chunks = [fields["data"]]
         if "token" in fields:
-            found = {p.key: p.value for p in api.items(owner, BOOKS, (*shelf, fields["token"]))}
+            found = {
+                p.key: p.value
+                for p in store.items(owner, CLIENT_SOURCE, (*parent, fields["token"]))
+            }
             if len(found) < fields["parts"]:
                 raise MissingPartsError
-            slices += [found[str(number)]["data"] for number in range(fields["parts"])]
+            chunks += [found[str(number)]["data"] for number in range(fields["parts"])]
         try:
-            return zlib.decompress(base64.b64decode("".join(slices)))
+            return zlib.decompress(base64.b64decode("".join(chunks)))
         except zlib.error:
             raise ValueError from None
 
@@ -119,11 +142,15 @@ def pack_metadata(metadata: Mapping[str, Any] | None, **about: str) -> dict[str,
     return packed or None
 
 
-def unpack_metadata(metadata: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return a fact's metadata as it was given, and the `about` of `pack_metadata`."""
-    plain = dict(metadata)
+def unescaped(fact: Fact) -> Fact:
+    """Return a fact with its metadata as it was before `pack_metadata`."""
+    plain = dict(fact.metadata)
     try:
         escaped, about = _json.decode(base64.b64decode(plain.pop(ENVELOPE)))
-        return plain | escaped, dict(about)
+        fact, about = replace(fact, metadata=plain | escaped), dict(about)
     except (KeyError, TypeError, ValueError, DataError):
-        return dict(metadata), {}
+        return fact
+    if about:
+        # It was drawn from the shadow of a tenant's item.
+        return replace(fact, source=about.get("source"), source_ids=(about.get("id", ""),))
+    return fact

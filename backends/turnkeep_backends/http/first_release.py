@@ -1,0 +1,60 @@
+"""The client for the first release's server, which has no routes for threads or state."""
+
+from collections.abc import Sequence
+
+from turnkeep._backend import Head, Owner, ThreadKey, ThreadStore
+from turnkeep._errors import UnsupportedError
+from turnkeep._types import Removed
+from turnkeep_backends.http.api import Api
+from turnkeep_backends.http.server import admin
+from turnkeep_backends.http.server.memory import FactRoutes
+from turnkeep_backends.http.vendor import VendorClient
+from turnkeep_backends.packed.envelopes import envelope
+from turnkeep_backends.packed.threads import PackedThread
+from turnkeep_memory.search.embedder import Embedding
+
+
+class FirstReleaseClient(VendorClient):
+    """Stores the packed form, and leaves facts, erasure and jobs to the server's own routes."""
+
+    def __init__(self, api: Api, embedding: Embedding) -> None:
+        super().__init__(api, embedding)
+        self.memory = FactRoutes(api, self._packed)
+
+    def thread(self, key: ThreadKey) -> ThreadStore:
+        return _CheckedThread(self._packed.store, self._packed.sessions, key)
+
+    def erase_user(self, owner: Owner) -> Removed:
+        return self._erase("users/erase", owner)
+
+    def erase_tenant(self, tenant: str) -> Removed:
+        return self._erase("tenants/erase", tenant)
+
+    def _erase(self, route: str, who: Owner | str) -> Removed:
+        try:
+            return admin.remove(self._api, route, who)
+        finally:
+            self._packed.registry.recent.clear()
+
+    def sweep(self, tenant: str, idle: float | None) -> Removed:
+        removed = super().sweep(tenant, idle)
+        return removed + admin.remove(self._api, "tenants/sweep", tenant, idle=idle)
+
+    def wait(self, tenants: Sequence[str], timeout: float | None) -> bool:
+        return admin.wait(self._api, tenants, timeout)
+
+
+class _CheckedThread(PackedThread):
+    """Does not take a thread in rows, which this server cannot show, for a new one."""
+
+    def head(self) -> Head | None:
+        if head := super().head():
+            return head
+        owner, source, session_id = self._key
+        last = self._store.turns(owner, session_id, source, 1).rows
+        if last and not envelope(last[0].payload) and not self._sessions.is_listed(self._key):
+            raise UnsupportedError(
+                f"Thread {session_id!r} was written straight to the server's database, and this "
+                "server is too old to open it. Upgrade the server."
+            )
+        return None
