@@ -63,7 +63,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
         if unknown := serialised.keys() - type(self).model_fields.keys():
             raise TypeError(f"TurnkeepFlowPersistence has no option {min(unknown)!r}")
         super().__init__(**serialised)
-        self._user = _default_user if user is None and serialised else check_user(user)
+        self._user = check_user(_default_user if user is None and serialised else user)
         crewai_event_bus.on(ConversationTurnCompletedEvent)(_end_exchange)
         crewai_event_bus.on(ConversationTurnFailedEvent)(_end_exchange)
 
@@ -173,7 +173,7 @@ def _authorship(fields: State, copied: str | None) -> Authorship:
 
 def _end_exchange(flow: Any, event: Any) -> None:
     """Send a question that got no answer. CrewAI waits for this, but would hide an error."""
-    if isinstance(persistence := getattr(flow, "persistence", None), TurnkeepFlowPersistence):
+    if isinstance(persistence := flow.persistence, TurnkeepFlowPersistence):
         try:
             persistence._exchange(event.session_id).end()
         except TurnkeepError as error:

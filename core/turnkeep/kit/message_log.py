@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from turnkeep import _check, _json
@@ -40,7 +40,7 @@ def _overridable_twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any,
     def dispatch(self: object, *args: Any, **kwargs: Any) -> Any:
         return getattr(self, method.__name__)(*args, **kwargs)
 
-    return async_twin(dispatch)  # type: ignore[return-value]
+    return async_twin(cast(Callable[P, T], dispatch))
 
 
 class MessageLog(ABC, Generic[M]):
@@ -53,8 +53,8 @@ class MessageLog(ABC, Generic[M]):
     Args:
         user: A `User`, or a function that returns one. It is asked once, here.
         session_id: The history session that holds the messages.
-        run: An object that lives as long as the framework's current run or step. Where the `Keep`
-            batches, calls that follow a write of the same run do not ask the store again.
+        run: The framework's object for its current run or step, which is held weakly. Where the
+            `Keep` batches, calls that follow a write of the same run do not ask the store again.
     """
 
     source: ClassVar[str]

@@ -12,9 +12,9 @@ T = TypeVar("T")
 UserOption: TypeAlias = User | Callable[[], User]
 
 
-def check_user(option: T) -> T:
+def check_user(option: T | None) -> T:
     """Return a `user` option, or refuse it. Call this in a constructor, to fail before any run."""
-    if not (isinstance(option, User) or callable(option)):
+    if option is None or not (isinstance(option, User) or callable(option)):
         raise ValidationError(
             "user must be a User, as from keep.user(id), or a function that returns one, "
             f"not {type(option).__name__}"
