@@ -36,11 +36,11 @@ class Caller:
     @classmethod
     async def of(cls, memory: BaseMemory) -> "Caller | None":
         ctx = current_step()
-        if ctx is None or await ctx.store.get("memory", default=None) is not memory:
+        if ctx is None or await ctx.store.get(_compat.MEMORY, default=None) is not memory:
             return None
         agent = workflow = agent_workflow(ctx)
         if isinstance(workflow, AgentWorkflow):
-            agent = workflow.agents.get(await ctx.store.get("current_agent_name", default=None))
+            agent = workflow.agents.get(await ctx.store.get(_compat.AGENT_NAME))
         return cls(ctx, workflow, agent) if isinstance(agent, BaseWorkflowAgent) else None
 
     async def move_results_to(self, memory: BaseMemory) -> None:
@@ -58,11 +58,11 @@ class Caller:
         """Return the texts that the agent adds to the messages from its memory."""
         agent, texts = self._agent, [self._agent.system_prompt or ""]
         if isinstance(agent, ReActAgent):
-            question = await self._store.get("user_msg_str", default="")
+            question = await self._store.get(_compat.QUESTION, default="")
             names = () if self._workflow is agent else (agent.name,)
             tools = await self._workflow.get_tools(*names, question)
             reasoning = await self._store.get(agent.reasoning_key, default=[])
             texts = [m.content or "" for m in agent.formatter.format(tools, [], reasoning)]
-        if state := await self._store.get("state", default=None):
+        if state := await self._store.get(_compat.STATE, default=None):
             texts.append(self._workflow.state_prompt.format(state=state, msg=""))
         return texts

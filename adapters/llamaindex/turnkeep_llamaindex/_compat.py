@@ -15,6 +15,9 @@ from pydantic import BaseModel
 
 M = TypeVar("M", bound=BaseModel)
 
+# The keys of a context's store in which agents keep their run.
+MEMORY, AGENT_NAME, QUESTION, STATE = "memory", "current_agent_name", "user_msg_str", "state"
+
 # These hold every field, so an assignment never changes them and messages can share them.
 _FIELDS_SET: dict[type, set[str]] = {cls: set(cls.model_fields) for cls in (ChatMessage, TextBlock)}
 _set_dict, _set_fields_set, _set_extra, _set_private = (

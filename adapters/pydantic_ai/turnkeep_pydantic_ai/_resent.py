@@ -14,9 +14,11 @@ from turnkeep_pydantic_ai._prompt import MessageCodec
 _CODEC = MessageCodec()
 
 
-class _Said(NamedTuple):
-    gist: tuple[str, str | None]
-    part: int
+class _Fingerprint(NamedTuple):
+    """What a client keeps of one part: its kind with its text or call id, and its position."""
+
+    key: tuple[str, str | None]
+    position: int
     by_user: bool
 
 
@@ -24,15 +26,15 @@ def with_stored_start(
     resent: Sequence[ModelMessage], stored: Sequence[ModelMessage]
 ) -> list[ModelMessage]:
     """Return `resent`, with the stored messages in place of those at its start that repeat them."""
-    copies = [(i, said) for i, message in enumerate(resent) for said in _said(message)]
+    copies = [(i, part) for i, message in enumerate(resent) for part in _fingerprints(message)]
     shared = matched = 0
     for count, message in enumerate(stored, 1):
         position, departs = matched, False
-        for said in _said(message):
-            if position < len(copies) and copies[position][1].gist == said.gist:
+        for part in _fingerprints(message):
+            if position < len(copies) and copies[position][1].key == part.key:
                 position += 1
             else:
-                departs |= said.by_user
+                departs |= part.by_user
         if departs:
             break
         if position > matched:
@@ -42,15 +44,15 @@ def with_stored_start(
 
     # A client may join a stored tool result and the next prompt in one message.
     i, last = copies[matched - 1]
-    rest = _CODEC.edit(resent[i], dict.fromkeys(range(last.part + 1)))
-    return [*stored[:shared], *([rest] if any(_said(rest)) else []), *resent[i + 1 :]]
+    rest = _CODEC.edit(resent[i], dict.fromkeys(range(last.position + 1)))
+    return [*stored[:shared], *([rest] if any(_fingerprints(rest)) else []), *resent[i + 1 :]]
 
 
-def _said(message: ModelMessage) -> Iterator[_Said]:
+def _fingerprints(message: ModelMessage) -> Iterator[_Fingerprint]:
     for i, part in enumerate(_CODEC.describe(message)):
         if part.kind in ("call", "result"):
-            yield _Said((part.kind, part.call_id), i, by_user=False)
+            yield _Fingerprint((part.kind, part.call_id), i, by_user=False)
         elif part.kind in ("user", "note"):
-            yield _Said(("user", part.text), i, by_user=part.kind == "user")
+            yield _Fingerprint(("user", part.text), i, by_user=part.kind == "user")
         elif part.kind == "assistant" and part.text:
-            yield _Said((part.kind, part.text), i, by_user=False)
+            yield _Fingerprint((part.kind, part.text), i, by_user=False)

@@ -32,7 +32,9 @@ class RunHistory:
             ctx.messages.extend(stored.messages)
         # Two, because a run that resumes a suspended response replaces it.
         self._last_given = ctx.messages[-2:]
+        # False if the caller passed a history that departs from the stored one.
         self._continues = ctx.messages[-1:] == stored.messages[-1:]
+        # A web client sends messages that it built itself, which no run made.
         self._is_rebuilt = not any(message.run_id for message in ctx.messages)
 
     @classmethod

@@ -1,15 +1,13 @@
 """Pydantic AI's `ConversationStore`, with one thread for each conversation."""
 
-import threading
+from bisect import insort
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from heapq import heappush, heappushpop
 from typing import Any, Self, TypeVar
 
-from cachetools import LRUCache
 from pydantic_ai import AgentRunResult
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import (
@@ -20,8 +18,8 @@ from pydantic_ai.conversation_store import (
     ConversationStore,
 )
 
-from turnkeep import ConflictError, DataError, Draft, User, View, async_twin
-from turnkeep.kit import Exchange, UserOption, check_user, resolve_user
+from turnkeep import ConflictError, DataError, Draft, SessionInfo, User, View, async_twin
+from turnkeep.kit import Exchange, SharedCache, UserOption, check_user, resolve_user
 from turnkeep_pydantic_ai import _entries, _turns
 
 T = TypeVar("T")
@@ -50,8 +48,7 @@ class TurnkeepConversationStore(ConversationStore):
         self._user = check_user(user)
         # A read of entries names no conversation. It follows a read of the record or the entry
         # that points to them, so it goes on with that read's exchange.
-        self._hints: LRUCache[tuple[User, str | None], Exchange] = LRUCache(_MAX_HINTS)
-        self._lock = threading.Lock()
+        self._hints: SharedCache[tuple[User, str | None], Exchange] = SharedCache(_MAX_HINTS)
         self._prompted = True
 
     async def save(
@@ -130,13 +127,13 @@ class TurnkeepConversationStore(ConversationStore):
             exchange = _exchange(user, conversation_id)
             if saving != (record and record.revision,):
                 record = _read_record(exchange)
-        if record:
-            self._hint(exchange, record.head_id, *record.branches)
+        for tip in (record.head_id, *record.branches) if record else ():
+            self._hints.put((user, tip), exchange)
         return record
 
     def _read_history(self, user: User, head_id: str, limit: int | None) -> list[ConversationEntry]:
         exchange, entries = self._find(user, head_id, partial(_entries.read, limit=limit))
-        self._hint(exchange, entries[0].parent_id)
+        self._hints.put((user, entries[0].parent_id), exchange)
         return entries
 
     def _write_record(
@@ -178,7 +175,7 @@ class TurnkeepConversationStore(ConversationStore):
 
     def _export(self, user: User, fork: ConversationRecord, head_id: str) -> _entries.Export:
         if fork.forked_from is not None:
-            self._hint(_exchange(user, fork.forked_from), head_id)
+            self._hints.put((user, head_id), _exchange(user, fork.forked_from))
         try:
             return self._find(user, head_id, _entries.export)[1]
         except _MissingEntry:
@@ -202,16 +199,10 @@ class TurnkeepConversationStore(ConversationStore):
         raise _MissingEntry(f"No conversation of this user has the history of {entry_id!r}.")
 
     def _candidates(self, user: User, entry_id: str) -> Iterator[Exchange]:
-        with self._lock:
-            hinted = self._hints.get((user, entry_id))
-        if hinted:
+        if hinted := self._hints.get((user, entry_id)):
             yield hinted
         for session in user.history.sessions(source=SOURCE, limit=None):
             yield _exchange(user, session.id)
-
-    def _hint(self, exchange: Exchange, *entry_ids: str | None) -> None:
-        with self._lock:
-            self._hints.update({(exchange.thread.user, entry): exchange for entry in entry_ids})
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -256,18 +247,20 @@ def _update(user: User, conversation_id: str, change: Callable[[Draft], T]) -> T
 
 
 def _read_records(user: User, scope: str | None, limit: int | None) -> list[ConversationRecord]:
-    newest: list[tuple[float, int, ConversationRecord]] = []
-    for rank, session in enumerate(user.history.sessions(source=SOURCE, limit=None)):
+    newest: list[ConversationRecord] = []
+    for session in user.history.sessions(source=SOURCE, limit=None):
         # Sessions come last written first, and no record is newer than its session.
-        is_full = len(newest) == limit
-        if is_full and (not newest or newest[0][0] > session.updated_at.timestamp()):
+        enough = limit is not None and len(newest) >= limit
+        if enough and (not limit or _age(newest[limit - 1]) < _age(session)):
             break
         record = _read_record(_exchange(user, session.id))
         if record and scope in (None, record.scope):
-            (heappushpop if is_full else heappush)(
-                newest, (record.updated_at.timestamp(), -rank, record)
-            )
-    return [record for _, _, record in sorted(newest, reverse=True)]
+            insort(newest, record, key=_age)
+    return newest[:limit]
+
+
+def _age(written: ConversationRecord | SessionInfo) -> float:
+    return -written.updated_at.timestamp()
 
 
 def _delete(user: User, conversation_id: str, expected_revision: str) -> None:

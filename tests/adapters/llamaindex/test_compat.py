@@ -1,12 +1,13 @@
 """Each of these fails when LlamaIndex moves something that `_compat` relies on."""
 
 import pytest
+from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage, TextBlock
 from llama_index.core.memory import Memory
 from llama_index.core.storage.chat_store.loading import load_chat_store
 from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
 
-from tests.adapters.llamaindex.agents import assistant, texts, user
+from tests.adapters.llamaindex.agents import assistant, call, scripted, texts, user
 from turnkeep_llamaindex import TurnkeepChatStore, _compat
 
 
@@ -27,6 +28,23 @@ async def test_a_step_leads_to_its_workflow():
             return StopEvent(result=_compat.workflow_of(Context.get_step_context()) is self)
 
     assert await OneStep().run() is True
+
+
+async def test_an_agent_keeps_its_run_under_these_keys():
+    found = []
+
+    async def probe(ctx: Context) -> str:
+        """Look at the context."""
+        keys = _compat.MEMORY, _compat.AGENT_NAME, _compat.QUESTION, _compat.STATE
+        found.extend([await ctx.store.get(key) for key in (*keys, agent.scratchpad_key)])
+        return "Seen."
+
+    llm = scripted(lambda messages: "Done." if found else call("probe"))
+    agent, memory = FunctionAgent(name="one", llm=llm, tools=[probe]), Memory.from_defaults()
+    await AgentWorkflow([agent], initial_state={"n": 1}).run("Hello.", memory=memory)
+    assert found[0] is memory
+    assert found[1:4] == ["one", "Hello.", {"n": 1}]
+    assert found[4][0].blocks[-1].tool_name == "probe"
 
 
 async def test_a_memory_archives_its_overflow_by_the_count_that_we_override():
