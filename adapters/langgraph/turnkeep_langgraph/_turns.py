@@ -8,6 +8,7 @@ A value holds a *pointer* in a message's place:
 - `:packed`: something in a list of messages that is not one, such as a `RemoveMessage`.
 """
 
+import gc
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from turnkeep_langgraph._values import Codec, Unstorable, Values, pack_plain
 
 _INLINE_POINTERS = 3
 _ANCHORS = 4
+_MANY = 100
 # From this length on, MessagePack starts a list with 3 bytes, or with 5.
 _LONG = 16
 _STOCK = frozenset(_payloads.STOCK_CLASSES.values())
@@ -234,7 +236,7 @@ class MessageTurns:
         """Return new objects, which the caller may change."""
         pointers = self.load_list(saved) if isinstance(saved, str) else saved
         restorable = list(map(self._index.restorable.get, pointers))
-        items = [entry and _restore(*entry) for entry in restorable]
+        items = _restore_all(restorable)
         if cold := _missing(restorable):
             refs = [ref for i in cold if (ref := pointers[i].partition(":")[0])]
             turns = dict(zip(refs, self._view.turns(refs), strict=True))
@@ -295,6 +297,19 @@ def _list_fingerprint(items: list[Any]) -> bytes | None:
 
 def _class_of(item: Any) -> type | None:
     return type(item) if type(item) in _STOCK else None
+
+
+def _restore_all(entries: list[tuple[type | None, bytes] | None]) -> list[Any]:
+    # None of these objects is garbage, yet making thousands would set off collections of the whole
+    # heap, which at 10,000 messages take twice as long as the rest of the run.
+    pause = len(entries) >= _MANY and gc.isenabled()
+    try:
+        if pause:
+            gc.disable()
+        return [entry and _restore(*entry) for entry in entries]
+    finally:
+        if pause:
+            gc.enable()
 
 
 def _restore(cls: type | None, fingerprint: bytes) -> Any:

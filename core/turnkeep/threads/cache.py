@@ -1,6 +1,8 @@
 """The threads that a `Keep` has in memory."""
 
+import logging
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +13,18 @@ from turnkeep._errors import TurnkeepError
 from turnkeep._process import ProcessAware
 from turnkeep.threads.replica import Replica
 
+logger = logging.getLogger("turnkeep")
+
 MAX_THREADS = 2048
 MAX_BYTES = 256 * 2**20
 
 
 class ThreadCache(ProcessAware):
-    """Keeps the most recently used threads, and any that is in an exchange."""
+    """Keeps the most recently used threads, and any that is in an exchange.
+
+    While commits are held, one background thread sends those whose exchange has not ended in time.
+    That thread also keeps the cache alive for `at_exit`, should the program drop its `Keep`.
+    """
 
     def __init__(self, backend: Backend, *, batch: bool) -> None:
         self._backend = backend
@@ -31,13 +39,15 @@ class ThreadCache(ProcessAware):
         self._recent: OrderedDict[ThreadKey, tuple[Replica, int]] = OrderedDict()
         self._bytes = 0
         self._owners: dict[tuple[str, str, str], str] = {}
+        self._sender: threading.Thread | None = None
+        self._wake_sender = threading.Event()
 
     @contextmanager
     def using(self, key: ThreadKey) -> Iterator[Replica]:
         """Lend a thread's replica, locked."""
         with self._lock:
             if (replica := self._alive.get(key)) is None:
-                replica = self._alive[key] = Replica(self._backend.thread(key), self)
+                replica = self._alive[key] = Replica(self._backend.thread(key), self._start_sender)
         with replica.lock:
             try:
                 yield replica
@@ -110,8 +120,33 @@ class ThreadCache(ProcessAware):
                     replica.send(background=True)
             except TurnkeepError as error:
                 failure = failure or error
+        self._wake_sender.set()
         if failure:
             raise failure
+
+    def _start_sender(self) -> None:
+        with self._lock:
+            if self._sender is None:
+                sender = threading.Thread(target=self._send_due, name="turnkeep-send", daemon=True)
+                sender.start()
+                self._sender = sender
+
+    def _send_due(self) -> None:
+        while True:
+            with self._lock:
+                due = {r: at for r in self._alive.values() if (at := r.send_by) is not None}
+                if not due:
+                    self._sender = None
+                    return
+            first = min(due, key=due.__getitem__)
+            self._wake_sender.wait(due[first] - time.monotonic())
+            self._wake_sender.clear()
+            try:
+                with first.lock:
+                    first.send_if_due()
+            # This thread serves every exchange, so it must outlive any one's failure.
+            except Exception as error:
+                logger.warning("An open exchange could not be sent: %s", error)
 
     def at_exit(self) -> None:
         self.send_all()

@@ -1,9 +1,8 @@
 """This process's copy of one thread: caches of what was read, and the commits not yet sent."""
 
-import logging
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from turnkeep._backend import Commit, Head, KeyRange, ThreadStore
@@ -11,8 +10,6 @@ from turnkeep._errors import ConflictError, DataError, TurnkeepError, Validation
 from turnkeep._types import ThreadTurn
 from turnkeep.threads.lists import ListCache
 from turnkeep.threads.record_cache import RecordCache
-
-logger = logging.getLogger("turnkeep")
 
 MAX_HELD_TURNS = 100
 MAX_HELD_SECONDS = 30.0
@@ -33,11 +30,9 @@ class Replica:
     Records do change, so they stay cached only while this process is the thread's one writer.
     """
 
-    def __init__(self, store: ThreadStore, cache: object) -> None:
+    def __init__(self, store: ThreadStore, on_held: Callable[[], None]) -> None:
         self.store = store
-        # The `ThreadCache` sends held commits at exit. This keeps it alive for as long as the
-        # timer keeps the replica alive, even if the program has dropped its `Keep`.
-        self._thread_cache = cache
+        self._on_held = on_held
         self.lock = threading.RLock()
         self.memo: dict[Any, Any] = {}
         self.lists = ListCache()
@@ -58,7 +53,8 @@ class Replica:
         self._mergeable = False
         # Why a background send was refused, until the writer has been told.
         self._refusal: TurnkeepError | None = None
-        self._timer: threading.Timer | None = None
+        self.send_by: float | None = None
+        """When the held commits are due to be sent, if the exchange has not ended by then."""
 
     @property
     def size(self) -> int:
@@ -133,7 +129,7 @@ class Replica:
         self._unsent.clear()
         self._refusal = None
         self._close_exchange()
-        self._stop_timer()
+        self.send_by = None
         self.invalidate()
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
@@ -221,7 +217,9 @@ class Replica:
             self._unsent.append(commit)
             self._mergeable = True
         self._cache_turns(commit.turns)
-        self._start_timer()
+        if self.send_by is None:
+            self.send_by = time.monotonic() + MAX_HELD_SECONDS
+            self._on_held()
         if len(self._unsent[-1].turns) >= MAX_HELD_TURNS:
             self.send()
 
@@ -244,7 +242,7 @@ class Replica:
                 self._refusal = error if background else None
                 raise
             del self._unsent[0]
-        self._stop_timer()
+        self.send_by = None
 
     def _store(self, commit: Commit) -> None:
         if commit.incarnation is None and self._head:
@@ -271,26 +269,11 @@ class Replica:
         if self._log_is_checked:
             self._sent_since_log += [turn.ref for turn in commit.turns]
 
-    def _start_timer(self) -> None:
-        if self._timer is None:
-            self._timer = threading.Timer(MAX_HELD_SECONDS, self._send_late)
-            self._timer.daemon = True
-            self._timer.start()
-
-    def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-
-    def _send_late(self) -> None:
-        with self.lock:
-            self._stop_timer()
-            try:
-                self.send(background=True)
-            except TurnkeepError as error:
-                logger.warning("An open exchange could not be sent: %s", error)
-                if self._unsent:
-                    self._start_timer()
+    def send_if_due(self) -> None:
+        if self.send_by is not None and self.send_by <= time.monotonic():
+            # If this send fails, that is when it is tried again.
+            self.send_by = time.monotonic() + MAX_HELD_SECONDS
+            self.send(background=True)
 
 
 def _merge(held: Commit, later: Commit) -> None:

@@ -64,6 +64,23 @@ def test_what_is_held_is_sent_after_a_while(thread, stored, monkeypatch):
     assert stored() == ["a"]
 
 
+@pytest.mark.backends("sqlite")
+def test_one_background_thread_sends_every_overdue_exchange_though_one_fails(place, monkeypatch):
+    monkeypatch.setattr(replica, "MAX_HELD_SECONDS", 0.3)
+    ann, elsewhere = place.connect(batch=True).user("ann"), place.connect().user("ann")
+    threads = [ann.thread(name, source="test") for name in "abc"]
+    for thread in threads:
+        thread.update(lambda draft: draft.put("stored", 0))
+        thread.begin()
+    elsewhere.history.delete("a")
+    for thread in threads:
+        write(thread, "late", cached=True)
+    deadline = time.monotonic() + 30
+    while not elsewhere.history.list("c") and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert [len(elsewhere.history.list(name)) for name in "abc"] == [0, 1, 1]
+
+
 def test_what_is_held_is_sent_at_exit_even_if_the_keep_was_dropped(place, stored):
     script = """
 import gc, turnkeep
@@ -110,8 +127,9 @@ def test_a_held_exclusive_write_conflicts_when_it_is_sent(place, thread, stored)
 def test_the_writer_learns_that_a_late_send_was_refused(place, thread, stored, then):
     write(thread, "a", exclusive=True)
     write(place.connect().user("ann").thread("t", source="test"), "b")
-    with thread._replica() as held:
-        held._timer.function()
+    with thread._replica() as held, pytest.raises(ConflictError):
+        held.send_by = 0
+        held.send_if_due()
     with pytest.raises(ConflictError):
         then(thread)
     write(thread, "d")
