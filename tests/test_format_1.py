@@ -22,6 +22,7 @@ from tests.support.cli import run
 from tests.support.server import running_server
 from turnkeep_crewai import TurnkeepStorage
 from turnkeep_langgraph import TurnkeepSaver, TurnkeepStore
+from turnkeep_llamaindex import TurnkeepChatStore
 
 DATA = Path(__file__).with_name("data")
 KEY = "this-key-is-public-and-only-for-the-fixture"
@@ -65,8 +66,12 @@ def check_story(keep):
     facts = {fact.text: fact for fact in ann.memory.list()}
     assert facts.keys() == {"I moved to Berlin.", "I prefer window seats."}
     assert ann.memory.versions(facts["I moved to Berlin."].id)[0].text == "I live in Lisbon."
+    chats = TurnkeepChatStore(ann)
+    chats.set_messages("LlamaIndex", chats.get_messages("LlamaIndex"))
     for name, say in FRAMEWORKS.items():
         assert say(ann, name, travel.ASK_AGAIN, None).startswith("It was TK"), name
+        contents = [turn.content for turn in ann.history.list(name)]
+        assert len(contents) == len(set(contents)), f"{name} stored an old message again"
     resumed = paused_graph(keep).invoke(Command(resume="yes"), on("paused"))
     assert resumed["value"] == [{WHEN}, "yes"]
     assert TurnkeepStore(keep).get(("trips", "ann"), "next").value == {"city": "Oslo"}
