@@ -35,6 +35,7 @@ def connect(
     *,
     tenant: str | None = None,
     api_key: str | None = None,
+    project: str | None = None,
     embedder: Embedder | Literal["default"] | None = "default",
     extractor: Extractor | Callable[[str], Iterable[str]] | Literal["default"] | None = "default",
     policy: Policy | None = None,
@@ -54,6 +55,8 @@ def connect(
             `$TURNKEEP_URL`, else `./turnkeep.db`.
         tenant: The tenant of users for whom none is named.
         api_key: The service's key. Defaults to `$TURNKEEP_API_KEY`.
+        project: The MemorySync project, for a key that covers a whole organisation. Defaults to
+            `$TURNKEEP_PROJECT`.
         embedder: None searches by words alone, and downloads no model.
         extractor: An `Extractor`, or a function from a user's text to the facts in it. None
             extracts nothing.
@@ -96,8 +99,14 @@ def connect(
         }.items():
             if given:
                 raise UnsupportedError(f"{option}= is for a database; a service has its own")
-        key = api_key or os.environ.get("TURNKEEP_API_KEY")
-        backend = Remote(url, api_key=key, tenant=tenant, embedding=embedding, timeout=timeout)
+        backend = Remote(
+            url,
+            api_key=api_key or os.environ.get("TURNKEEP_API_KEY"),
+            project=project or os.environ.get("TURNKEEP_PROJECT") or None,
+            tenant=tenant,
+            embedding=embedding,
+            timeout=timeout,
+        )
     else:
         from turnkeep_backends.sql.backend import Engine
 

@@ -58,6 +58,7 @@ class Seen:
     method: str
     path: str
     body: object = field(repr=False)
+    headers: dict = field(repr=False)
     bytes: int
     """Of its body and its reply's."""
 
@@ -145,6 +146,8 @@ def objection(method, path, fields):
     values = [fields.get("value"), fields.get("text"), *turns]
     if any(len(json.dumps(value)) > MAX_VALUE_BYTES for value in values):
         return f"{route} has a value of over 64 KiB"
+    if path == "/v1/state/search" and len(fields.get("query", "")) > 4000:
+        return f"{route} has a query of over 4,000 characters"
     if _is_unsafe(fields):
         return f"{route} has a NUL or a lone surrogate"
     return None
@@ -175,7 +178,8 @@ class _Handler(BaseHTTPRequestHandler):
         if len(data := self.rfile.read(length)) < length:
             raise ConnectionError
         body = json.loads(data) if data else {}
-        proxy.requests.append(seen := Seen(self.command, target.path, body, len(data)))
+        sent = {name.lower(): value for name, value in self.headers.items()}
+        proxy.requests.append(seen := Seen(self.command, target.path, body, sent, len(data)))
         if proxy.strict and (why := self.objection(target, body)):
             # A client that can see that the server is Turnkeep's asks once for its own routes.
             if proxy.disguise or target.path != PROBE:

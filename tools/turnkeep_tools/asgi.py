@@ -18,20 +18,38 @@ with requires_extra("server"):
 _OPTIONS = "_TURNKEEP_SERVE_OPTIONS"
 
 
-def create_app(keep: Keep, *, close: bool = False) -> FastAPI:
+def create_app(
+    keep: Keep,
+    *,
+    close: bool = False,
+    rate_limit: float | None = None,
+    require_end_user: bool = False,
+) -> FastAPI:
     """Return an ASGI application that serves a database. With `close`, it closes `keep` at the end.
+
+    `rate_limit` is the requests a second that each key may make of this process. With
+    `require_end_user`, the routes that take `X-End-User-ID` refuse a request without it.
 
     Raises `UnsupportedError` if `keep` is itself a client of a service.
     """
-    app = create_api(keep, close=close)
+    app = create_api(keep, close=close, rate_limit=rate_limit, require_end_user=require_end_user)
     add_inspector(app, engine_of(keep), app.state.keys)
     return app
 
 
-def run(url: str, *, schema: str | None, host: str, port: int, workers: int, jobs: bool) -> None:
+def run(
+    url: str,
+    *,
+    schema: str | None,
+    host: str,
+    port: int,
+    workers: int,
+    jobs: bool,
+    **app_options: object,
+) -> None:
     """Serve a database until the process is told to stop."""
     # The environment is all that uvicorn hands on to its workers.
-    os.environ[_OPTIONS] = json.dumps({"url": url, "schema": schema, "worker": jobs})
+    os.environ[_OPTIONS] = json.dumps([{"url": url, "schema": schema, "worker": jobs}, app_options])
     uvicorn.run(
         f"{__name__}:{open_app.__name__}",
         factory=True,
@@ -49,7 +67,8 @@ def run(url: str, *, schema: str | None, host: str, port: int, workers: int, job
 
 
 def open_app() -> FastAPI:
-    keep = connect(**(options := json.loads(os.environ[_OPTIONS])))
+    options, app_options = json.loads(os.environ[_OPTIONS])
+    keep = connect(**options)
     if options["worker"]:
         engine_of(keep).tables.worker.watch()
-    return create_app(keep, close=True)
+    return create_app(keep, close=True, **app_options)

@@ -42,8 +42,9 @@ class Remote:
         embedding: Embedding,
         timeout: float,
         tenant: str | None = None,
+        project: str | None = None,
     ) -> None:
-        self._api = Api(Transport(url, api_key, timeout))
+        self._api = Api(Transport(url, api_key, project, timeout))
         self._embedding = embedding
         self._tenant = tenant
         self._clients: dict[Service, _Client] = {}

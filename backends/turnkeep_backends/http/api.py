@@ -28,7 +28,8 @@ class Service(IntEnum):
 
 class _Identity(NamedTuple):
     service: Service
-    tenant: str
+    tenant: str | None
+    """None for a key that may not list projects, such as the vendor's evaluation keys."""
 
 
 class Api:
@@ -44,7 +45,12 @@ class Api:
     @property
     def home_tenant(self) -> str:
         """The tenant that the key belongs to, as the vendor's adapters find it."""
-        return self._identify().tenant
+        return self._identify().tenant or "default"
+
+    @property
+    def knows_tenant(self) -> bool:
+        """If not, the routes that name no tenant reach other users than the ones that do."""
+        return self._identify().tenant is not None
 
     @property
     def service(self) -> Service:
@@ -53,18 +59,18 @@ class Api:
     def _identify(self) -> _Identity:
         """Ask once, for free. Nothing undocumented is sent unless the service is Turnkeep's."""
         if self._identity is None:
-            try:
-                projects = self.transport.request("GET", "/org/projects")
-            except AuthError:
-                # The vendor's evaluation keys may not list projects.
-                projects = Reply([], {}, repeated=False)
-            with parsing("The list of projects"):
-                tenant = str((projects.body and projects.body[0].get("tenant_id")) or "default")
-            is_turnkeep = wire.VERSION_HEADER in projects.headers
-            self._identity = _Identity(
-                self._probe(tenant) if is_turnkeep else Service.VENDOR, tenant
-            )
+            self._identity = self._ask_identity()
         return self._identity
+
+    def _ask_identity(self) -> _Identity:
+        try:
+            projects = self.transport.request("GET", "/org/projects")
+        except AuthError:
+            return _Identity(Service.VENDOR, None)
+        with parsing("The list of projects"):
+            tenant = str((projects.body and projects.body[0].get("tenant_id")) or "default")
+        is_turnkeep = wire.VERSION_HEADER in projects.headers
+        return _Identity(self._probe(tenant) if is_turnkeep else Service.VENDOR, tenant)
 
     def _probe(self, tenant: str) -> Service:
         try:

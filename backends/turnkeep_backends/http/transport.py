@@ -4,6 +4,7 @@ import functools
 import ipaddress
 import json
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -25,10 +26,12 @@ from turnkeep._errors import (
 from turnkeep._process import ProcessAware
 from turnkeep._retry import TransientError, retry
 from turnkeep_backends import wire
+from turnkeep_backends.http.pacer import Pacer
 
 ATTEMPTS = 5
 FIRST_PAUSE = 0.2
 
+_MAX_PAUSE = 2.0
 _REFUSALS: dict[int, type[TurnkeepError]] = {
     400: ValidationError,
     401: AuthError,
@@ -67,14 +70,23 @@ class _AttemptError(TransientError):
         """Whether the service may have acted on the request."""
 
 
+class _RateError(_AttemptError):
+    """A 429. It does not count as one of the `ATTEMPTS`, because the service is not failing."""
+
+
 class Transport(ProcessAware):
-    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+    def __init__(self, url: str, api_key: str | None, project: str | None, timeout: float) -> None:
         self.url = _base_url(url)
         if not api_key:
             raise AuthError("A service needs a key: pass api_key= or set TURNKEEP_API_KEY.")
         if not isinstance(api_key, str) or not _HEADER_VALUE.fullmatch(api_key.strip()):
             raise AuthError("The API key must be printable ASCII with no spaces.")
-        self._key = api_key.strip()
+        self._headers = {"x-api-key": api_key.strip(), "content-type": "application/json"}
+        if project is not None:
+            if not isinstance(project, str) or not _HEADER_VALUE.fullmatch(project):
+                raise ValidationError("project must be printable ASCII with no spaces")
+            self._headers["x-project-id"] = project
+        self._pacer = Pacer()
         self._timeout = timeout
         self.passes_options = True
         """False once a gateway has dropped or refused `wire.OPTIONS_HEADER`."""
@@ -84,7 +96,7 @@ class Transport(ProcessAware):
     def _new_client(self) -> httpx.Client:
         return httpx.Client(
             base_url=self.url,
-            headers={"x-api-key": self._key, "content-type": "application/json"},
+            headers=self._headers,
             verify=_tls(),
             trust_env=not _is_loopback(self.url.host),
         )
@@ -108,18 +120,39 @@ class Transport(ProcessAware):
             headers=headers,
             timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
         )
+        seconds = 3 * self._timeout + waits
+        deadline = time.monotonic() + seconds
         failures: list[_AttemptError] = []
 
         def attempt() -> Reply:
+            if (booked_at := self._pacer.wait(deadline)) is None:
+                raise UnavailableError(
+                    f"{self.url} limits its rate, and too many calls are waiting."
+                )
             try:
-                return self._send(request, any(failure.arrived for failure in failures))
+                reply = self._send(request, any(failure.arrived for failure in failures))
+            except _RateError:
+                self._pacer.refused(booked_at)
+                raise
             except _AttemptError as failure:
                 failures.append(failure)
                 raise
+            self._pacer.accepted()
+            return reply
+
+        def may_retry(error: BaseException) -> bool:
+            return isinstance(error, _AttemptError) and len(failures) < ATTEMPTS
 
         try:
-            seconds = 3 * self._timeout + waits
-            return retry(attempt, attempts=ATTEMPTS, seconds=seconds, first_pause=FIRST_PAUSE)
+            return retry(
+                attempt,
+                when=may_retry,
+                seconds=seconds,
+                first_pause=FIRST_PAUSE,
+                max_pause=_MAX_PAUSE,
+            )
+        except _RateError as error:
+            raise UnavailableError(f"{self.url} is limiting this key's rate ({error}).") from None
         except _AttemptError as failure:
             raise UnavailableError(
                 f"{self.url} is unavailable: {failure} (attempt {len(failures)})."
@@ -158,7 +191,11 @@ class Transport(ProcessAware):
             raise _REFUSALS[status](f"{self.url} refused the request ({cause}).")
         if is_turnkeep and status == 500:
             raise DataError(f"{self.url} could not answer ({cause}).")
-        if status in (408, 429) or status >= 500:
+        if status == 429 and _is_plan_limit(body):
+            raise QuotaError(f"The service's plan is used up ({cause}).")
+        if status == 429:
+            raise _RateError(cause, arrived=False, retry_after=_delay(response, body))
+        if status == 408 or status >= 500:
             raise _AttemptError(cause, arrived=status >= 500, retry_after=_delay(response, body))
         raise UnavailableError(f"{self.url} gave an unexpected answer ({cause}). Check the URL.")
 
@@ -166,6 +203,7 @@ class Transport(ProcessAware):
         self._client.close()
 
     def after_fork_in_child(self) -> None:
+        self._pacer = Pacer()
         # The parent's connections are dropped, not closed: it is still talking over them.
         if not self._client.is_closed:
             self._client = self._new_client()
@@ -194,6 +232,12 @@ def _json_of(response: httpx.Response) -> Any:
         return json.loads(response.content)
     except (ValueError, RecursionError):
         return None
+
+
+def _is_plan_limit(body: Any) -> bool:
+    """The vendor's evaluation plans answer 429 when they run out, and no wait mends that."""
+    detail = body.get("detail") if isinstance(body, dict) else None
+    return isinstance(detail, dict) and detail.get("error") == "limit_exceeded"
 
 
 def _delay(response: httpx.Response, body: Any) -> float:

@@ -129,6 +129,18 @@ def test_what_only_our_server_has_is_never_asked_of_the_vendor(service):
             call()
 
 
+def test_an_evaluation_key_does_not_add_facts_that_it_could_never_read(service, proxy):
+    proxy.fault("answer", "/org/projects", status=403)
+    ann = service.connect(tenant=service.tenant).user("ann")
+    for call in (lambda: ann.memory.add(SEAT), lambda: ann.memory.forget("m_1")):
+        with pytest.raises(turnkeep.UnsupportedError, match="list projects"):
+            call()
+    ann.history.append("s", [{"role": "user", "content": SEAT}], extract=False)
+    removed = ann.erase()
+    assert removed.turns == 1
+    assert any("memory.add" in note for note in removed.not_removed)
+
+
 def test_reads_of_memory_stay_on_documented_routes_and_are_whole_on_our_server(service, proxy):
     proxy.disguise = False
     ann = service.user()

@@ -1,12 +1,16 @@
 import logging
+import math
 import os
 import time
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 import turnkeep
 from tests.support.proxy import running_proxy
+from tests.support.server import running_server
+from turnkeep_backends.http import pacer
 from turnkeep_backends.http.transport import ATTEMPTS
 
 HELLO = [{"role": "user", "content": "my secret words"}]
@@ -66,6 +70,73 @@ def test_a_rate_limit_is_waited_out(service, proxy, answer):
     started = time.monotonic()
     assert service.user().history.list("s") == []
     assert times[0] - started >= 0.3
+
+
+def test_a_rate_limit_is_not_an_outage_however_often_it_is_met(service, proxy):
+    proxy.fault("answer", LIST, status=429, times=ATTEMPTS, body={})
+    assert service.user().history.list("s") == []
+
+
+def test_a_plans_limit_is_a_quota_error_at_once(service, proxy):
+    proxy.fault("answer", APPEND, status=429, body={"detail": {"error": "limit_exceeded"}})
+    with pytest.raises(turnkeep.QuotaError):
+        service.user().history.append("s", HELLO)
+    assert proxy.count(APPEND) == 1
+
+
+def test_our_server_limits_each_keys_rate_and_parallel_reads_get_through(tmp_path):
+    with (
+        running_server(tmp_path / "a.db", "--rate-limit", "10", "--no-jobs") as server,
+        running_proxy(server.url) as proxy,
+    ):
+        for number in range(30):
+            with turnkeep.connect(proxy.url, api_key=server.new_key(), embedder=None) as keep:
+                keep.user("ann").history.append(f"s{number}", HELLO * 3, extract=False)
+        key, url = server.new_key(), f"{server.url}/org/projects"
+        proxy.reset()
+        with turnkeep.connect(proxy.url, api_key=key, embedder=None) as keep:
+            assert len(keep.user("ann").history.sessions()) == 30
+
+        with httpx.Client(trust_env=False) as http:
+            replies = (http.get(url, headers={"x-api-key": key}) for _ in range(1000))
+            refusal = next(reply for reply in replies if reply.status_code == 429)
+            assert refusal.headers["retry-after"] == "1"
+            assert http.get(url, headers={"x-api-key": server.new_key()}).is_success
+
+
+def test_the_pacer_slows_down_once_for_requests_refused_together_and_recovers(monkeypatch):
+    now = [100.0]
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=lambda s: now.append(now.pop() + s))
+    monkeypatch.setattr(pacer, "time", clock)
+
+    def seconds_for(requests):
+        started = now[0]
+        for _ in range(requests):
+            paced.wait(math.inf)
+        return now[0] - started
+
+    paced = pacer.Pacer()
+    booked = [paced.wait(math.inf) for _ in range(8)]
+    assert now == [100]
+    clock.sleep(1)
+    for booked_at in booked:
+        paced.refused(booked_at)
+    assert seconds_for(11) == pytest.approx(0.5)
+    assert paced.wait(deadline=now[0]) is None
+    for _ in range(200):
+        paced.accepted()
+    clock.sleep(1)
+    assert seconds_for(10) == 0
+
+
+def test_a_project_goes_with_every_request(service, proxy, monkeypatch):
+    monkeypatch.setenv("TURNKEEP_PROJECT", "proj_env")
+    for given, sent in (("proj_1", "proj_1"), (None, "proj_env")):
+        proxy.reset()
+        service.user(project=given).history.list("s")
+        assert {request.headers["x-project-id"] for request in proxy.requests} == {sent}
+    with pytest.raises(turnkeep.ValidationError, match="project"):
+        service.connect(project="two\nlines")
 
 
 def test_a_delay_past_the_timeouts_is_not_waited_for(service, proxy):

@@ -179,6 +179,11 @@ def test_deletions_between_pages_hide_no_item(service, proxy, monkeypatch):
     ]
 
 
+def test_a_long_query_is_cut_to_what_the_vendor_takes(service):
+    fill(service, 1, text="green tea")
+    assert len(service.user().state.search("tea " * 2000)) == 1
+
+
 def test_a_filtered_search_reaches_past_the_services_hundred_hits(service):
     fill(service, 130, text="green tea")
     ann = service.user()
@@ -188,7 +193,7 @@ def test_a_filtered_search_reaches_past_the_services_hundred_hits(service):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_mirror_follows_two_writers(service, seed):
+def test_the_item_cache_follows_two_writers(service, seed):
     rng, users = random.Random(seed), [service.user(), service.user()]
     fill(service, 40)
     for step in range(50):
@@ -202,7 +207,7 @@ def test_the_mirror_follows_two_writers(service, seed):
             assert listed == service.stored().state.list(limit=None)
 
 
-def test_the_mirror_hands_out_copies_and_lets_items_expire(service):
+def test_the_item_cache_hands_out_copies_and_lets_items_expire(service):
     ann = service.user()
     assert ann.state.list(max_age=60) == []
     ann.state.put(["n"], "k", {"a": [1]}, vectors=[[1, 0]]).value["a"].append(2)

@@ -142,3 +142,15 @@ def test_the_app_runs_under_a_prefix_and_outlives_its_database(caplog, monkeypat
         assert unhealthy.status_code == 503
         assert ("closed" in caplog.text, "closed" in unhealthy.text) == (True, False)
         assert client.post("/memory/v1/state/list", json=body).status_code == 503
+
+
+@pytest.mark.parametrize(("required", "status"), [(False, 200), (True, 400)])
+def test_the_end_user_can_be_required(required, status):
+    with turnkeep.connect(":memory:", embedder=None) as keep:
+        headers = {"X-API-Key": Keys(engine_of(keep).tables.db).create()}
+        client = TestClient(create_app(keep, require_end_user=required), headers=headers)
+        body = {"content": "I am vegan."}
+        assert client.post("/memory/add", json=body).status_code == status
+        assert client.post("/memory/add", json=body, headers={"X-End-User-ID": "ann"}).is_success
+        assert len(keep.user("default").memory.list()) == (not required)
+        assert [fact.text for fact in keep.user("ann").memory.list()] == ["I am vegan."]

@@ -154,6 +154,9 @@ async def test_the_end_user_routes(sdk, who, api):
     updated = await sdk.get(dog.id)
     assert (updated.tags, updated.importance, updated.metadata) == (["pets"], 0.9, {"n": 1})
 
+    either = {"tags": ["pets", "travel"]}
+    assert len((await sdk.query("my dog and my seat", filters=either)).memories) == 2
+    assert await sdk.forget(filters=either, dry_run=True) == []
     assert await sdk.forget(filters={"tags": ["pets"]}, dry_run=True) == [dog.id]
     with pytest.raises(memorysync.ValidationError):
         await sdk.forget(filters={"source": "crm", "tier": "cold"})

@@ -18,6 +18,15 @@ def serve(
         bool, typer.Option(help="Run extraction and indexing, or leave them to `turnkeep worker`.")
     ] = True,
     schema: Schema = None,
+    rate_limit: Annotated[
+        int | None, typer.Option(min=1, help="Requests a second for each key, in each process.")
+    ] = None,
+    require_end_user: Annotated[
+        bool,
+        typer.Option(
+            "--require-end-user", help="Refuse /memory/* without X-End-User-ID. Recommended."
+        ),
+    ] = False,
 ) -> None:
     """Serve a database over HTTP, with an inspector at /inspector."""
     from turnkeep_tools.asgi import run
@@ -28,4 +37,13 @@ def serve(
     # Opened here first, so that a bad URL is one error rather than workers that keep restarting.
     with open_engine(url, schema, create=True):
         pass
-    run(url, schema=schema, host=host, port=port, workers=workers, jobs=jobs)
+    run(
+        url,
+        schema=schema,
+        host=host,
+        port=port,
+        workers=workers,
+        jobs=jobs,
+        rate_limit=rate_limit,
+        require_end_user=require_end_user,
+    )

@@ -1,5 +1,6 @@
 """Assembles the API's routes, middleware and error handlers."""
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 
+from turnkeep._errors import ValidationError
 from turnkeep._keep import Keep
 from turnkeep_backends import wire
 from turnkeep_backends.packed.either import IsPackedError
@@ -36,11 +38,12 @@ key is at its limit, their writes answer `skipped` and their reads come back emp
 """
 _REFUSALS = problems(
     {
-        400: "The body is not JSON.",
+        400: "The body is not JSON, or X-End-User-ID is required and missing.",
         401: "The key is missing, unknown or revoked.",
         403: "The key belongs to another tenant.",
         413: "The body is too large.",
         422: "A field is malformed or past a limit.",
+        429: "The key is calling too fast. Retry-After gives the seconds to wait.",
         503: "The database is unreachable. A retry may work.",
     }
 )
@@ -56,8 +59,10 @@ class _App(FastAPI):
         return schema
 
 
-def create_api(keep: Keep, *, close: bool) -> FastAPI:
-    """Return the API without the inspector. With `close`, it closes `keep` at shutdown."""
+def create_api(
+    keep: Keep, *, close: bool, rate_limit: float | None, require_end_user: bool
+) -> FastAPI:
+    """Return the API without the inspector. The options are those of `create_app`."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -68,6 +73,8 @@ def create_api(keep: Keep, *, close: bool) -> FastAPI:
         if close:
             await run_in_threadpool(keep.close)
 
+    if rate_limit is not None and not 0 < rate_limit < math.inf:
+        raise ValidationError("rate_limit must be a number of requests a second, above 0")
     engine = engine_of(keep)
     app = _App(
         title="Turnkeep",
@@ -80,7 +87,8 @@ def create_api(keep: Keep, *, close: bool) -> FastAPI:
         redoc_url=None,
     )
     app.state.keys = keys = Keys(engine.tables.db)
-    app.add_middleware(Gate, engine=engine, keys=keys, version=app.version)
+    app.state.require_end_user = require_end_user
+    app.add_middleware(Gate, engine=engine, keys=keys, version=app.version, rate_limit=rate_limit)
     handle_errors(app)
     app.add_exception_handler(IsPackedError, lambda *_: Reply(wire.IS_PACKED))
     for module in (state, history, memory, end_user, extensions, stores, threads, service):

@@ -1,5 +1,6 @@
-"""What every request passes first: it gets an id, must show a key, and is limited in size."""
+"""Every request first gets an id, must show a key, and is limited in rate and size."""
 
+import math
 import secrets
 import traceback
 
@@ -15,6 +16,7 @@ from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.keys import Keys
 from turnkeep_tools.server.caller import Caller
 from turnkeep_tools.server.errors import explain, logger
+from turnkeep_tools.server.rate_limit import RateLimit
 from turnkeep_tools.server.replies import refuse
 
 KEY_HEADER = "X-API-Key"
@@ -29,10 +31,13 @@ class Gate:
     The key is checked before any of the body is read.
     """
 
-    def __init__(self, app: ASGIApp, engine: Engine, keys: Keys, version: str) -> None:
+    def __init__(
+        self, app: ASGIApp, engine: Engine, keys: Keys, version: str, rate_limit: float | None
+    ) -> None:
         self._app = app
         self._engine = engine
         self._keys = keys
+        self._rate = None if rate_limit is None else RateLimit(rate_limit)
         self._headers = [
             (wire.VERSION_HEADER.encode(), version.encode()),
             (wire.ROWS_HEADER.encode(), b"1"),
@@ -92,6 +97,9 @@ class Gate:
             return refuse(*explain(error))
         if key is None:
             return refuse(401, "This API key is unknown or has been revoked.")
+        if self._rate and (delay := self._rate.admit(key.id)):
+            detail = f"This API key may make {self._rate.per_second:g} requests a second."
+            return refuse(429, detail, {"Retry-After": str(math.ceil(delay))})
         scope["state"]["caller"] = Caller(self._engine, self._keys, key)
         return None
 

@@ -5,12 +5,11 @@ These are the same facts as under `/v1/memory`, where the id `7` is written `m_7
 
 import hashlib
 import time
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, Self
 
-from fastapi import Depends, Header, HTTPException, Path
-from pydantic import BeforeValidator, Field, model_validator
+from fastapi import Depends, Header, HTTPException, Path, Request
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 from typing_extensions import TypedDict
 
 from turnkeep import _check, _json
@@ -43,9 +42,12 @@ def _from_utf8(header: str) -> str:
 
 
 async def _end_user(
+    request: Request,
     caller: Calling,
     user: Annotated[Name, BeforeValidator(_from_utf8), Header(alias="X-End-User-ID")] = "default",
 ) -> Owner:
+    if request.app.state.require_end_user and "x-end-user-id" not in request.headers:
+        raise HTTPException(400, "Name the user in the X-End-User-ID header.")
     return Owner(caller.home_tenant, user)
 
 
@@ -63,7 +65,9 @@ class UpdateMemory(Body):
 
 
 class AddMemory(UpdateMemory):
-    text: FactText
+    text: FactText = Field(
+        validation_alias=AliasChoices("text", "content"), description="Or `content`."
+    )
     session_id: Name | None = None
     end_user_id: Name | None = None
     client_ref: Annotated[str, Field(min_length=1, max_length=128)] | None = None
@@ -163,14 +167,12 @@ def _record(fact: Fact | None) -> MemoryRecord:
 def _matches(
     fact: Fact,
     source: str | None,
-    tags: Iterable[str] | None,
     after: datetime | None,
     before: datetime | None,
 ) -> bool:
     made = fact.created_at
     return (
         source in (None, fact.source)
-        and set(tags or ()) <= set(fact.tags)
         and (after is None or (made is not None and made >= after))
         and (before is None or (made is not None and made <= before))
     )
@@ -220,7 +222,8 @@ def search_memories(caller: Calling, owner: EndUser, body: SearchMemories) -> Fo
         memories = [
             {**_record(hit.item), "score": hit.score}
             for hit in hits
-            if _matches(hit.item, wanted.source, wanted.tags, wanted.since, wanted.until)
+            if _matches(hit.item, wanted.source, wanted.since, wanted.until)
+            and (not wanted.tags or not set(wanted.tags).isdisjoint(hit.item.tags))
             and wanted.memory_type in (None, hit.item.category)
         ]
     latency = round((time.perf_counter() - started) * 1000, 1)
@@ -235,7 +238,9 @@ def forget_memories(caller: Calling, owner: EndUser, body: ForgetMemories) -> li
         ids = [
             fact.id
             for fact in memory.list(owner, None, 0, None, Wait(DEFAULT_WAIT))
-            if _matches(fact, wanted.source, wanted.tags, wanted.after, wanted.before)
+            if _matches(fact, wanted.source, wanted.after, wanted.before)
+            # Every tag, unlike in a query: in doubt, a delete takes less.
+            and set(wanted.tags or ()) <= set(fact.tags)
         ]
     else:
         given = dict.fromkeys(f"m_{number}" for number in body.memory_ids or ())
