@@ -269,7 +269,7 @@ def distant(url: str, options: Any) -> None:
 
 
 def _round_trips(chat: Chat, proxy: Any) -> int:
-    counts = []
+    counts: list[int] = []
     with closing(chat):
         for _ in range(15):
             before = proxy.round_trips

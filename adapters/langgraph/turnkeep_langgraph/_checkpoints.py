@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from itertools import islice
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -226,9 +224,9 @@ def _index_messages(records: CheckpointRecords, ns: str, checkpoint_id: str | No
                         _transcripts.read(records, stored.ns, value)
     if checkpoint_id:
         # Writes may have got ahead of the checkpoints that are still to come.
-        ahead = records.writes_between(ns, checkpoint_id, _AFTER_ANY_ID)
+        ahead = records.writes_between(ns, checkpoint_id, _AFTER_ANY_ID, limit=_MAX_TASKS_AHEAD)
         with suppress(DataError):
-            for owner_id, writes in islice(ahead, _MAX_TASKS_AHEAD):
+            for owner_id, writes in ahead:
                 records.load([write.slot for write in writes], owner_id)
 
 
@@ -243,20 +241,17 @@ def _texts(value: Any, depth: int = 0) -> Iterator[str]:
 
 
 def _pack_versions(versions: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(zip(versions, map(_pack_version, versions.values()), strict=True))
+    """Store this saver's own versions as bytes, without their many leading zeros."""
+    return {
+        channel: v.lstrip("0").encode()
+        if isinstance(v, str) and len(v) == VERSION_DIGITS and v.isdigit()
+        else v
+        for channel, v in versions.items()
+    }
 
 
 def _unpack_versions(versions: Mapping[str, Any]) -> ChannelVersions:
-    return dict(zip(versions, map(_unpack_version, versions.values()), strict=True))
-
-
-@lru_cache(1024, typed=True)
-def _pack_version(version: Any) -> Any:
-    """Store this saver's own versions as bytes, without their many leading zeros."""
-    is_own = isinstance(version, str) and len(version) == VERSION_DIGITS and version.isdigit()
-    return version.lstrip("0").encode() if is_own else version
-
-
-@lru_cache(1024, typed=True)
-def _unpack_version(version: Any) -> Any:
-    return version.decode().zfill(VERSION_DIGITS) if isinstance(version, bytes) else version
+    return {
+        channel: v.decode().zfill(VERSION_DIGITS) if isinstance(v, bytes) else v
+        for channel, v in versions.items()
+    }

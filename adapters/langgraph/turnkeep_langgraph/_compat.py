@@ -7,7 +7,7 @@ import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import UntrackedValue
@@ -24,7 +24,7 @@ READ_KEY = "__pregel_read"
 SCRATCHPAD_KEY = "__pregel_scratchpad"
 CHECKPOINT_MAP_KEY = "checkpoint_map"
 
-DELTA_COUNTERS_KEY = "counters_since_delta_snapshot"
+DELTA_COUNTERS_KEY: Final = "counters_since_delta_snapshot"
 """In a checkpoint's metadata, has an entry for each `DeltaChannel` that is rebuilt from writes."""
 NODE_RESULTS = "__pregel_ns_writes"
 """Starts the namespace of each result that a graph caches."""
@@ -47,14 +47,12 @@ def _optional(module: str, name: str, default: Any = None) -> Any:
 
 
 if TYPE_CHECKING:
-    from langgraph.checkpoint.base import TranscriptConflictError as TranscriptConflictError
-    from langgraph.checkpoint.serde import types
-
-    DeltaSnapshot = types._DeltaSnapshot
-    Transcript = types._Transcript
-    TranscriptEntry = types._TranscriptEntry
-    TranscriptRef = types._TranscriptRef
-    TranscriptWrite = types._TranscriptWrite
+    from langgraph.checkpoint.base import TranscriptConflictError
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+    from langgraph.checkpoint.serde.types import _Transcript as Transcript
+    from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
+    from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
+    from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
 else:
     TranscriptConflictError = _optional("base", "TranscriptConflictError")
     DeltaSnapshot = _optional("serde.types", "_DeltaSnapshot")
@@ -62,6 +60,16 @@ else:
     TranscriptEntry = _optional("serde.types", "_TranscriptEntry")
     TranscriptRef = _optional("serde.types", "_TranscriptRef")
     TranscriptWrite = _optional("serde.types", "_TranscriptWrite")
+
+# Mypy lets other modules use an imported name only if it is listed here.
+__all__ = [
+    "DeltaSnapshot",
+    "Transcript",
+    "TranscriptConflictError",
+    "TranscriptEntry",
+    "TranscriptRef",
+    "TranscriptWrite",
+]
 
 SAFE_TYPES: frozenset[tuple[str, ...]] = _optional("serde._msgpack", "SAFE_MSGPACK_TYPES", set())
 STRICT: bool = _optional("serde._msgpack", "STRICT_MSGPACK_ENABLED", False)

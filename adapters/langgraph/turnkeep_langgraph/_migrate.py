@@ -64,9 +64,8 @@ def migrate(
             ids = _sources.thread_ids(old) if threads is None else list(dict.fromkeys(threads))
             # Each checkpoint is counted in two halves: when it is copied, and when it is checked.
             tick = partial(migration.counter("Checkpoints copied and checked"), 0.5)
-            count = migration.copy(
-                "Thread", ids, lambda i: ThreadCopy(old, new, i).run(user_of, tick)
-            )
+            copy_of = partial(ThreadCopy, old, new)
+            count = migration.copy("Thread", ids, lambda i: copy_of(i).run(user_of, tick))
         return Migrated(threads=len(ids), checkpoints=count)
     if isinstance(old, BaseStore) and isinstance(new, TurnkeepStore) and threads is None:
         new = copy.copy(new)

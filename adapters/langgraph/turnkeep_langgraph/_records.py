@@ -13,7 +13,7 @@ A *slot* is a packed value, or the key of the record that holds one.
 
 import hashlib
 from base64 import urlsafe_b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,7 +31,6 @@ SEPARATOR = "\x1f"
 
 _FORMAT = 1
 _INLINE_BYTES = 256
-_PAGE = 512
 
 
 class Write(NamedTuple):
@@ -144,18 +143,14 @@ class CheckpointRecords:
             write for row in rows if row[0].startswith(own) for write in writes_in(*row)
         )
 
-    def writes_between(self, ns: str, first: str, last: str) -> Iterator[tuple[str, list[Write]]]:
-        """Yield each task's checkpoint id and writes, from checkpoint `last` back to `first`."""
+    def writes_between(
+        self, ns: str, first: str, last: str, *, limit: int | None = None
+    ) -> list[tuple[str, list[Write]]]:
+        """Return each task's checkpoint id and writes, from checkpoint `last` back to `first`."""
         start = prefix(WRITES, ns)
-        before, floor = start + last + chr(ord(SEPARATOR) + 1), start + first
-        size = 16
-        while rows := self.view.records(
-            start, since=floor, before=before, reverse=True, limit=size
-        ):
-            yield from ((key.split(SEPARATOR)[1], writes_in(key, data)) for key, data in rows)
-            if len(rows) < size:
-                return
-            before, size = rows[-1][0], min(4 * size, _PAGE)
+        since, before = start + first, start + last + chr(ord(SEPARATOR) + 1)
+        rows = self.view.records(start, since=since, before=before, reverse=True, limit=limit)
+        return [(key.split(SEPARATOR)[1], writes_in(key, data)) for key, data in rows]
 
     def save(self, value: Any, name: str, checkpoint_id: str, parent_id: str | None) -> Slot:
         """Store a value of a checkpoint or of its writes."""

@@ -14,6 +14,7 @@ from turnkeep_langgraph import _sources
 from turnkeep_langgraph._checkpoints import SAID_AT_KEY, config_of
 from turnkeep_langgraph._compat import (
     CALLER_TASK_ID,
+    DELTA_COUNTERS_KEY,
     DURABILITY_KEY,
     NODE_PATH,
     TranscriptRef,
@@ -176,7 +177,7 @@ def _rebuilt(
     saver: BaseCheckpointSaver[Any], config: RunnableConfig, at: CheckpointTuple
 ) -> list[Any]:
     """Return what a checkpoint's delta and transcript channels are rebuilt from."""
-    deltas = list(at.metadata.get("counters_since_delta_snapshot") or ())
+    deltas = list(at.metadata.get(DELTA_COUNTERS_KEY) or ())
     refs = [v for v in at.checkpoint["channel_values"].values() if isinstance(v, TranscriptRef)]
     return [
         dict(saver.get_delta_channel_history(config=config, channels=deltas)) if deltas else {},

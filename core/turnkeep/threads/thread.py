@@ -163,6 +163,7 @@ class Thread:
     aupdate = async_twin(update)
     abegin = async_twin(begin)
     aend = async_twin(end)
+    ainvalidate = async_twin(invalidate)
     acopy_to = async_twin(copy_to)
     adelete = async_twin(delete)
 
