@@ -20,6 +20,8 @@ from turnkeep_memory.extraction.rules import Strength
 from turnkeep_memory.search.embedder import MiniLM
 
 PENALTY = 0.3
+PLACES = ("another city", "a small town", "another country", "a village")
+OTHER_MOVES = ("another app", "new software", "another department", "another provider")
 CREDIT = (
     "Trained on Persona-Chat profile sentences as published in Synthetic-Persona-Chat (Google, "
     "CC BY 4.0), on CLINC150 (Clinc, CC BY 3.0) and on Turnkeep's own model-labelled examples."
@@ -66,11 +68,16 @@ def main() -> None:
     beta = fit(
         MiniLM().embed([as_sentence(text) for text in texts]), np.array(labels), np.array(weights)
     ).round(3)
+    there, elsewhere = (
+        MiniLM().embed([f"I moved to {each}." for each in moves]).mean(axis=0, dtype=np.float64)
+        for moves in (PLACES, OTHER_MOVES)
+    )
     model = {
         "credit": CREDIT,
         "embedder": MiniLM().name,
         "bias": beta[-1],
         "weights": beta[:-1].tolist(),
+        "place": (there - elsewhere).round(4).tolist(),
     }
     Path(head.__file__).with_suffix(".json").write_text(json.dumps(model) + "\n")
     print(f"Trained on {len(texts)} texts, of which {sum(labels)} are lasting.")

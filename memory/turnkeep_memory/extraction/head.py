@@ -1,6 +1,6 @@
-"""A logistic regression on the default embedder's vectors: does a clause tell something lasting?
+"""Two linear models on the default embedder's vectors: is a clause lasting, and is it of a place?
 
-`benchmarks/train_extraction.py` writes its weights, and `head.json` credits its data.
+`benchmarks/train_extraction.py` writes their weights, and `head.json` credits the data.
 """
 
 import functools
@@ -19,7 +19,7 @@ def chances(texts: Sequence[str], embedder: Embedder | None) -> list[float] | No
     """Return each text's probability, or None without the model that the weights belong to."""
     if embedder is None or not texts:
         return None
-    name, weights, bias = _load()
+    name, weights, bias, _ = _load()
     if embedder.name != name:
         return None
     try:
@@ -29,7 +29,13 @@ def chances(texts: Sequence[str], embedder: Embedder | None) -> list[float] | No
     return [float(chance) for chance in 1 / (1 + np.exp(-(vectors @ weights + bias)))]
 
 
+def is_about_place(vector: Vectors) -> bool:
+    """Whether a move is to somewhere, rather than to a product or a department."""
+    return bool(vector @ _load()[3] > 0)
+
+
 @functools.cache
-def _load() -> tuple[str, Vectors, float]:
+def _load() -> tuple[str, Vectors, float, Vectors]:
     model = json.loads(resources.files(__package__).joinpath("head.json").read_text("utf-8"))
-    return model["embedder"], np.array(model["weights"], np.float32), model["bias"]
+    weights, place = (np.array(model[key], np.float32) for key in ("weights", "place"))
+    return model["embedder"], weights, model["bias"], place

@@ -81,7 +81,8 @@ def by_rules(
         for earlier, later in pairs:
             if (texts := (earlier.text, later.text)) not in verdicts:
                 cosine = _cosine(earlier, later) if by_meaning else 0
-                verdicts[texts] = judge(earlier.reading, later.reading, cosine)
+                vector = later.vector if by_meaning else None
+                verdicts[texts] = judge(earlier.reading, later.reading, cosine, vector)
                 if verdicts[texts].kind == "related" and verdicts[texts] is not UNSURE:
                     loose.append((_closeness(earlier, later), texts))
         # Everything on one topic is related, and only the closest are worth a link.

@@ -5,6 +5,8 @@ A fact is replaced or contradicted only where the words leave no doubt. Otherwis
 """
 
 from turnkeep._models import Verdict
+from turnkeep._types import Vectors
+from turnkeep_memory.extraction.head import is_about_place
 from turnkeep_memory.relations import verdicts
 from turnkeep_memory.relations.claims import Claim, Cue, Reading, Terms, is_figure
 from turnkeep_memory.relations.lexicon import lexicon
@@ -16,8 +18,14 @@ _ONE_PLACE = 0.8
 """The cosine from which one home may lie within the other, as Porto does in Portugal."""
 
 
-def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
-    """Return the verdict. `similarity` is the cosine of the two texts, if there is an embedder."""
+def judge(
+    earlier: Reading, later: Reading, similarity: float = 0, vector: Vectors | None = None
+) -> Verdict:
+    """Return the verdict.
+
+    `similarity` is the cosine of the two texts, and `vector` the later text's. Give them only from
+    the default embedder.
+    """
     redated = earlier.dates and later.dates and earlier.dates != later.dates
     if earlier.words == later.words:
         return verdicts.ANOTHER_DATE if redated else verdicts.SAME_WORDS
@@ -25,7 +33,10 @@ def judge(earlier: Reading, later: Reading, similarity: float = 0) -> Verdict:
         happening = any(claim.stance in ("did", "wishes") for claim in later.stated)
         return verdicts.ANOTHER_DATE if redated and happening else verdicts.RESTATED
     if verdict := _clash(earlier, later, similarity):
-        return verdicts.UNSURE if later.temporary else verdict
+        # "I moved to Linux" reads like a new home.
+        moved = "moved" in later.words and any(c.slot == {"@home"} for c in later.stated)
+        figurative = moved and vector is not None and not is_about_place(vector)
+        return verdicts.UNSURE if later.temporary or figurative else verdict
     reordered = set(earlier.words) == set(later.words)
     if not reordered and any(_details(old, new) for old in earlier.stated for new in later.claims):
         return verdicts.DETAILED
@@ -156,8 +167,10 @@ def _new_value(
 ) -> Verdict | None:
     """Compare two values of one attribute."""
     was, now, cue = old.value - new.covered, new.value - old.covered, later.cue
-    if not (was and now) or old.slot == {"@visit"}:
+    if old.slot == {"@visit"}:
         return None
+    if not (was and now):
+        return verdicts.UNSURE if _other_figure(old, new) else None
     if old.slot == {"@count"}:
         return verdicts.NEW_VALUE if all(map(is_figure, was | now)) else None
     if "many" in (old.arity, new.arity) or (new.scope - old.scope and (old.scope or not cue)):
@@ -212,7 +225,7 @@ def _alternative(old: Claim, new: Claim, earlier: Reading, later: Reading) -> Ve
         same_stance = old.stance == new.stance
         return verdicts.EXCLUDED if kinds & lex.exclusive and same_stance else verdicts.UNSURE
     if cue < Cue.NOW or old.stance != new.stance:
-        return None
+        return verdicts.UNSURE if _other_figure(old, new) else None
     form, purpose = _form(was, earlier), old.gist & new.gist
     if form == "figure":
         return verdicts.NEW_VALUE if purpose and all(map(is_figure, was | now)) else None
@@ -220,6 +233,12 @@ def _alternative(old: Claim, new: Claim, earlier: Reading, later: Reading) -> Ve
     if purpose and (alike or (cue is Cue.SWITCHED and len(was) == len(now) == 1)):
         return verdicts.SWITCHED if (was <= old.scope) == (now <= new.scope) else None
     return verdicts.UNSURE if alike else None
+
+
+def _other_figure(old: Claim, new: Claim) -> bool:
+    """Whether two claims differ in their figures alone: "due on 10 May", "due on 20 May"."""
+    differences = old.terms ^ new.terms
+    return bool(differences and old.terms & new.terms) and all(map(is_figure, differences))
 
 
 def _form(value: Terms, reading: Reading) -> str:

@@ -51,6 +51,11 @@ def test_a_new_job_replaces_the_old_whatever_the_firm_is_called(keep):
     assert after(keep, "I work at Acme.", later) == [later]
 
 
+@pytest.mark.parametrize(("where", "facts"), [("Tartu", 1), ("Chandigarh", 1), ("Gmail", 2)])
+def test_only_a_move_to_a_place_replaces_a_home(keep, where, facts):
+    assert len(after(keep, "I live in Leeds.", f"I moved to {where}.")) == facts
+
+
 def test_statements_that_can_both_hold_are_no_contradiction(keep):
     said = ["I follow a strict vegan diet.", "I only eat whole, plant-based foods."]
     assert after(keep, *said) == said

@@ -139,6 +139,9 @@ def test_both_are_kept_when_both_can_be_true(earlier, later):
         ("I use Vim.", "I use Emacs these days."),
         ("I work at Foolio.", "I joined Barly."),
         ("I live in Oslo.", "We moved to AWS."),
+        ("I live in Oslo.", "I moved to Linux."),
+        ("I live in Oslo.", "I moved to Operations."),
+        ("My report is due on 10 May.", "My report is due on 20 May."),
         ("I live in Norway.", "I live in Oslo."),
         ("I prefer tea over coffee.", "I prefer coffee over tea."),
         ("I have a dog and a cat.", "My cat died."),
@@ -148,7 +151,7 @@ def test_both_are_kept_when_both_can_be_true(earlier, later):
 )
 def test_both_sides_are_dated_when_a_change_is_not_sure(earlier, later):
     first, second = Embedding(MiniLM()).embed([earlier, later])
-    assert judge(read(earlier), read(later), first @ second) == UNSURE
+    assert judge(read(earlier), read(later), first @ second, second) == UNSURE
 
 
 @pytest.mark.parametrize(
