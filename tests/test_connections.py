@@ -37,6 +37,10 @@ with keep.directory("x").claim("t", user_id="ann").write() as draft:
     result = [turn.content for turn in draft.log()]
     draft.put(text, draft.add("assistant", text))
 """
+MAKE_KEY = """
+from turnkeep.engine.keys import Keys, engine_of
+result = Keys(engine_of(keep).tables.db).create()
+"""
 
 
 class Plan(BaseModel):
@@ -246,6 +250,37 @@ keep.state.put(["team"], "everyones", {"a": 4})
     assert site.run(first, "result = [item.key for item in keep.state.list()]") == ["everyones"]
 
 
+def test_the_release_finds_a_rows_vectors_and_renews_its_ttl(site):
+    state = site.connect("served").user("ann").state
+    values = {"plain": {"a": 1}, "reserved": {"$turnkeep": 1}}
+    for key, value in values.items():
+        before = state.put(["n"], key, value, vectors=[[1, 0]], ttl=600).expires_at
+    code = """
+result = {hit.item.key: hit.item.value for hit in ann.state.nearest([1, 0])}
+ann.state.touch(["n"], ["reserved"])
+"""
+    assert site.run("release", code) == values
+    assert [item.expires_at > before for item in state.list()] == [True, False]
+
+
+@on_sqlite
+def test_a_thread_that_the_release_left_in_both_forms(release, tmp_path):
+    direct = {"url": str(tmp_path / "a.db"), "worker": False}
+    release.run(SAY, direct, text="in rows")
+    key = release.run(MAKE_KEY, direct)
+    with serving(direct["url"], "--no-jobs", env=release.env) as (url, _):
+        assert release.run(SAY, {"url": url, "api_key": key}, text="in packs") == []
+    with (
+        running_server(direct["url"], "--no-jobs") as server,
+        turnkeep.connect(server.url, api_key=key, embedder=None) as client,
+    ):
+        for keep, text in ((server.keep, "in rows"), (client, "in packs")):
+            with keep.directory("x").find("t").read() as view:
+                assert [turn.content for turn in view.log()] == [text]
+        assert len(client.directory("x").find("t").delete().ids) == 2
+        assert server.keep.directory("x").find("t") is None
+
+
 @pytest.mark.parametrize(("first", "second"), EVERY_START)
 def test_a_replayed_turn_is_not_stored_again(site, first, second):
     turns = [
@@ -288,13 +323,8 @@ def test_a_servers_encryption_covers_what_clients_commit(tmp_path, monkeypatch):
 @on_sqlite
 def test_a_new_client_on_the_releases_server(release, tmp_path):
     direct = {"url": str(tmp_path / "a.db"), "worker": False}
-    make_key = """
-from turnkeep.engine.keys import Keys, engine_of
-with ann.thread("rows", source="x").write() as draft:
-    draft.add("assistant", "Hello")
-result = Keys(engine_of(keep).tables.db).create()
-"""
-    key = release.run(make_key, direct)
+    release.run(SAY.replace('"t"', '"rows"'), direct, text="Hello")
+    key = release.run(MAKE_KEY, direct)
     with (
         serving(direct["url"], "--no-jobs", env=release.env) as (url, _),
         turnkeep.connect(url, api_key=key, embedder=None) as keep,

@@ -24,14 +24,14 @@ from turnkeep._errors import QuotaError, ValidationError
 from turnkeep._types import Item
 from turnkeep_backends.packed import envelopes
 from turnkeep_backends.packed.envelopes import ROOM, envelope, has_envelope, is_plain, size
-from turnkeep_backends.packed.layout import CLIENT_SOURCE, ENVELOPE, PARTS, digest
+from turnkeep_backends.packed.layout import CLIENT_SOURCE, ENVELOPE, PARTS, digest, touches_of
 from turnkeep_backends.packed.registry import Registry
 from turnkeep_backends.packed.store import PlainStore
 from turnkeep_backends.wire import parsing, read_vectors, write_vectors
 from turnkeep_memory.search.words import json_words
 
 _PARTS = (PARTS,)
-_FLAGS, _NOTES, _SHADOWS, _TOUCHES = "flags", "notes", "shadows", "touches"
+_FLAGS, _NOTES, _SHADOWS = "flags", "notes", "shadows"
 
 Touches = Mapping[str, datetime]
 """When each item's TTL was last started again, by the item's `address`."""
@@ -190,7 +190,7 @@ class Items:
 
     def touch(self, owner: Owner, stored: Item) -> datetime:
         """Start a TTL again, with a note: putting the item could overwrite a newer value."""
-        place = _touch_place(stored.source, stored.namespace)
+        place = touches_of(stored.source, stored.namespace)
         value = {"nonce": secrets.token_urlsafe(6)}
         return self._store.put_internal(
             owner, place, address(stored), value, is_new=True
@@ -201,7 +201,7 @@ class Items:
         if not expiring:
             return {}
         first = expiring[0]
-        place = _touch_place(first.source, first.namespace)
+        place = touches_of(first.source, first.namespace)
         if len(expiring) == 1:
             found = (
                 [note]
@@ -219,11 +219,7 @@ class Items:
         self, owner: Owner, source: str, namespace: Namespace, keys: Iterable[str] | None
     ) -> None:
         names = None if keys is None else [digest(source, *namespace, key) for key in keys]
-        self._store.delete(owner, CLIENT_SOURCE, _touch_place(source, namespace), names)
-
-
-def _touch_place(source: str, namespace: Namespace) -> Namespace:
-    return _TOUCHES, digest(source), digest(*namespace)
+        self._store.delete(owner, CLIENT_SOURCE, touches_of(source, namespace), names)
 
 
 def _encode(
@@ -250,10 +246,14 @@ def _encode(
     return envelopes.wrap(about), envelopes.preview(text), chunks
 
 
-def with_vectors_in_envelope(item: Item) -> Item:
-    """Return a row's item as it would be stored here, so that a reader finds its vectors."""
+def as_packed(item: Item) -> Item:
+    """Return a row's item with its TTL and vectors where a reader of the packed form looks."""
+    if item.vectors is None and item.expires_at is None:
+        return item
     vectors = write_vectors(item.vectors)
-    about: dict[str, Any] = {"index": False}
+    about: dict[str, Any] = {"index": vectors is None}
+    if item.expires_at is not None:
+        about["ttl"] = (item.expires_at - item.updated_at).total_seconds()
     if has_envelope(item.value):
         data = _json.encode([item.value, item.text, vectors])
         value = envelopes.wrap(about | envelopes.split(data, "", sys.maxsize).fields)

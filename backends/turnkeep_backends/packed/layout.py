@@ -14,6 +14,8 @@ SESSIONS = "sessions"
 """Under a user, (this, session, source) is the parent of a thread's `PACKS` and `PARTS`."""
 PACKS = "packs"
 PARTS = "parts"
+TOUCHES = "touches"
+"""Under a user, (this, source, namespace) holds a key for each item whose TTL was started again."""
 
 ENTRIES = "entries"
 """Under the shared user, (this, user, session) holds a key for each source of the session."""
@@ -54,3 +56,7 @@ def entries_of(key: ThreadKey) -> Namespace:
 
 def claims_on(session_id: str, source: str) -> Namespace:
     return CLAIMS, digest(session_id), digest(source)
+
+
+def touches_of(source: str, namespace: Namespace) -> Namespace:
+    return TOUCHES, digest(source), digest(*namespace)

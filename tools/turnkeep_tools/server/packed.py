@@ -10,16 +10,21 @@ from fastapi import HTTPException, Request
 
 from turnkeep._backend import SHARED_USER, Owner
 from turnkeep._types import Item
-from turnkeep_backends.packed.items import with_vectors_in_envelope
-from turnkeep_backends.packed.layout import CLAIMS, PACKS, SESSIONS, digest
+from turnkeep_backends.packed.items import as_packed
+from turnkeep_backends.packed.layout import CLAIMS, PACKS, SESSIONS, TOUCHES, digest, touches_of
 from turnkeep_backends.sql import users
 from turnkeep_backends.sql.backend import Engine
+from turnkeep_backends.sql.items import unpack_namespace
 
 _THREADS = (
     "SELECT name, source FROM sessions WHERE revision IS NOT NULL"
     " AND user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
 )
 _CLAIMS = "SELECT name, source FROM claims WHERE tenant = ?"
+_EXPIRING = (
+    "FROM items WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
+    " AND expires_at IS NOT NULL"
+)
 
 
 def refuse_rows(
@@ -50,10 +55,23 @@ def refuse_rows(
             )
 
 
+def pass_on_touch(engine: Engine, owner: Owner, namespace: Sequence[str], key: str) -> None:
+    """If an internal item is a client's note that it renewed a row's TTL, renew that row."""
+    if namespace[0] != TOUCHES:
+        return
+    db = engine.tables.db
+    for source, stored in db.query(f"SELECT DISTINCT source, namespace {_EXPIRING}", *owner):
+        if touches_of(source, place := unpack_namespace(stored)) == tuple(namespace):
+            sql = f"SELECT key {_EXPIRING} AND source = ? AND namespace = ?"
+            names = (name for (name,) in db.query(sql, *owner, source, stored))
+            touched = [name for name in names if digest(source, *place, name) == key]
+            engine.plain.state.touch(owner, source, place, touched)
+
+
 def for_client(request: Request, item: Item) -> Item:
-    """Show a row's vectors to Turnkeep's client where it looks for them, and to no one else.
+    """Put a row's TTL and vectors in an envelope for Turnkeep's client, and for no one else.
 
     The first release is known only by httpx's own name: the vendor's clients send theirs.
     """
     is_ours = request.headers.get("user-agent", "").startswith("python-httpx/")
-    return with_vectors_in_envelope(item) if is_ours and item.vectors is not None else item
+    return as_packed(item) if is_ours else item

@@ -28,7 +28,7 @@ from turnkeep_tools.server.fields import (
     Query,
 )
 from turnkeep_tools.server.options import Options
-from turnkeep_tools.server.packed import for_client, refuse_rows
+from turnkeep_tools.server.packed import for_client, pass_on_touch, refuse_rows
 from turnkeep_tools.server.replies import Routes, problems
 
 _IN_ROWS = "Turnkeep's own client asked for a thread that these routes cannot show."
@@ -156,6 +156,7 @@ def put_state(caller: Calling, body: PutState) -> Put:
         with caller.atomically():
             if body.source == CLIENT_SOURCE:
                 refuse_rows(caller.engine, owner, new.namespace, writing=True)
+                pass_on_touch(caller.engine, owner, new.namespace, new.key)
             [(item, dropped)] = caller.engine.plain.state.put_reporting(owner, [new])
             if item.created:
                 caller.charge_add()
