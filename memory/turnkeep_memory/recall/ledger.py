@@ -94,6 +94,8 @@ class Ledger:
         self.pinned: set[int] = set()
         """The wordings that have been instructions or favourites."""
         self._postings: dict[str, list[tuple[datetime, int]]] = defaultdict(list)
+        self._joined: dict[int, set[int]] = defaultdict(set)
+        """The wordings that each has a verdict with, in either direction."""
         self._timeline: Timeline | None = None
         self._bytes = 0
 
@@ -121,6 +123,8 @@ class Ledger:
 
     def put_verdict(self, earlier: int, later: int, verdict: Verdict) -> None:
         self.verdicts.setdefault(later, {})[earlier] = verdict
+        self._joined[earlier].add(later)
+        self._joined[later].add(earlier)
         self._bytes += _VERDICT_BYTES
         if self._timeline and {earlier, later} <= self._timeline.by_wording.keys():
             self._timeline = None
@@ -139,11 +143,57 @@ class Ledger:
         if self._timeline:
             self._timeline.add(saying)
 
+    def remove(self, sayings: Iterable[Saying]) -> None:
+        """Take out sayings, and with the last of a wording, that too."""
+        timeline = self.timeline
+        gone = {self.sayings.pop(saying.id) for saying in sayings}
+        self._bytes -= _ROW_BYTES * len(gone)
+        affected = {saying.wording for saying in gone}
+        versions = {v for wording in affected for v in timeline.by_wording[wording]}
+        left = [s for version in versions for s in version.sayings if s not in gone]
+        if left or any(self._is_bound(wording, affected) for wording in affected):
+            self._timeline = None
+        else:
+            timeline.remove(affected)
+        for wording in affected:
+            self._list_under_keys(self.wordings[wording], None, None)
+        for saying in left:
+            self.post(self.wordings[saying.wording], saying.said_at)
+        for wording in affected - {saying.wording for saying in left}:
+            self._remove_wording(self.wordings.pop(wording))
+
+    def _is_bound(self, wording: int, group: set[int]) -> bool:
+        """Whether a wording repeats or replaces one outside `group`, or the other way round."""
+        return any(
+            verdict.kind in ("duplicate", "replaces")
+            for other in self._joined[wording] - group
+            for later, earlier in ((wording, other), (other, wording))
+            if (verdict := self.verdicts.get(later, {}).get(earlier))
+        )
+
+    def _remove_wording(self, wording: Wording) -> None:
+        self.by_text.pop(wording.text, None)
+        self._by_fingerprint.pop(fingerprint(wording.text), None)
+        self.index.remove(wording.id)
+        self.unembedded.discard(wording.id)
+        self.pinned.discard(wording.id)
+        self._bytes -= 3 * _ROW_BYTES + 2 * len(wording.text)
+        self.verdicts.pop(wording.id, None)
+        for other in self._joined.pop(wording.id, ()):
+            self._joined[other].discard(wording.id)
+            self.verdicts.get(other, {}).pop(wording.id, None)
+
     def post(self, wording: Wording, said_at: datetime) -> None:
         """List a wording under its keys at the first and the last time that it was said."""
+        times = [said_at, *filter(None, (wording.first, wording.last))]
+        self._list_under_keys(wording, min(times), max(times))
+
+    def _list_under_keys(
+        self, wording: Wording, first: datetime | None, last: datetime | None
+    ) -> None:
         before = {time for time in (wording.first, wording.last) if time}
-        wording.first, wording.last = min([said_at, *before]), max([said_at, *before])
-        after = {wording.first, wording.last}
+        after = {time for time in (first, last) if time}
+        wording.first, wording.last = first, last
         for key in wording.keys:
             postings = self._postings[key]
             for time in before - after:

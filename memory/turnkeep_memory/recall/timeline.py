@@ -5,6 +5,7 @@ The result depends on the sayings and the verdicts alone, never on the order the
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import date, datetime, timedelta
@@ -79,11 +80,16 @@ class Version:
     """A fact: the sayings that say one thing, from the first until something replaced it."""
 
     sayings: list[Saying]
-    verdict: Verdict = NEW
     until: datetime | None = None
     links: dict[Version, Verdict] = field(default_factory=dict)
     """Both ways: each of two linked versions lists the other."""
+    first_links: dict[Version, Verdict] = field(default_factory=dict)
+    """Those that its first saying made, the weightiest first."""
     successor: Version | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return next(iter(self.first_links.values()), NEW)
 
     @property
     def since(self) -> datetime:
@@ -188,6 +194,18 @@ class Timeline:
         self.by_source.setdefault(saying.source_id, []).append(saying)
         self.last = saying
 
+    def remove(self, wordings: Iterable[int]) -> None:
+        """Take out the facts of these wordings, which must repeat or replace no others."""
+        for version in {v for wording in wordings for v in self.by_wording.pop(wording)}:
+            del self.versions[bisect_left(self.versions, _first(version), key=_first)]
+            for other in version.links:
+                del other.links[version]
+                other.first_links.pop(version, None)
+            for saying in version.sayings:
+                self.by_number.pop(saying.number, None)
+                of_source = self.by_source[saying.source_id]
+                del of_source[bisect_left(of_source, saying.place, key=lambda each: each.place)]
+
     def _bearing(self, saying: Saying) -> dict[Version, Verdict]:
         """Return the weightiest verdict on each version that the saying bears on."""
         verdicts = sorted(
@@ -213,8 +231,12 @@ class Timeline:
                 old.until, old.successor = saying.said_at, new
         if _rank(verdict) < _rank(new.links.get(old, NEW)):
             old.links[new] = new.links[old] = verdict
-        if new.sayings[0] is saying and new.verdict is NEW:
-            new.verdict = verdict
+        if new.sayings[0] is saying:
+            new.first_links[old] = verdict
+
+
+def _first(version: Version) -> tuple[datetime, int]:
+    return version.sayings[0].place
 
 
 def _rank(verdict: Verdict) -> int:

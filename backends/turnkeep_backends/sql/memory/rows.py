@@ -166,7 +166,11 @@ class Rows:
 
     def delete(self, tx: Tx, user_id: int, sayings: Sequence[Saying]) -> None:
         """Delete sayings, and with the last of a wording its text, vector and verdicts."""
-        self._revise(tx, user_id)
+        self._writers.add(tx)
+        # Other processes read the whole ledger again. This one need not.
+        with self.ledger(tx, user_id) as ledger:
+            ledger.remove(sayings)
+            ledger.revision = self._revise(tx, user_id)
         tx.query("UPDATE memories SET epoch = revision WHERE user_id = ?", user_id)
         tx.query_in("DELETE FROM sayings WHERE id IN (...)", values=[s.id for s in sayings])
         tx.query_in(
@@ -174,7 +178,6 @@ class Rows:
             " (SELECT 1 FROM sayings WHERE wording_id = wordings.id) AND id IN (...)",
             values=sorted({saying.wording for saying in sayings}),
         )
-        tx.after_commit.append(partial(self.drop, [user_id]))
 
     def _revise(self, tx: Tx, user_id: int) -> int:
         self._writers.add(tx)
