@@ -11,6 +11,7 @@ Predicate: TypeAlias = Callable[[Any], bool]
 Filter: TypeAlias = Mapping[str, Any] | Callable[[dict[str, Any]], bool]
 
 _MISSING = object()
+_JUNCTIONS = {"$and": all, "$or": any}
 _RANGES = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
@@ -21,22 +22,33 @@ def compile_filter(spec: Filter | None) -> Predicate | None:
     if not isinstance(spec, Mapping):
         raise ValidationError(f"filter must be a dict or a function, not {type(spec).__name__}")
     _json.check(dict(spec), "filter")
-    return _all([_field(key, _condition(want)) for key, want in spec.items()]) if spec else None
+    return _conditions(spec, is_field=False) if spec else None
 
 
-def _condition(want: Any) -> Predicate:
-    if not isinstance(want, dict) or not want:
-        return lambda value: _equal(value, want)
-    return _all(
-        [
-            _operator(key, operand) if key.startswith("$") else _field(key, _condition(operand))
-            for key, operand in want.items()
-        ]
-    )
-
-
-def _all(tests: list[Predicate]) -> Predicate:
+def _conditions(spec: Mapping[str, Any], *, is_field: bool) -> Predicate:
+    """Return the test of a whole value, or of one field, to which operators can also apply."""
+    tests = []
+    for key, want in spec.items():
+        if key in _JUNCTIONS:
+            tests.append(_junction(key, want, is_field))
+        elif not key.startswith("$"):
+            is_nested = want and isinstance(want, dict)
+            test = _conditions(want, is_field=True) if is_nested else _operator("$eq", want)
+            tests.append(_field(key, test))
+        elif is_field:
+            tests.append(_operator(key, want))
+        else:
+            raise ValidationError(
+                f"filter operator {key!r:.40} is unknown outside a field; use $and or $or"
+            )
     return lambda value: all(test(value) for test in tests)
+
+
+def _junction(name: str, specs: Any, is_field: bool) -> Predicate:
+    if not (specs and isinstance(specs, list) and all(isinstance(spec, dict) for spec in specs)):
+        raise ValidationError(f"filter operator {name} takes a list of one or more dicts")
+    tests = [_conditions(spec, is_field=is_field) for spec in specs]
+    return lambda value: _JUNCTIONS[name](test(value) for test in tests)
 
 
 def _field(key: str, test: Predicate) -> Predicate:
@@ -62,7 +74,7 @@ def _operator(name: str, operand: Any) -> Predicate:
     if name not in _RANGES:
         raise ValidationError(
             f"filter operator {name!r:.40} is unknown; "
-            "use $eq, $ne, $gt, $gte, $lt, $lte, $in or $nin"
+            "use $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $and or $or"
         )
     kind, compare = _kind(operand), _RANGES[name]
     if kind not in (float, str):

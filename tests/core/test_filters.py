@@ -35,6 +35,13 @@ VALUE = {
         ({"nested.depth.n": {"$lte": 2}}, True),
         ({"nested": {"$eq": {"other": 1}}}, False),
         ({"a.b": 1}, True),
+        ({"$or": [{"score": 1}, {"name": "ann"}]}, True),
+        ({"$or": [{"score": 1}, {"name": "bob"}]}, False),
+        ({"$or": [{"score": 9}], "name": "bob"}, False),
+        ({"$and": [{"score": 9}, {"$or": [{"flag": False}, {"nested.other": 1}]}]}, True),
+        ({"$and": [{"score": 9}, {"flag": False}]}, False),
+        ({"score": {"$or": [{"$lt": 2}, {"$gt": 8}]}}, True),
+        ({"nested": {"$or": [{"other": 2}, {"depth.n": 3}]}}, False),
         ({"missing": {"$ne": 1}}, True),
         ({"missing": {"$lt": 1}}, False),
         ({"missing": None}, True),
@@ -46,7 +53,14 @@ def test_filters(spec, matches):
     assert compile_filter(spec)(VALUE) is matches
 
 
-@pytest.mark.parametrize("spec", ["a", {"a": {"$like": 1}}, {"a": {"$in": 1}}, {"a": {"$gt": []}}])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *("a", {"a": {"$like": 1}}, {"a": {"$in": 1}}, {"a": {"$gt": []}}),
+        *({"$nor": [{"a": 1}]}, {"$gt": 1}, {"$or": []}, {"$or": {"a": 1}}, {"$and": [1]}),
+        {"$or": [{"a": 1}, {"b": {"$regex": "x"}}]},
+    ],
+)
 def test_malformed_filters_are_refused(spec):
     with pytest.raises(ValidationError, match="filter"):
         compile_filter(spec)

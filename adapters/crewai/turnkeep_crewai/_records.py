@@ -5,6 +5,7 @@ they must be encrypted with the rest, and a record then moves between scopes in 
 """
 
 import hashlib
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from crewai.memory.types import MemoryRecord
 
 from turnkeep import Item, ValidationError
+from turnkeep.kit import compile_filter
 from turnkeep_crewai import _values
 
 SOURCE = "crewai"
@@ -114,11 +116,22 @@ def matching(
         cutoff = naive_utc(older_than)
         tests.append(lambda value: datetime.fromisoformat(value["created_at"]) < cutoff)
     if metadata:
-        tests.append(lambda value: _has(_values.decode(value["metadata"]), metadata))
+        has = _metadata_test(metadata)
+        tests.append(lambda value: has(_values.decode(value["metadata"])))
     if len(tests) <= 1:
         return tests[0] if tests else None
     return lambda value: all(test(value) for test in tests)
 
 
-def _has(metadata: dict[str, Any], wanted: dict[str, Any]) -> bool:
-    return all(metadata.get(key) == value for key, value in wanted.items())
+def _metadata_test(wanted: dict[str, Any]) -> Callable[[dict[str, Any]], bool]:
+    """Compare whole Python values, as CrewAI does, but for a condition that has an operator."""
+    conditions = {key: want for key, want in wanted.items() if _has_operator({key: want})}
+    equal = [(key, want) for key, want in wanted.items() if key not in conditions]
+    meets = compile_filter(conditions) or (lambda metadata: True)
+    return lambda metadata: meets(metadata) and all(metadata.get(k) == want for k, want in equal)
+
+
+def _has_operator(want: Any) -> bool:
+    return isinstance(want, dict) and any(
+        re.match(r"\$\w", str(key)) or _has_operator(child) for key, child in want.items()
+    )

@@ -36,16 +36,12 @@ def unpack(data: bytes | None) -> Any:
 
 
 def encode_state(state: State | BaseModel) -> State:
-    """Return a state as JSON. A model rebuilds its own enums, so they need no class names."""
-    if isinstance(state, BaseModel):
-        fields: State = _values.encode(_values.model_fields(state), "state", classes=False)
-    elif isinstance(state, dict):
-        # A copy, because the flow's other methods may be running.
-        fields = _values.encode(dict(state), "state")
-    else:
+    if not isinstance(state, dict | BaseModel):
         raise ValidationError(
             f"state_data must be a dict or a Pydantic model, not {type(state).__name__}"
         )
+    # A copy, because the flow's other methods may be running.
+    fields: State = _values.encode(dict(state) if isinstance(state, dict) else state, "state")
     return fields
 
 

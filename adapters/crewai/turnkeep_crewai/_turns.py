@@ -1,10 +1,11 @@
 """A flow's messages as turns."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeGuard
 
-from turnkeep import Draft, ThreadTurn
-from turnkeep_crewai._values import is_plain_dict
+from turnkeep import DataError, Draft, ThreadTurn, ValidationError
+from turnkeep_crewai._values import decode, encode, is_plain_dict
 
 Message = dict[str, Any]
 
@@ -40,7 +41,9 @@ def store(
     draft: Draft, messages: list[Message], known: list[str], authorship: Authorship, *, typed: bool
 ) -> list[str]:
     """Return a ref for each message, adding the turns that `known` lacks."""
-    said = {turn.content: turn.role for turn in draft.turns(known) if turn.role in ("user", _NOTE)}
+    stored = draft.turns(known)
+    originals = _original_payloads(stored)
+    said = {turn.content: turn.role for turn in stored if turn.role in ("user", _NOTE)}
     usual = "user" if authorship.all or (authorship.copies and not known) else _NOTE
     defaults = _defaults() if typed else {}
     turns = []
@@ -51,12 +54,26 @@ def store(
             role = said.get(text, usual)
         implied = defaults | {"role": role, "content": text}
         rest = {k: v for k, v in sorted(message.items()) if k not in implied or v != implied[k]}
+        rest = originals.get(repr(rest), rest) if originals else rest
         turns.append((role, text, rest or None))
     if known:
         return draft.add_missing(turns, known)
     return [
         draft.add(*turn, extract=authorship.all or turn[1] == authorship.latest) for turn in turns
     ]
+
+
+def _original_payloads(turns: list[ThreadTurn]) -> dict[str, Message]:
+    """Return the payloads that hold a user's object, by the repr of how they are encoded today.
+
+    Its class or our encoding may have changed since, and the message is still the same one.
+    """
+    originals = {}
+    for turn in turns:
+        if b'"class":' in turn.payload_json:
+            with suppress(DataError, ValidationError):
+                originals[repr(encode(decode(turn.payload), "message"))] = turn.payload
+    return originals
 
 
 def message(turn: ThreadTurn, *, typed: bool) -> Message:

@@ -15,9 +15,10 @@ from langchain_core import messages
 from langchain_core.messages import BaseMessage
 
 from turnkeep import DataError
+from turnkeep.kit import UnstorableError, class_name
 from turnkeep_langgraph import _objects
 from turnkeep_langgraph._shapes import cut_text, paste_text
-from turnkeep_langgraph._values import Codec, Unstorable, Values
+from turnkeep_langgraph._values import Codec, Values
 
 STOCK_CLASSES: dict[str, type[BaseMessage]] = {
     name + suffix: getattr(messages, name + suffix)
@@ -41,7 +42,7 @@ def encode(message: Any, codec: Codec) -> tuple[str, dict[str, Any]]:
     for field in packed:
         try:
             fields[field] = to_text(fields[field], codec)
-        except Unstorable as fault:
+        except UnstorableError as fault:
             raise fault.under(field) from None
     return text, payload
 
@@ -63,7 +64,7 @@ def decode(text: str, payload: dict[str, Any], codec: Codec) -> Any:
         # Validation would change it, for one by parsing tool calls out of additional_kwargs.
         blanks = {field: blank() for field, blank in _blanks(cls).items()}
         return cls.model_construct(**blanks | fields)
-    return _objects.rebuild("model", name, fields, codec.allowed)
+    return Values(codec).build("model", name, fields)
 
 
 def to_text(value: Any, codec: Codec) -> str:
@@ -81,7 +82,7 @@ def _take_apart(message: Any) -> tuple[str, dict[str, Any]]:
     if not isinstance(message, BaseMessage):
         return "pair", {"role": message[0], "content": message[1]}
     if STOCK_CLASSES.get(cls.__name__) is not cls:
-        return _objects.name_of(cls), _objects.model_fields(message)
+        return class_name(cls), _objects.model_fields(message)
     blanks = _blanks(cls)
     fields = {
         field: value

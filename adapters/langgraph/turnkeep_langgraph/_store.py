@@ -24,8 +24,9 @@ from langgraph.store.base import (
 )
 
 from turnkeep import Item, Keep, ValidationError, async_twin
+from turnkeep.kit import resolve_user_id
 from turnkeep_langgraph._batches import Batch, Vector, as_json
-from turnkeep_langgraph._owner import UserId, checked_keep, user_id_of
+from turnkeep_langgraph._owner import UserId, checked_keep
 
 SOURCE = "langgraph-store"
 # State has no empty key, so that one is stored behind this mark, and so is any that starts with it.
@@ -151,18 +152,26 @@ class TurnkeepStore(BaseStore):
     def _new_item(
         self, op: PutOp, texts: list[str] | None, vectors: dict[str, Vector]
     ) -> dict[str, Any]:
-        user = self._user_of(tuple(op.namespace)) if self._user_of else None
         item = {
             "source": SOURCE,
             "namespace": op.namespace,
             "key": _stored_key(op.key),
             "value": op.value,
             "ttl": None if op.ttl is None else 60 * op.ttl,
-            "owner": None if user is None else user_id_of(self.keep, {}, user),
+            "owner": self._owner(tuple(op.namespace)),
         }
         if self.embeddings:
             return item | {"index": False, "vectors": [vectors[t] for t in texts or ()] or None}
         return item if texts is None else item | {"index": bool(texts), "text": "\n".join(texts)}
+
+    def _owner(self, namespace: tuple[str, ...]) -> str | None:
+        try:
+            return resolve_user_id(self.keep, self._user_of, namespace)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValidationError(
+                f"user_of failed on the namespace {namespace!r} ({error}). It is given every "
+                "namespace that is written to, and returns None for one that is no user's."
+            ) from error
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from turnkeep import ValidationError
+from turnkeep.kit import UnstorableError
 from turnkeep_langgraph._compat import (
     Transcript,
     TranscriptConflictError,
@@ -20,7 +21,6 @@ from turnkeep_langgraph._records import (
     unpack,
 )
 from turnkeep_langgraph._shapes import id_of, is_message
-from turnkeep_langgraph._values import Unstorable
 
 _POINTERS = TranscriptWrite, TranscriptRef
 
@@ -143,7 +143,7 @@ def _append(
     pointers = records.turns.load_list(origin.handle)[: w.base] if origin else []
     try:
         pointers += records.turns.point_at([entry.value for entry in w.entries])
-    except Unstorable as fault:
+    except UnstorableError as fault:
         raise fault.at(channel) from None
     odd_ids = [odd for odd in origin.odd_ids if odd[0] <= w.base] if origin else []
     odd_ids += [

@@ -20,10 +20,11 @@ from langchain_core.messages import BaseMessage
 from ormsgpack import unpackb
 
 from turnkeep import Draft, ThreadTurn, View
+from turnkeep.kit import UnstorableError
 from turnkeep_langgraph import _payloads
 from turnkeep_langgraph._compat import restore_model
 from turnkeep_langgraph._shapes import id_of, is_message, is_pair, speaker_of, text_of
-from turnkeep_langgraph._values import Codec, Unstorable, Values, pack_plain
+from turnkeep_langgraph._values import Codec, Values, pack_plain
 
 _INLINE_POINTERS = 3
 _ANCHORS = 4
@@ -101,7 +102,7 @@ class MessageTurns:
     def save(self, message: Any) -> str:
         try:
             return self.point_at([message])[0]
-        except Unstorable as fault:
+        except UnstorableError as fault:
             del fault.steps[-1]
             raise
 
@@ -125,7 +126,7 @@ class MessageTurns:
         for i in _missing(pointers):
             try:
                 pointers[i] = self._find_or_add(items[i], fingerprints[i], seen, alone)
-            except Unstorable as fault:
+            except UnstorableError as fault:
                 raise fault.under(len(shared) + i) from None
         # Messages with no id are told apart by counting them from the start of the list.
         if whole is not None and all(map(id_of, items)):
@@ -201,9 +202,10 @@ class MessageTurns:
     def _slow_fingerprint(self, item: Any) -> bytes:
         # An encrypting serializer gives other bytes each time; the one inside it does not.
         serde = getattr(self._codec.serde, "serde", self._codec.serde)
+        codec = Codec(serde, verify=False)
         if serde is None and isinstance(item, BaseMessage):
-            return Values(Codec()).pack_part(_payloads.encode(item, Codec())) + b"m"
-        return Values(Codec(serde)).pack_part(item) + b"o"
+            return Values(codec).pack_part(_payloads.encode(item, codec)) + b"m"
+        return Values(codec).pack_part(item) + b"o"
 
     def save_list(self, pointers: list[str]) -> str:
         """Store a list as its difference from the known list that shares the most with it."""

@@ -4,16 +4,18 @@ It accepts what LangGraph's serializer accepts and, like it, turns tuples into l
 into text. Unlike it, it keeps lone surrogates, and loading imports nothing.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from ormsgpack import Ext
 
-from turnkeep import DataError, TurnkeepError, ValidationError
+from turnkeep import DataError, TurnkeepError
+from turnkeep.kit import Kind, UnstorableError, ValueCodec
 from turnkeep_langgraph import _objects
+from turnkeep_langgraph._compat import SAFE_TYPES
 from turnkeep_langgraph._shapes import is_message, is_pair
 
 # The extension codes are a stored format.
@@ -34,6 +36,8 @@ class Codec(NamedTuple):
     """The user's own serializer. Nothing that a graph wrote is stored outside it."""
     allowed: Collection[tuple[str, ...]] | None = None
     """The classes that may be rebuilt, or None for any that is imported."""
+    verify: bool = True
+    """Whether to read back each object that is packed. A fingerprint has no need."""
 
 
 class MessageStore(Protocol):
@@ -46,22 +50,6 @@ class MessageStore(Protocol):
     def load_all(self, saved: str | list[str]) -> list[Any]: ...
 
 
-class Unstorable(Exception):
-    """Gathers the path to a value on its way out."""
-
-    def __init__(self, problem: str) -> None:
-        self.problem = problem
-        self.steps: list[Any] = []
-
-    def under(self, step: Any) -> "Unstorable":
-        self.steps.append(step)
-        return self
-
-    def at(self, name: str) -> ValidationError:
-        path = "".join(f"[{step!r:.60}]" for step in self.steps[::-1][:20])
-        return ValidationError(f"{name}{path} {self.problem}")
-
-
 def pack_plain(value: Any) -> bytes | None:
     """Pack a value that is made of built-in data alone. Return None for any other."""
     try:
@@ -70,38 +58,43 @@ def pack_plain(value: Any) -> bytes | None:
         return None
 
 
-class Values:
+class Values(ValueCodec):
     """Packs and unpacks values. With no `messages`, a message is an object like any other."""
 
+    kinds: ClassVar[dict[str, Kind]] = _objects.KINDS
+
     def __init__(self, codec: Codec, messages: MessageStore | None = None) -> None:
+        super().__init__()
         self._codec = codec
         self._messages = messages
         self._failure: Exception | None = None
+        self._saved: dict[bytes, Any] = {}
+        """The messages inside the object that is being packed, whose turns cannot be read yet."""
+        self._keeps_tuples = self._may_not_load = False
 
     def pack(self, value: Any, name: str) -> bytes:
         """Raise `ValidationError`, with its path from `name`, for what cannot be stored."""
         try:
             return self.pack_part(value, name)
-        except Unstorable as fault:
+        except UnstorableError as fault:
             raise fault.at(name) from None
 
     def pack_part(self, value: Any, name: str = "") -> bytes:
-        """Like `pack`, but raise `Unstorable`, for a caller that knows more of the path."""
+        """Like `pack`, but raise `UnstorableError`, for a caller that knows more of the path."""
         serde = self._codec.serde
         data = pack_plain(value) if serde is None else None
         if data and (self._messages is None or not _may_hold_message(data, name)):
             return data
         try:
-            tree = self._lower(value, name)
+            tree = self.lower(value, name)
             if serde is not None and self._holds_message(value):
                 # The keys and class names on the way to a message are the graph's data too.
                 tree = _ext(_SEALED_TREE, serde.dumps_typed(ormsgpack.packb(tree)))
             return ormsgpack.packb(tree)
         except (RecursionError, ormsgpack.MsgpackEncodeError):
-            raise Unstorable("is nested too deeply, or contains itself") from None
+            raise UnstorableError("is nested too deeply, or contains itself") from None
 
-    def _lower(self, value: Any, name: Any = "") -> Any:
-        """Return `value` as what MessagePack holds. `name` is the key that it is under."""
+    def lower(self, value: Any, key: Any = "") -> Any:
         cls = type(value)
         if self._codec.serde is not None and not self._holds_message(value):
             return self._seal(value)
@@ -112,49 +105,68 @@ class Values:
         if cls is int:
             return value if -(2**63) <= value < 2**64 else Ext(_INTEGER, hex(value).encode())
         if self._messages is not None and is_message(value):
-            return _ext(_MESSAGE, self._messages.save(value))
+            return self._pointer(_MESSAGE, self._messages.save(value), value)
         if cls is dict:
             return self._lower_dict(value)
-        if cls is list or cls is tuple:
-            if self._messages is not None and _is_conversation(value, name):
-                return _ext(_MESSAGES, self._messages.save_all(value))
-            return self._lower_each(enumerate(value))
-        return self._lower_object(value, name)
+        if cls is list or (cls is tuple and not self._keeps_tuples):
+            if self._messages is not None and _is_conversation(value, key):
+                return self._pointer(_MESSAGES, self._messages.save_all(value), value)
+            return self.lower_each(enumerate(value))
+        if isinstance(value, set | frozenset) and not self._keeps_tuples:
+            return self._lower_hashed(value)
+        if not isinstance(value, Enum):
+            for base, plain in _SUBCLASSES:
+                if isinstance(value, base):
+                    return self.lower(plain(value), key)
+        return self.lower_object(value, key)
 
     def _lower_dict(self, value: dict[Any, Any]) -> Any:
         # A copy, because a node may change the dict while its checkpoint is saved.
         items = list(value.items())
-        keys, lowered = [key for key, _ in items], self._lower_each(items)
+        keys, lowered = [key for key, _ in items], self.lower_each(items)
         if all(type(key) is str and _is_utf8(key) for key in keys):
             return dict(zip(keys, lowered, strict=True))
-        return _ext(_PAIRS, [Values(self._codec)._lower(keys), lowered])
+        return _ext(_PAIRS, [self._lower_hashed(keys), lowered])
 
-    def _lower_each(self, children: Iterable[tuple[Any, Any]]) -> list[Any]:
-        lowered = []
-        for step, child in children:
-            try:
-                lowered.append(self._lower(child, step))
-            except Unstorable as fault:
-                raise fault.under(step) from None
-        return lowered
+    def _lower_hashed(self, members: Any) -> Any:
+        """Lower a set or a dict's keys, in which a tuple must not become a list."""
+        values = Values(self._codec)
+        values._keeps_tuples = True
+        return values.lower(members)
 
-    def _lower_object(self, value: Any, name: Any) -> Any:
-        if not isinstance(value, Enum):
-            for base, plain in _SUBCLASSES:
-                if isinstance(value, base):
-                    return self._lower(plain(value), name)
-        try:
-            found = _objects.take_apart(value)
-        except (ValueError, TypeError):
-            found = None
-        if found is not None:
-            kind, class_name, parts = found
-            return _ext(_OBJECT, [kind, class_name, self._lower(parts, name)])
-        if isinstance(value, BaseException):
-            return self._lower(repr(value))
-        if isinstance(value, tuple):
-            return self._lower(list(value), name)
-        raise Unstorable(f"is of type {type(value).__name__}, which a checkpoint cannot hold")
+    def _pointer(self, code: int, saved: str | list[str], value: Any) -> Ext:
+        data = ormsgpack.packb(saved)
+        if self.open_objects:
+            self._saved[data] = value
+        return Ext(code, data)
+
+    def substitute(self, value: Any) -> Any:
+        return repr(value) if isinstance(value, BaseException) else super().substitute(value)
+
+    def stores_class(self, name: str) -> bool:
+        return True
+
+    def write_object(self, kind: str, name: str | None, parts: Any) -> Any:
+        self._may_not_load |= kind not in ("send", "snapshot", "transcript")
+        return _ext(_OBJECT, [kind, name, parts])
+
+    def read_back(self, stored: Any) -> None:
+        saved, self._saved = self._saved, {}
+        if self._may_not_load and self._codec.verify and self._codec.serde is None:
+            # With no allowlist, since a reader can widen that.
+            reader = Values(Codec())
+            reader._saved = saved
+            reader.unpack(ormsgpack.packb(stored))
+
+    def check_class(self, cls: Any) -> None:
+        allowed = self._codec.allowed
+        if allowed is not None and any(k.named and k.includes(cls) for k in self.kinds.values()):
+            key = cls.__module__, cls.__name__
+            if key not in allowed and key not in SAFE_TYPES:
+                name = ":".join(key)
+                raise DataError(
+                    f"A checkpoint holds a {name!r}, which LangGraph's allowlist leaves out."
+                )
 
     def _holds_message(self, value: Any) -> bool:
         return self._messages is not None and _objects.holds_message(value, is_message)
@@ -165,7 +177,7 @@ class Values:
             return _ext(_SEALED, self._codec.serde.dumps_typed(value))
         except TypeError as error:
             cause = f"is of type {type(value).__name__}, and the saver's serde refused it ({error})"
-            raise Unstorable(cause) from None
+            raise UnstorableError(cause) from None
 
     def unpack(self, data: bytes) -> Any:
         try:
@@ -189,15 +201,17 @@ class Values:
             return data.decode("utf-8", "surrogatepass")
         if code == _INTEGER:
             return int(data, 16)
+        if code in (_MESSAGE, _MESSAGES) and self._messages is None and data in self._saved:
+            return self._saved[data]
         parts = self.unpack(data)
         if code == _MESSAGE and self._messages is not None:
             return self._messages.load(parts)
         if code == _MESSAGES and self._messages is not None:
             return self._messages.load_all(parts)
         if code == _PAIRS:
-            return dict(zip(map(_objects.hashable, parts[0]), parts[1], strict=True))
+            return self.build("pairs", None, [*map(list, zip(*parts, strict=True))])
         if code == _OBJECT:
-            return _objects.rebuild(parts[0], parts[1], parts[2], self._codec.allowed)
+            return self.build(*parts)
         if code == _SEALED:
             return self._unseal(*parts)
         if code == _SEALED_TREE:

@@ -12,8 +12,9 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from turnkeep import DataError, ThreadTurn
 from turnkeep.kit import TextSpans
 from turnkeep_llamaindex._compat import construct
-from turnkeep_llamaindex._values import pack, pack_block, unpack, unpack_block
+from turnkeep_llamaindex._values import Codec, block_fields, build_block
 
+_decode = Codec().decode
 _ROLES = {role.value: role for role in MessageRole}
 _ALIASES = {"developer": "system", "function": "tool", "chatbot": "assistant", "model": "assistant"}
 
@@ -44,7 +45,7 @@ def to_turn(message: ChatMessage, *, from_tool: bool = False) -> tuple[str, str,
         if isinstance(block, TextBlock):
             blocks.append(lines.add(block.text))
             continue
-        blocks.append(fields := pack_block(block, f"message.blocks[{i}]"))
+        blocks.append(fields := Codec().encode(block_fields(block), f"message.blocks[{i}]"))
         if isinstance(block, ToolCallBlock) and role == "assistant":
             arguments = fields.pop("tool_kwargs")
             form = "text" if isinstance(arguments, str) else "json"
@@ -58,7 +59,7 @@ def to_turn(message: ChatMessage, *, from_tool: bool = False) -> tuple[str, str,
     if blocks != [[0, len(content)]]:
         payload["blocks"] = blocks
     if message.additional_kwargs:
-        payload["kwargs"] = pack(message.additional_kwargs, "message.additional_kwargs")
+        payload["kwargs"] = Codec().encode(message.additional_kwargs, "message.additional_kwargs")
     return role, content, payload or None
 
 
@@ -68,7 +69,7 @@ def to_message(turn: ThreadTurn) -> ChatMessage:
     try:
         payload = {} if turn.payload_json == b"null" else turn.payload
         role = _ROLES[payload.get("role", turn.role)]
-        kwargs = unpack(payload["kwargs"]) if "kwargs" in payload else {}
+        kwargs = _decode(payload["kwargs"]) if "kwargs" in payload else {}
         if "blocks" in payload:
             blocks = [_block(entry, content) for entry in payload["blocks"]]
         else:
@@ -85,7 +86,7 @@ def _block(entry: Any, content: str) -> Any:
         entry["tool_kwargs"] = content[slice(*span)]
     elif span := entry.pop("json", None):
         entry["tool_kwargs"] = json.loads(content[slice(*span)])
-    return unpack_block(entry)
+    return build_block(_decode(entry))
 
 
 def _text(text: str) -> TextBlock:

@@ -1,182 +1,126 @@
 """Blocks and the values inside a message, as JSON that brings them back equal.
 
-What JSON lacks is `{"$": [kind, ...]}`. Nothing is imported or validated on the way back, so a
-block whose file has gone still loads, and a model whose class is not loaded comes back as the
-dict that LlamaIndex's own stores would give.
+Nothing is validated on the way back, so a block whose file has gone still loads. Providers' clients
+leave their own objects in messages, and a chat must outlive a client's upgrade or removal. So an
+object of a library's class is `"optional"`: it can come back as the plain data that LlamaIndex's
+own stores would give. So can one whose module has yet to be imported.
 """
 
-import base64
-import dataclasses
 import json
-import math
-from collections.abc import Callable, Iterable
+import sys
 from contextlib import suppress
-from datetime import date, datetime, time
-from decimal import Decimal
-from enum import Enum
+from dataclasses import is_dataclass
+from importlib.util import find_spec
 from io import IOBase
-from pathlib import Path
-from typing import Any, get_args
-from uuid import UUID
+from itertools import accumulate
+from typing import Any, ClassVar, get_args
 
 from llama_index.core.base.llms.types import ContentBlock
-from pydantic import AnyUrl, BaseModel
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from turnkeep import DataError, ValidationError, imported_class, rebuild
+from turnkeep import DataError, rebuild
+from turnkeep.kit import Kind, UnstorableError, ValueCodec
 
-TAG = "$"
-
-_MAX_DEPTH = 255
-# Below this level a value is kept as JSON text, to stay within a payload's limit on nesting.
+# At this level a value is kept as JSON text, to stay within a payload's limit on nesting.
 _FOLD_DEPTH = 20
-
 _BLOCKS: dict[str, type[BaseModel]] = {
     block.model_fields["block_type"].default: block for block in get_args(get_args(ContentBlock)[0])
 }
-_BLOCK_TYPES = tuple(_BLOCKS.values())
-_COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-# A datetime is also a date, so it comes first.
-_TEXTS: dict[str, tuple[type, Callable[[str], Any]]] = {
-    "float": (float, float),
-    "datetime": (datetime, datetime.fromisoformat),
-    "date": (date, date.fromisoformat),
-    "time": (time, time.fromisoformat),
-    "decimal": (Decimal, Decimal),
-    "uuid": (UUID, UUID),
-    "path": (Path, Path),
-    "url": (AnyUrl, AnyUrl),
-}
 
 
-def pack(value: Any, path: str, depth: int = 0) -> Any:
-    """Return `value` as JSON data, or raise `ValidationError` with the path of what cannot be."""
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if depth > _MAX_DEPTH:
-        raise ValidationError(f"{path:.200} is nested too deeply, or contains itself")
-    packed = _pack(value, path, depth + 1)
-    return (
-        {TAG: ["json", json.dumps(packed, ensure_ascii=False)]} if depth == _FOLD_DEPTH else packed
-    )
-
-
-def _pack(value: Any, path: str, depth: int) -> Any:
-    if isinstance(value, Enum):
-        return {TAG: ["enum", _name(value), pack(value.value, path, depth)]}
-    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    if isinstance(value, list):
-        return [pack(item, f"{path}[{i}]", depth) for i, item in enumerate(value)]
-    if isinstance(value, dict):
-        items = {key: pack(item, f"{path}[{key!r:.60}]", depth) for key, item in value.items()}
-        if TAG not in items and all(type(key) is str for key in items):
-            return items
-        return {TAG: ["dict", [[pack(key, path, depth), item] for key, item in items.items()]]}
-    if isinstance(value, bytes):
-        # Media is base64 already.
-        if value.isascii():
-            return {TAG: ["ascii", value.decode()]}
-        return {TAG: ["bytes", base64.b64encode(value).decode()]}
-    for kind, collection in _COLLECTIONS.items():
-        if isinstance(value, collection):
-            members = _pack([*value], path, depth)  # type: ignore[misc]
-            return {TAG: [kind, members if kind == "tuple" else sorted(members, key=repr)]}
-    for kind, (text_type, _) in _TEXTS.items():
-        if isinstance(value, text_type):
-            return {TAG: [kind, str(value)]}
-    if isinstance(value, _BLOCK_TYPES):
-        return {TAG: ["block", pack_block(value, path, depth)]}
-    try:
-        return {TAG: ["object", _name(value), _fields(_attributes(value, path), path, depth)]}
-    except ValidationError:
-        # Pydantic knows more types, and a model may have serializers for its own.
-        with suppress(ValueError, TypeError):
-            return _pack(to_jsonable_python(value, bytes_mode="base64"), path, depth)
-        raise
-
-
-def pack_block(block: BaseModel, path: str, depth: int = 0) -> dict[str, Any]:
+def block_fields(block: BaseModel) -> dict[str, Any]:
     """Return a block's type, and those of its fields that differ from their defaults."""
     kind = vars(block)["block_type"]
     if any(isinstance(value, IOBase) for value in vars(block).values()):
         block = _BLOCKS[kind].model_validate(block.model_dump())
     fields = ((name, getattr(block, name), f) for name, f in _BLOCKS[kind].model_fields.items())
-    changed = ((name, value) for name, value, field in fields if value != field.default)
-    return {"block_type": kind} | _fields(changed, path, depth)
+    return {"block_type": kind} | {name: value for name, value, f in fields if value != f.default}
 
 
-def _attributes(value: Any, path: str) -> list[tuple[str, Any]]:
-    if isinstance(value, BaseModel) and not value.__pydantic_private__:
-        hidden = {name for name, field in type(value).model_fields.items() if field.exclude}
-        return [(name, item) for name, item in BaseModel.__iter__(value) if name not in hidden]
-    if dataclasses.is_dataclass(type(value)):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    raise ValidationError(f"{path} is of type {type(value).__name__}, which cannot be stored")
+def build_block(fields: dict[str, Any]) -> Any:
+    return _BLOCKS[fields["block_type"]].model_construct(**fields)
 
 
-def _fields(fields: Iterable[tuple[str, Any]], path: str, depth: int) -> dict[str, Any]:
-    return {name: pack(value, f"{path}.{name}", depth) for name, value in fields}
+def _attributes(value: Any) -> Any:
+    if not isinstance(value, BaseModel):
+        return ValueCodec.kinds["dataclass"].parts(value)
+    if value.__pydantic_private__:
+        raise TypeError("Its fields are not all of its state")
+    hidden = {name for name, field in type(value).model_fields.items() if field.exclude}
+    return {name: item for name, item in BaseModel.__iter__(value) if name not in hidden}
 
 
-def _name(value: object) -> str:
-    return f"{type(value).__module__}:{type(value).__qualname__}"
+def _object(cls: type, fields: dict[str, Any]) -> Any:
+    return cls.model_construct(**fields) if issubclass(cls, BaseModel) else rebuild(cls, fields)
 
 
-def unpack(data: Any) -> Any:
-    """Return what `pack` was given. Damaged data raises `LookupError`, `TypeError` or the like."""
-    if isinstance(data, list):
-        return [unpack(item) for item in data]
-    if not isinstance(data, dict):
+class Codec(ValueCodec):
+    kinds: ClassVar[dict[str, Kind]] = {
+        "block": Kind(tuple(_BLOCKS.values()), block_fields, build_block),
+        "object": Kind(
+            lambda c: issubclass(c, BaseModel) or is_dataclass(c), _attributes, _object, named=True
+        ),
+        "ascii": Kind((), str, str.encode),
+    }
+
+    def lower(self, value: Any, key: Any = "") -> Any:
+        if isinstance(value, bytes) and value.isascii():
+            # Media is base64 already.
+            return {"$": "ascii", "v": value.decode()}
+        try:
+            data = super().lower(value, key)
+        except UnstorableError:
+            if not isinstance(value, BaseModel) or (dump := _as_json(value)) is None:
+                raise
+            # A model may have serializers for its fields.
+            data = super().lower(dump, key)
+        if self.depth == _FOLD_DEPTH and isinstance(data, dict | list):
+            return {"$": "json", "v": json.dumps(data, ensure_ascii=False)}
         return data
-    if TAG not in data:
-        return _unpack_fields(data)
-    match data[TAG]:
-        case ["json", text]:
-            return unpack(json.loads(text))
-        case ["ascii", text]:
-            return text.encode()
-        case ["bytes", text]:
-            return base64.b64decode(text)
-        case ["dict", pairs]:
-            return _collect(dict, unpack(pairs))
-        case ["block", fields]:
-            return unpack_block(fields)
-        case ["enum" | "object" as kind, name, state]:
-            return _rebuild(kind, name, state)
-        case [kind, members] if kind in _COLLECTIONS:
-            return _collect(_COLLECTIONS[kind], unpack(members))
-    kind, text = data[TAG]
-    return _TEXTS[kind][1](text)
+
+    def substitute(self, value: Any) -> Any:
+        return super().substitute(value) if (dump := _as_json(value)) is None else dump
+
+    def write_object(self, kind: str, name: str | None, parts: Any) -> Any:
+        stored = super().write_object(kind, name, parts)
+        file = name and getattr(sys.modules.get(stored["class"][0]), "__file__", None)
+        return stored | {"optional": True} if "-packages" in (file or "") else stored
+
+    def read_object(self, stored: Any) -> Any:
+        if isinstance(stored["$"], list):
+            stored = _from_format_1(*stored["$"])
+        if stored["$"] == "json":
+            return self.decode(json.loads(stored["v"]))
+        if "class" not in stored:
+            return super().read_object(stored)
+        parts = self.decode(stored["v"])
+        try:
+            return self.build(stored["$"], ":".join(stored["class"]), parts)
+        except DataError:
+            if stored.get("optional") or _awaits_import(stored["class"][0]):
+                return parts
+            raise
 
 
-def unpack_block(fields: dict[str, Any]) -> Any:
-    return _BLOCKS[fields["block_type"]].model_construct(**_unpack_fields(fields))
+def _as_json(value: Any) -> Any:
+    with suppress(ValueError, TypeError):
+        return to_jsonable_python(value, bytes_mode="base64")
+    return None
 
 
-def _unpack_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: unpack(value) for name, value in fields.items()}
+def _awaits_import(module: str) -> bool:
+    # Looking for a module imports its parent, so this stops at the first that is not imported.
+    for name in accumulate(module.split("."), "{}.{}".format):
+        if name not in sys.modules:
+            with suppress(ImportError, ValueError):
+                return find_spec(name) is not None
+            break
+    return False
 
 
-def _rebuild(kind: str, name: str, state: Any) -> Any:
-    module, _, qualname = name.partition(":")
-    cls = imported_class(module, qualname)
-    if kind == "enum":
-        parts, fits = unpack(state), cls and issubclass(cls, Enum)
-    else:
-        parts, fits = _unpack_fields(state), dataclasses.is_dataclass(cls)
-        if cls and issubclass(cls, BaseModel):
-            # These are its attributes, not its dump.
-            return cls.model_construct(**parts)
-    if cls and fits:
-        with suppress(DataError):
-            return rebuild(cls, parts)
-    return parts
-
-
-def _collect(collection: type, members: list[Any]) -> Any:
-    try:
-        return collection(members)
-    except TypeError:
-        # A member or key came back as a dict, which has no hash.
-        return members
+def _from_format_1(kind: str, *rest: Any) -> dict[str, Any]:
+    """Read `{"$": [kind, parts]}` or `{"$": [kind, class, parts]}`."""
+    parts = [rest[0], None, 0] if kind == "datetime" else rest[-1]
+    named = {"class": rest[0].split(":", 1), "optional": True} if len(rest) > 1 else {}
+    return {"$": "pairs" if kind == "dict" else kind, "v": parts} | named

@@ -1,5 +1,7 @@
 """What every adapter is made from. `docs/adapters.md` shows a whole one."""
 
+from turnkeep._classes import class_name
+from turnkeep._filters import compile_filter
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.message_log import MessageLog
@@ -8,18 +10,25 @@ from turnkeep.kit.shared_cache import SharedCache
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
 from turnkeep.kit.users import UserOption, as_id, check_user, resolve_user, resolve_user_id
+from turnkeep.kit.value_kinds import Kind
+from turnkeep.kit.values import UnstorableError, ValueCodec
 
 __all__ = [
     "DirectoryExchange",
     "Exchange",
+    "Kind",
     "Listing",
     "MessageLog",
     "Migration",
     "SharedCache",
     "TextSpans",
+    "UnstorableError",
     "UserOption",
+    "ValueCodec",
     "as_id",
     "check_user",
+    "class_name",
+    "compile_filter",
     "paste_text",
     "recall_function",
     "resolve_user",

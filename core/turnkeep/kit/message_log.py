@@ -233,12 +233,13 @@ class MessageLog(ABC, Generic[M]):
         """Return, by ref, which of the wanted messages each turn holds.
 
         A turn with other bytes may hold the same message, for it has a receipt or was written by
-        an older `encode`. So one with the same text is decoded, and encoded again.
+        an older `encode`. So one with the same text is decoded, and encoded again. So is one
+        whose text has a `ValueCodec`'s objects in it, as a tool call's arguments may.
         """
         texts, found = {content for _, content, _ in wanted}, {}
         for turn in turns:
             key = turn.role, turn.content, turn.payload_json
-            if key not in wanted and turn.content in texts:
+            if key not in wanted and (turn.content in texts or '{"$": ' in turn.content):
                 with suppress(DataError, ValidationError):
                     key = _key(*self.encode(self.decode(turn)))
             if key in wanted:

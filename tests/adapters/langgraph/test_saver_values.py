@@ -222,7 +222,7 @@ def circular():
         ),
         (Box(item=print), r"value\['item'\] is of type builtin_function"),
         (np.array([object()]), "value is of type ndarray"),
-        (circular(), "value is nested too deeply, or contains itself"),
+        (circular(), r"value\[0\]\[0\].* is nested too deeply, or contains itself"),
     ],
     ids=["lock", "artifact", "model", "array", "circular"],
 )

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from llama_index.core.base.llms import types
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock, ToolCallBlock
 from llama_index.core.tools import ToolSelection
-from pydantic import RootModel
+from pydantic import RootModel, SecretStr
 
 import turnkeep
 from tests.adapters.llamaindex.agents import transcript
@@ -68,7 +68,7 @@ def test_every_block_and_value_comes_back_equal(place, keep, ann, tmp_path):
     assert len({type(block) for block in blocks}) == len(types.ContentBlock.__origin__.__args__)
     extras = {
         AWKWARD: [PNG, b"ascii", (1, 2), {3, 4}, {5: "five"}, float("inf"), 2**70, 1.0],
-        "times": [datetime(2024, 5, 4, tzinfo=UTC), date(2024, 5, 4)],
+        "times": [datetime(2024, 5, 4, tzinfo=UTC), date(2024, 5, 4), timedelta(seconds=1)],
         "objects": [UUID(int=1), Decimal("1.10"), Seat(1, Colour.RED)],
         "tool_calls": [ToolSelection(tool_id="1", tool_name="f", tool_kwargs={"a": 1})],
         "deep": nested(200),
@@ -143,14 +143,14 @@ def test_history_reads_as_a_transcript_and_holds_each_text_once(ann):
 @pytest.mark.backends("sqlite")
 def test_other_values_come_back_as_through_the_frameworks_own_json(ann, monkeypatch):
     image = types.ImageBlock(image=io.BytesIO(PNG))
-    extras = {"wait": timedelta(seconds=1), "seat": Seat(1, Colour.RED)}
+    extras = {"key": SecretStr("s"), "seat": Seat(1, Colour.RED)}
     store = TurnkeepChatStore(ann)
     store.add_message("s", ChatMessage([image], additional_kwargs=extras))
     monkeypatch.delitem(sys.modules, __name__)
 
     [loaded] = store.get_messages("s")
     assert loaded.blocks == [types.ImageBlock(image=PNG)]
-    assert loaded.additional_kwargs == {"wait": "PT1S", "seat": {"row": 1, "colour": "red"}}
+    assert loaded.additional_kwargs == {"key": "**********", "seat": {"row": 1, "colour": "red"}}
     assert __name__ not in sys.modules
 
 
