@@ -1,4 +1,4 @@
-"""The back end on SQL, put together."""
+"""The SQL back end: opens the database and builds the stores on it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from turnkeep._models import Extractor, Statement, Utterance
 from turnkeep._types import Removed, Usage
 from turnkeep_backends.meter import Meter
 from turnkeep_backends.packed.either import EitherThread
-from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.history import SqlHistory
 from turnkeep_backends.sql.memory import Facts
 from turnkeep_backends.sql.opening import open_database
@@ -50,7 +50,7 @@ class Engine:
     ) -> None:
         if not isinstance(policy, Policy | None):
             raise ValidationError("policy must be a turnkeep.Policy")
-        chosen, codec = _choose(extractor, embedding), Codec(encryption_key)
+        chosen, codec = _choose(extractor, embedding), ColumnCodec(encryption_key)
         models: dict[Kind, object] = {"extract": chosen, "index": embedding.embedder}
         db = open_database(url, schema=schema, timeout=timeout)
         try:

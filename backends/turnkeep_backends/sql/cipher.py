@@ -29,20 +29,20 @@ class Cipher:
         }
         self.key_id = next(iter(self._keys))
 
-    def seal(self, header: bytes, data: bytes) -> bytes:
+    def encrypt(self, header: bytes, data: bytes) -> bytes:
         """Return the key's id, a nonce, and `data` encrypted and bound to `header`."""
         nonce = os.urandom(_NONCE_BYTES)
         return self.key_id + nonce + self._keys[self.key_id].encrypt(nonce, data, header)
 
-    def open(self, header: bytes, sealed: bytes) -> bytes:
-        key_id, body = sealed[:_ID_BYTES], _ID_BYTES + _NONCE_BYTES
+    def decrypt(self, header: bytes, stored: bytes) -> bytes:
+        key_id, body = stored[:_ID_BYTES], _ID_BYTES + _NONCE_BYTES
         if key_id not in self._keys:
             raise AuthError(
                 f"Wrong encryption key: this data was encrypted with key id {key_id.hex()}, "
                 f"and the key given has id {', '.join(given.hex() for given in self._keys)}"
             )
         try:
-            return self._keys[key_id].decrypt(sealed[_ID_BYTES:body], sealed[body:], header)
+            return self._keys[key_id].decrypt(stored[_ID_BYTES:body], stored[body:], header)
         except (InvalidTag, ValueError):
             raise DataError("An encrypted value is damaged or was tampered with") from None
 

@@ -20,7 +20,9 @@ COMPRESSED, ENCRYPTED = 0x01, 0x02
 _WORTH_COMPRESSING = 512
 
 
-class Codec:
+class ColumnCodec:
+    """Compresses and encrypts what goes into a `{value}` column, and reverses that."""
+
     def __init__(self, keys: str | Sequence[str] | None) -> None:
         self.cipher: Cipher | None = None
         if keys is not None:
@@ -54,7 +56,7 @@ class Codec:
             if len(smaller) < 0.9 * len(data):
                 flags, data = flags | COMPRESSED, smaller
         header = bytes([flags])
-        return header + (self.cipher.seal(header, data) if self.cipher else data)
+        return header + (self.cipher.encrypt(header, data) if self.cipher else data)
 
     def unpack(self, stored: bytes) -> bytes:
         if not isinstance(stored, bytes) or not stored or stored[0] > COMPRESSED | ENCRYPTED:
@@ -66,7 +68,7 @@ class Codec:
                     "This database is encrypted. Give encryption_key=, or set "
                     "TURNKEEP_ENCRYPTION_KEY."
                 )
-            data = self.cipher.open(stored[:1], data)
+            data = self.cipher.decrypt(stored[:1], data)
         elif self.cipher and self._secret:
             # Accepting it would let anyone who can write a row forge one without the key.
             raise DataError(

@@ -44,7 +44,7 @@ class Reader(ABC):
         return rows[0][0] if rows else None
 
     def query_in(self, sql: str, *params: Any, values: Sequence[Any]) -> list[Row]:
-        """Run a statement whose last parameter is `IN (...)`, in chunks, for any many values."""
+        """Run a statement whose last parameter is `IN (...)`, once for each chunk of values."""
         rows: list[Row] = []
         for start in range(0, len(values), _CHUNK):
             chunk = values[start : start + _CHUNK]
@@ -93,7 +93,7 @@ class Database(Reader, ProcessAware):
         self._current = _Current()
 
     def query(self, sql: str, *params: Any) -> list[Row]:
-        """Run a statement that only reads."""
+        """Run a statement that only reads, in this thread's transaction if one is open."""
         if (tx := self._current.tx) is not None:
             return tx.query(sql, *params)
         return self._autocommit(sql, params)
@@ -135,7 +135,8 @@ class Database(Reader, ProcessAware):
             action()
 
     @abstractmethod
-    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]: ...
+    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]:
+        """Run one statement as a transaction of its own. A lost connection may repeat it."""
 
     @abstractmethod
     def _transaction(self, *, write: bool, durable: bool) -> AbstractContextManager[Tx]: ...

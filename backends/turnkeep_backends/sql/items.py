@@ -9,7 +9,7 @@ from turnkeep import _json
 from turnkeep._backend import ItemQuery, Namespace
 from turnkeep._types import Item, Vectors
 from turnkeep_backends.sql import clock, ids
-from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Reader, Row
 
 ITEM_COLUMNS = (
@@ -53,15 +53,15 @@ def with_keys(db: Reader, user_id: int, query: ItemQuery) -> list[int]:
     return [row_id for _, row_id in sorted(rows, reverse=True)]
 
 
-def pack_vectors(codec: Codec, vectors: Vectors) -> bytes:
+def pack_vectors(codec: ColumnCodec, vectors: Vectors) -> bytes:
     return codec.pack(vectors.astype("<f4").tobytes(), compress=False)
 
 
-def unpack_vectors(codec: Codec, stored: bytes, dimensions: int) -> Vectors:
+def unpack_vectors(codec: ColumnCodec, stored: bytes, dimensions: int) -> Vectors:
     return np.frombuffer(codec.unpack(stored), "<f4").astype(np.float32).reshape(-1, dimensions)
 
 
-def read_item(codec: Codec, row: Row) -> Item:
+def read_item(codec: ColumnCodec, row: Row) -> Item:
     row_id, namespace, key, source, value, text, dimensions, vectors, created, updated, expires = (
         row
     )
@@ -79,7 +79,7 @@ def read_item(codec: Codec, row: Row) -> Item:
     )
 
 
-def load_items(db: Reader, codec: Codec, row_ids: Sequence[int]) -> list[Item]:
+def load_items(db: Reader, codec: ColumnCodec, row_ids: Sequence[int]) -> list[Item]:
     """Return those of the items that still exist and have not expired, in the order given."""
     sql = f"SELECT {ITEM_COLUMNS} FROM items WHERE {UNEXPIRED} AND id IN (...)"
     rows = {row[0]: row for row in db.query_in(sql, clock.now(), values=row_ids)}

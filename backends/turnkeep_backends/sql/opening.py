@@ -1,4 +1,4 @@
-"""From a URL to a database in the newest format."""
+"""Opens the database that a URL names, and upgrades it to the newest format."""
 
 import re
 from contextlib import closing

@@ -1,7 +1,7 @@
 """The job table: work that a write leaves for the background, in the same transaction.
 
 A worker leases a batch of one user's jobs, does the slow part outside any transaction, and then
-deletes the jobs and applies the result in one. So a job takes effect once, whoever dies when.
+deletes the jobs and applies the result in one. So a job takes effect once, even across crashes.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from turnkeep_backends.sql import clock, users
-from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Database, Tx
 
 Kind: TypeAlias = Literal["extract", "index"]
@@ -18,7 +18,7 @@ Kind: TypeAlias = Literal["extract", "index"]
 LEASE_SECONDS = 10.0
 _BATCH = 64
 _MAX_DEATHS = 3
-# Seconds before each retry. While the quick ones last, the user's later jobs wait their turn.
+# Seconds before each retry. The user's later jobs wait for the quick retries, not for the others.
 _QUICK_RETRIES = (0.1, 0.5, 2.0)
 _RETRIES = (*_QUICK_RETRIES, 15.0, 60.0, 300.0, 1800.0, 7200.0)
 _IN_LINE = f"(attempts <= {len(_QUICK_RETRIES)} AND due_at IS NOT NULL)"
@@ -26,20 +26,20 @@ _HOLDS_UP = f"({_IN_LINE} OR worker IS NOT NULL)"
 
 
 @dataclass(frozen=True, slots=True)
-class Words:
+class ExtractionInput:
     """What an "extract" job carries: its own copy, so that it outlives the turn or value."""
 
     text: str = field(repr=False)
     occurred_at: datetime
-    """With the offset that the writer gave, which tells whose day "yesterday" counts from."""
+    """With the writer's UTC offset, so that "yesterday" means the writer's yesterday."""
     source: str
     metadata: dict[str, Any] = field(repr=False)
     """The scalar values of the write's metadata."""
     replay_key: str | None = None
-    """What the writer named the turn by, if anything: the same again marks a replay."""
+    """The writer's own id for the turn, if any. A second turn with the same id is a replay."""
 
     @classmethod
-    def unpack(cls, codec: Codec, stored: bytes | None) -> "Words":
+    def unpack(cls, codec: ColumnCodec, stored: bytes | None) -> "ExtractionInput":
         text, when, *rest = codec.unpack_json(stored)
         return cls(text, datetime.fromisoformat(when), *rest)
 
@@ -53,11 +53,11 @@ class Job:
     session_id: str | None
     attempts: int
     stored_words: bytes | None = field(repr=False)
-    codec: Codec = field(repr=False)
+    codec: ColumnCodec = field(repr=False)
 
     @property
-    def words(self) -> Words:
-        return Words.unpack(self.codec, self.stored_words)
+    def words(self) -> ExtractionInput:
+        return ExtractionInput.unpack(self.codec, self.stored_words)
 
 
 Apply: TypeAlias = Callable[[Tx], None]
@@ -91,7 +91,7 @@ class FailedJob(NamedTuple):
 
 
 class JobQueue:
-    def __init__(self, db: Database, codec: Codec, kinds: Iterable[Kind]) -> None:
+    def __init__(self, db: Database, codec: ColumnCodec, kinds: Iterable[Kind]) -> None:
         self._db = db
         self._codec = codec
         self.kinds = tuple(kinds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from turnkeep_backends.sql.codec import COMPRESSED, ENCRYPTED, Codec
+from turnkeep_backends.sql.codec import COMPRESSED, ENCRYPTED, ColumnCodec
 from turnkeep_backends.sql.database import Database
 from turnkeep_backends.sql.schema import value_columns
 
@@ -16,7 +16,7 @@ def rekey(
 
     It can be run again after a break, and beside processes that have all of the keys.
     """
-    codec = Codec(keys)
+    codec = ColumnCodec(keys)
     assert codec.cipher is not None
     headers = [
         bytes([flags]) + codec.cipher.key_id for flags in (ENCRYPTED, ENCRYPTED | COMPRESSED)

@@ -1,4 +1,4 @@
-"""Everything that deletes, so that what hangs on a row goes with it."""
+"""Deletion, erasure and sweeping. Each also removes what was derived from the deleted rows."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -89,7 +89,7 @@ class Removal:
         return Deleted(turn_ids, self.facts_of(tx, user_id, turn_ids) if with_facts else [])
 
     def after_items(self, tx: Tx, user_id: int, rows: Sequence[Row], with_facts: bool) -> Deleted:
-        """Remove what hung on items that were just deleted, given the id and owner id of each."""
+        """Remove what was derived from deleted items, given the id and owner id of each."""
         if rows:
             users.note_removal(tx, user_id)
         by_user, fact_ids = defaultdict(list), []

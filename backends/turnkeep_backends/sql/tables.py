@@ -1,11 +1,11 @@
-"""What the parts of the engine share."""
+"""What every store of the SQL back end works with: the database, the job queue and the models."""
 
 from dataclasses import dataclass
 
 from turnkeep._backend import Wait
 from turnkeep._models import Extractor
 from turnkeep_backends.meter import Meter
-from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Database
 from turnkeep_backends.sql.queue import JobQueue, Kind
 from turnkeep_backends.sql.worker import Worker
@@ -16,7 +16,7 @@ from turnkeep_memory.search.embedder import Embedding
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Tables:
     db: Database
-    codec: Codec
+    codec: ColumnCodec
     jobs: JobQueue
     worker: Worker
     meter: Meter

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from turnkeep._backend import RESERVED_PREFIX
 from turnkeep._types import Turn
 from turnkeep_backends.sql import clock, ids
-from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.queue import NewJob
 from turnkeep_backends.sql.tables import Tables
@@ -50,7 +50,7 @@ class SessionRow(NamedTuple):
     top_seq: int
 
 
-def read_turn(codec: Codec, row: Row) -> Turn:
+def read_turn(codec: ColumnCodec, row: Row) -> Turn:
     row_id, session_id, source, role, content, payload, seq, occurred_at, created_at = row
     return Turn(
         id=ids.turn_id(row_id),
@@ -133,5 +133,5 @@ def insert_turn(tables: Tables, tx: Tx, session: SessionRow, turn: PackedTurn) -
 
 
 def _writers_name(key: str | None) -> str | None:
-    """Our HTTP client keys every turn, as `turnkeep:<scope>:<the writer's name for it, if any>`."""
+    """Return the caller's own key: our HTTP client sends `turnkeep:<scope>:<that key, if any>`."""
     return key.rpartition(":")[2] if key and key.startswith(RESERVED_PREFIX) else key

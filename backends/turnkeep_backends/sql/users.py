@@ -1,4 +1,4 @@
-"""The row that a user's data hangs on.
+"""The `users` row, which all of a user's other rows refer to.
 
 Locking it puts one user's writes in a single order on PostgreSQL, as they are on SQLite: their
 ids and versions rise in the order of commit. A write that needs a tenant's shared user and

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from turnkeep import AuthError, DataError, ValidationError
 from turnkeep_backends.sql import schema
-from turnkeep_backends.sql.codec import ENCRYPTED, Codec
+from turnkeep_backends.sql.codec import ENCRYPTED, ColumnCodec
 from turnkeep_backends.sql.opening import open_database
 from turnkeep_backends.sql.rekey import rekey
 
@@ -23,12 +23,12 @@ values = st.recursive(
 @pytest.mark.parametrize("key", [None, KEY], ids=["plain", "encrypted"])
 @given(value=values)
 def test_values_come_back_exactly(key, value):
-    codec = Codec(key)
+    codec = ColumnCodec(key)
     assert repr(codec.unpack_json(codec.pack_json(value))) == repr(value)
 
 
 def test_any_change_to_an_encrypted_value_is_noticed():
-    codec = Codec(KEY)
+    codec = ColumnCodec(KEY)
     stored = codec.pack(b"secret")
     for i in range(len(stored)):
         with pytest.raises((DataError, AuthError)):
@@ -38,7 +38,7 @@ def test_any_change_to_an_encrypted_value_is_noticed():
 @pytest.mark.parametrize("key", ["", "short", "A" * 47, "é" * 43, [], 5])
 def test_malformed_keys_are_refused(key):
     with pytest.raises(ValidationError):
-        Codec(key)
+        ColumnCodec(key)
 
 
 def fill(keep):
@@ -60,7 +60,7 @@ def assert_readable(keep):
     assert ann.memory.recall("xylophones").text == "I love xylophones."
 
 
-def assert_sealed(keep):
+def assert_encrypted(keep):
     db = keep._backend.tables.db
     cells = [
         c
@@ -77,7 +77,7 @@ def test_an_encrypted_database_works_shows_nothing_and_needs_its_key(place):
     fill(place.connect(encryption_key=KEY))
     keep = place.connect(encryption_key=KEY)
     assert_readable(keep)
-    assert_sealed(keep)
+    assert_encrypted(keep)
     with pytest.raises(AuthError, match="is encrypted"):
         place.connect()
     with pytest.raises(AuthError, match="Wrong encryption key") as raised:
@@ -90,7 +90,7 @@ def test_a_value_cannot_be_forged_by_leaving_it_unencrypted(place):
     ann = place.connect(encryption_key=KEY).user("ann")
     ann.state.put(["n"], "k", {"admin": False}, index=False)
     with ann.keep._backend.tables.db.write() as tx:
-        tx.query("UPDATE items SET value = ?", Codec(None).pack_json({"admin": True}))
+        tx.query("UPDATE items SET value = ?", ColumnCodec(None).pack_json({"admin": True}))
     with pytest.raises(DataError, match="not encrypted"):
         ann.state.get(["n"], "k")
 
@@ -111,4 +111,4 @@ def test_a_database_can_be_encrypted_and_moved_to_a_new_key(place):
 
     keep = place.connect(encryption_key=NEW_KEY)
     assert_readable(keep)
-    assert_sealed(keep)
+    assert_encrypted(keep)

@@ -9,7 +9,7 @@ from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.database import Row
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
-from turnkeep_backends.sql.queue import Words
+from turnkeep_backends.sql.queue import ExtractionInput
 from turnkeep_tools.transfer.entries import (
     END,
     FIELDS,
@@ -163,7 +163,7 @@ class _Exporter:
     def _extractions(self, user_id: int) -> Iterator[Entry]:
         jobs = "subject, session, payload FROM jobs WHERE user_id = ? AND kind = 'extract'"
         for _, subject, session, payload in self._pages("id", jobs, user_id):
-            words = Words.unpack(self._codec, payload)
+            words = ExtractionInput.unpack(self._codec, payload)
             yield {
                 "type": "extraction",
                 "source_id": subject,

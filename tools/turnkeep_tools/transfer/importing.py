@@ -11,7 +11,7 @@ from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import pack_namespace
 from turnkeep_backends.sql.memory.transfer import cited_ids
-from turnkeep_backends.sql.queue import Words
+from turnkeep_backends.sql.queue import ExtractionInput
 from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, pack_turn
 from turnkeep_tools.transfer.disk_map import DiskMap
 from turnkeep_tools.transfer.entries import END, HEADER, MEMORY_TYPES, Entry
@@ -227,7 +227,7 @@ class _Importer:
             after,
         ):
             for _, payload in rows:
-                words = Words.unpack(self._codec, payload)
+                words = ExtractionInput.unpack(self._codec, payload)
                 said_at = clock.to_micros(words.occurred_at)
                 self._seen.add(["extraction", self._user_id, said_at, words.text], "")
             after = rows[-1][0]

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from turnkeep import _json
 from turnkeep_backends.sql import clock, ids
-from turnkeep_backends.sql.codec import Codec
+from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Reader, Tx
-from turnkeep_backends.sql.queue import Job, Words
+from turnkeep_backends.sql.queue import ExtractionInput, Job
 from turnkeep_memory.extraction.dates import strip_dates
 from turnkeep_memory.recall.ledger import Draft
 
@@ -27,7 +27,7 @@ def of_words(text: str) -> str:
     return _fingerprint("words", re.findall(r"\w+", strip_dates(text).casefold()) or text)
 
 
-def origins(job: Job, words: Words) -> list[str]:
+def origins(job: Job, words: ExtractionInput) -> list[str]:
     """Return the fingerprints of a turn or item: by where it was said, by when, and by its key."""
     is_item = job.subject is not None and ids.item_row(job.subject) is not None
     where = ("item", job.subject) if is_item else ("turn", job.session_id, words.text)
@@ -51,7 +51,7 @@ def _fingerprint(*parts: object) -> str:
 
 
 class Tombstones:
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: ColumnCodec) -> None:
         self._codec = codec
 
     def add(self, tx: Tx, user_id: int, stones: Iterable[Tombstone]) -> None:
