@@ -10,6 +10,7 @@ from statistics import median
 from timeit import timeit
 
 import turnkeep
+from benchmarks import harness
 from examples.research_agent import research, search_papers
 from tests.core.context.chats import call, faults, result, say
 from turnkeep.context import estimate_tokens
@@ -39,14 +40,18 @@ def cold_fit(strategy, messages):
 
 
 def main():
-    met = True
-    print("The research agent: 200 turns, a scripted model, 4,000 tokens\n")
+    parser = harness.parser(__doc__, turns=10, messages=100)
+    parser.add_argument("--turns", type=int, default=200)
+    parser.add_argument("--messages", type=int, default=1000)
+    options, met = parser.parse_args(), True
+    sizes = options.messages, 10 * options.messages
+    print(f"The research agent: {options.turns} turns, a scripted model, 4,000 tokens\n")
     print("| Strategy | Prompts | Over | Malformed | Share of full history | Same prefix |")
     print("|---|---|---|---|---|---|")
     for strategy in STRATEGIES:
         budget = turnkeep.Budget(TOKENS, strategy=strategy)
         with turnkeep.connect(":memory:") as keep:
-            run = research(keep.user("ann"), budget)
+            run = research(keep.user("ann"), budget, options.turns)
         over = sum(budget.count(prompt) > TOKENS for prompt in run.prompts)
         malformed = sum(bool(faults(prompt)) for prompt in run.prompts)
         met &= not over and not malformed
@@ -57,10 +62,10 @@ def main():
         )
 
     print("\n`fit` with nothing cached: CPU time, median of nine\n")
-    print("| Strategy | 1,000 messages | 10,000 messages | Growth |")
+    print(f"| Strategy | {sizes[0]:,} messages | {sizes[1]:,} messages | Growth |")
     print("|---|---|---|---|")
     for strategy in STRATEGIES:
-        fits = [partial(cold_fit, strategy, history(length)) for length in (1000, 10_000)]
+        fits = [partial(cold_fit, strategy, history(length)) for length in sizes]
         # The two sizes take turns, so that a change in the machine's speed reaches both.
         rounds = [[timeit(f, timer=time.process_time, number=1) for f in fits] for _ in range(9)]
         short, long = map(median, zip(*rounds, strict=True))
@@ -69,7 +74,7 @@ def main():
             f"| {strategy} | {short * 1000:.0f} ms | {long * 1000:.0f} ms | {long / short:.1f}x |"
         )
     print("\nEvery target is met." if met else "\nA target is missed.")
-    return 0 if met else 1
+    return 0 if met or options.quick else 1
 
 
 if __name__ == "__main__":

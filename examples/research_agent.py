@@ -85,9 +85,9 @@ class Run:
 
     @property
     def prefix_share(self) -> float:
-        """The share of prompts that begin with the whole previous one, less its closing note."""
+        """The share of prompts that begin with the whole previous one."""
         pairs = pairwise(self.prompts)
-        hits = [later[: len(earlier) - 1] == earlier[:-1] for earlier, later in pairs]
+        hits = [later[: len(earlier)] == earlier for earlier, later in pairs]
         return sum(hits) / len(hits)
 
 

@@ -114,7 +114,8 @@ def public_api():
             thing = getattr(module, name)
             describe = describe_class if inspect.isclass(thing) else describe_function
             name = f"{module.__name__}.{name}"
-            lines.update(describe(name, thing) if callable(thing) else [name])
+            is_alias = typing.get_origin(thing) is not None
+            lines.update(describe(name, thing) if callable(thing) and not is_alias else [name])
     with turnkeep.connect(":memory:") as keep:
         lines.update(describe_routes(create_app(keep).openapi()))
     return lines

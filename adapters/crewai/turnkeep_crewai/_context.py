@@ -4,16 +4,26 @@ import inspect
 import json
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
+from uuid import UUID, uuid4
 
 from crewai.flow.conversation import get_conversation_messages
+from crewai.flow.conversational import message_to_llm_dict
 from crewai.flow.flow import Flow
 from crewai.tools import BaseTool
 from pydantic import BaseModel
 
 from turnkeep import ValidationError
-from turnkeep.context import Budget, DictCodec, Part, Prompter, media_tokens
+from turnkeep.context import (
+    Budget,
+    DictCodec,
+    OnRecall,
+    OnRecallError,
+    Part,
+    Prompter,
+    media_tokens,
+)
 from turnkeep.kit import UserOption, check_user, resolve_user
 from turnkeep_crewai._compat import in_flow, system_prompt_of
 from turnkeep_crewai._tool import as_tool
@@ -26,10 +36,6 @@ Message = dict[str, Any]
 _wants_transcript: ContextVar[bool] = ContextVar("turnkeep_wants_transcript", default=False)
 
 
-class _Note(dict[str, Any]):
-    """A message that Turnkeep wrote."""
-
-
 class MessageCodec(DictCodec):
     """CrewAI's `LLMMessage` dicts, for `Budget.fit` and `Budget.count`. Attached files count."""
 
@@ -39,16 +45,14 @@ class MessageCodec(DictCodec):
             first = replace(first, tokens=first.tokens + len(files) * media_tokens())
         return [first, *rest]
 
-    def note(self, text: str) -> Message:
-        return _Note(super().note(text))
-
 
 class TurnkeepContext:
     """A class decorator that shapes what a conversational flow sends to its models.
 
     While the flow runs, `conversation_messages` and `build_agent_context` return the history as
-    it fits `budget`, with one note of recalled facts and the scratchpad before the newest user
-    message. `state.messages` stays the whole transcript, and holds no note.
+    it fits `budget`, with a note of memory and the scratchpad at the start of each user message.
+    `state.messages` stays the whole transcript and holds no note: a reply's `metadata` gets
+    references, from which later prompts repeat it. The options are those of `Prompter`.
     """
 
     def __init__(
@@ -59,6 +63,9 @@ class TurnkeepContext:
         scratchpad: type[BaseModel] | None = None,
         role: str | None = None,
         recall_tokens: int = 200,
+        quotes: bool = True,
+        on_recall: OnRecall | None = None,
+        on_recall_error: OnRecallError = "raise",
     ) -> None:
         self._user = check_user(user)
         self._budget = budget
@@ -68,6 +75,9 @@ class TurnkeepContext:
             scratchpad=scratchpad,
             role=role,
             recall_tokens=recall_tokens,
+            quotes=quotes,
+            on_recall=on_recall,
+            on_recall_error=on_recall_error,
         )
 
     def __call__(self, flow_class: F) -> F:
@@ -75,6 +85,7 @@ class TurnkeepContext:
             raise ValidationError("TurnkeepContext decorates a subclass of Flow")
         transcript = inspect.getattr_static(flow_class, "conversation_messages").fget
         for_agent, for_router = flow_class.build_agent_context, flow_class.build_router_context
+        append_reply = flow_class.append_assistant_message
 
         def conversation_messages(flow: Flow[Any]) -> Any:
             if not in_flow():
@@ -89,7 +100,16 @@ class TurnkeepContext:
         def build_router_context(flow: Flow[Any]) -> Any:
             return _shaped(lambda: for_router(flow), self._routing)
 
+        def append_assistant_message(
+            flow: Flow[Any], content: str, *, metadata: dict[str, Any] | None = None
+        ) -> None:
+            # A flow keeps no reasoning, so a receipt matters only for its note.
+            if "note" in (receipt := _turn(flow).receipt):
+                metadata = (metadata or {}) | {"turnkeep": receipt}
+            append_reply(flow, content, metadata=metadata)
+
         for name, member in {
+            "append_assistant_message": append_assistant_message,
             "conversation_messages": property(conversation_messages),
             "build_agent_context": build_agent_context,
             "build_router_context": build_router_context,
@@ -103,23 +123,20 @@ class TurnkeepContext:
         return list(map(as_tool, functions))
 
     def _prompt(self, flow: Flow[Any], messages: list[Any]) -> list[Message]:
-        if self._budget:
-            # CrewAI leaves the metadata out of the messages that it hands over.
-            for message, stored in zip(messages, get_conversation_messages(flow), strict=False):
-                if getattr(stored, "metadata", {}).get("pinned"):
-                    message["pinned"] = True
-        prompt = self._prompter.prepare(
+        # CrewAI leaves the metadata out of the messages that it hands over.
+        for message, stored in zip(messages, get_conversation_messages(flow), strict=False):
+            metadata = getattr(stored, "metadata", {})
+            message |= {key: metadata[key] for key in ("pinned", "turnkeep") if key in metadata}
+        turn = _turn(flow)
+        prompt = self._prompter.build(
             messages,
             user=resolve_user(self._user),
             session_id=flow.flow_id,
             system=system_prompt_of(flow),
+            run=turn.id,
         )
-        # An agent takes the last message on the user's side for its task.
-        if prompt and isinstance(prompt[-1], _Note):
-            asked = (i for i in reversed(range(len(prompt))) if _is_question(prompt[i]))
-            at = next(asked, len(prompt))
-            prompt.insert(at, prompt.pop())
-        return [dict(message) for message in prompt]
+        turn.receipt = prompt.receipt
+        return prompt.messages
 
     def _routing(self, context: dict[str, Any]) -> dict[str, Any]:
         """Cut what the router is sent as JSON, leaving half of the budget for its own prompt."""
@@ -141,9 +158,23 @@ class TurnkeepContext:
         return cut
 
 
-def _is_question(message: Message) -> bool:
-    parts = () if isinstance(message, _Note) else MessageCodec().describe(message)
-    return all(part.kind == "user" for part in parts) and bool(parts)
+@dataclass
+class _Turn:
+    """What a flow object remembers between building a prompt and appending its reply."""
+
+    question: object
+    id: UUID = field(default_factory=uuid4)
+    receipt: dict[str, Any] = field(default_factory=dict)
+
+
+def _turn(flow: Flow[Any]) -> _Turn:
+    """Return the turn in progress. Each run adds or loads the user's message as a new object."""
+    messages: list[Any] = get_conversation_messages(flow)
+    asked = (m for m in reversed(messages) if message_to_llm_dict(m).get("role") == "user")
+    question, turn = next(asked, None), vars(flow).get("_turnkeep_turn")
+    if turn is None or turn.question is not question:
+        turn = vars(flow)["_turnkeep_turn"] = _Turn(question)
+    return turn
 
 
 def _shaped(build: Callable[[], T], shape: Callable[[T], Any]) -> Any:

@@ -1,26 +1,30 @@
 """Memory for an agent: in each model call, or as a tool."""
 
-import asyncio
 import inspect
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
 from langchain.tools import ToolRuntime
 from langchain_core.callbacks import CallbackManager
-from langchain_core.messages import AnyMessage, BaseMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import patch_config, set_config_context
 from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 from langgraph.constants import TAG_NOSTREAM
 from pydantic import BaseModel
 
-from turnkeep import Keep, ValidationError
-from turnkeep.context import Budget, Prompter, Session
+from turnkeep import Keep, ValidationError, async_twin
+from turnkeep.context import Budget, OnRecall, OnRecallError, Prompter, Session
+from turnkeep_langgraph._interrupted import RESULTS, with_finished_results
 from turnkeep_langgraph._owner import UserOption, checked_keep, thread_id_of
-from turnkeep_langgraph._prompt import MessageCodec
+from turnkeep_langgraph._prompt import RECEIPT, MessageCodec
 from turnkeep_langgraph._runs import user_of_run
 
 _NO_USER = "This run names no user, so nothing is kept for it."
@@ -32,21 +36,24 @@ _tool_session: ContextVar[Session] = ContextVar("turnkeep_tool_session")
 
 
 class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
-    """Ends each model call with the facts that bear on the user's turn, within a budget.
+    """Starts each user message with a note of what memory holds on it, within a budget.
 
-    The graph's state is never changed, so nothing recalled is stored. Memory is asked once for
-    each user turn. List it last, so that the budget covers what other middleware adds.
+    Notes are only sent, never stored: a reply's `response_metadata` gets references and a hash,
+    from which later requests repeat them. List it last, so that it sees what other middleware adds.
 
     Args:
         keep: Where to recall from. The middleware never closes it.
         user: A user, or a function from the call's config to one. By default the user as
             `TurnkeepSaver` finds it, and else the thread's owner.
-        budget: One limit for the system prompt, history, facts and scratchpad. Tool definitions
-            are not counted. The agent gets a tool to read the results that it cuts.
-        scratchpad: A model of the task's state, shown with each call. The agent gets a tool to
-            update it.
+        budget: One limit for the system prompt, tool definitions, output schema, history and
+            notes. The agent gets a tool to read the results that it cuts.
+        scratchpad: A model of the task's state, shown with each turn if it has changed. The agent
+            gets a tool to update it.
         role: Whose scratchpad it is, where several agents share a thread.
-        recall_tokens: The most that recalled facts may take; 0 turns recall off.
+        recall_tokens: The most that one turn may recall; 0 turns recall off.
+        quotes: With False, facts are recalled without quotes of the user's own sentences.
+        on_recall: A function that is given each `Brief` that goes into a prompt.
+        on_recall_error: With "continue", a store that fails is logged and no note is sent.
     """
 
     def __init__(
@@ -58,6 +65,9 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         scratchpad: type[BaseModel] | None = None,
         role: str | None = None,
         recall_tokens: int = 200,
+        quotes: bool = True,
+        on_recall: OnRecall | None = None,
+        on_recall_error: OnRecallError = "raise",
     ) -> None:
         self._keep = checked_keep(keep)
         self._user = user
@@ -68,6 +78,9 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             scratchpad=scratchpad,
             role=role,
             recall_tokens=recall_tokens,
+            quotes=quotes,
+            on_recall=on_recall,
+            on_recall_error=on_recall_error,
         )
         if scratchpad and (taken := _RESERVED.intersection(scratchpad.model_fields)):
             raise ValidationError(f"Rename the scratchpad's {min(taken)!r}: LangChain reserves it")
@@ -76,35 +89,43 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        return handler(self._prepare(request))
+        request, metadata = self._prepare(request)
+        return _with_metadata(handler(request), metadata)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        return await handler(await asyncio.to_thread(self._prepare, request))
+        request, metadata = await async_twin(self._prepare)(request)
+        return _with_metadata(await handler(request), metadata)
 
-    def _prepare(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
+        """Return the request to send, and the metadata for its reply."""
         config = get_config()
         session = self._session(config, request.state["messages"])
+        tools = request.tools
+        if session is None:
+            useless = [own for own in self.tools if own.name != _READ_TOOL]
+            tools = [tool for tool in tools if not any(tool is own for own in useless)]
+        history, results = with_finished_results(request.messages, config)
         # A summariser's model would otherwise stream its words to the user as the agent's.
         callbacks = CallbackManager.configure(
             config.get("callbacks"), inheritable_tags=[TAG_NOSTREAM]
         )
         with set_config_context(patch_config(config, callbacks=callbacks)) as context:
-            messages = context.run(
-                self._prompter.prepare,
-                request.messages,
+            prompt = context.run(
+                self._prompter.build,
+                history,
                 user=session.user if session else None,
                 session_id=session.id if session else None,
                 system=request.system_prompt or "",
+                tools=_definitions(tools, request.response_format),
+                # LangGraph gives a run no id, but makes this function anew for each.
+                run=weakref.ref(request.runtime.stream_writer),
             )
-        tools = request.tools
-        if session is None:
-            useless = [own for own in self.tools if own.name != _READ_TOOL]
-            tools = [tool for tool in tools if not any(tool is own for own in useless)]
-        return request.override(messages=cast("list[AnyMessage]", messages), tools=tools)
+        request = request.override(messages=cast("list[AnyMessage]", prompt.messages), tools=tools)
+        return request, {RECEIPT: prompt.receipt} | ({RESULTS: results} if results else {})
 
     def _session(self, config: RunnableConfig, messages: Sequence[BaseMessage]) -> Session | None:
         if (user := user_of_run(self._keep, config, self._user)) is None:
@@ -138,6 +159,27 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def __repr__(self) -> str:
         return f"TurnkeepMiddleware({self._keep!r})"
+
+
+def _definitions(tools: Sequence[BaseTool | dict[str, Any]], output: Any) -> list[Any]:
+    """Return as JSON what the model is told of its tools and of the form of its answer."""
+    if isinstance(output, AutoStrategy):
+        output = ToolStrategy(output.schema)
+    specs = [output.schema_spec] if isinstance(output, ProviderStrategy) else []
+    specs += output.schema_specs if isinstance(output, ToolStrategy) else []
+    functions = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+    return functions + [spec.json_schema for spec in specs]
+
+
+def _with_metadata(response: ModelResponse[Any], metadata: dict[str, Any]) -> ModelResponse[Any]:
+    # Copies, because a model's cache hands out the same message again.
+    result = [
+        message.model_copy(update={"response_metadata": message.response_metadata | metadata})
+        if isinstance(message, AIMessage)
+        else message
+        for message in response.result
+    ]
+    return replace(response, result=result)
 
 
 def recall_tool(

@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent, ReActAgent
+from llama_index.core.agent.workflow import (
+    AgentWorkflow,
+    BaseWorkflowAgent,
+    FunctionAgent,
+    ReActAgent,
+)
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemory
 from llama_index.core.workflow import Context
 from workflows.errors import WorkflowRuntimeError
 
 from turnkeep_llamaindex import _compat
+
+_RECEIPT = "turnkeep_receipt"
 
 
 def current_step() -> Context[Any] | None:
@@ -23,6 +30,10 @@ def agent_workflow(step: Context[Any] | None) -> BaseWorkflowAgent | AgentWorkfl
     """Return the workflow that a step belongs to, if it is an agent or a team of them."""
     workflow = step and _compat.workflow_of(step)
     return workflow if isinstance(workflow, BaseWorkflowAgent | AgentWorkflow) else None
+
+
+class PendingReceipt(dict[str, Any]):
+    """The receipt of an agent's last prompt, as its context holds it."""
 
 
 class Caller:
@@ -43,24 +54,43 @@ class Caller:
             agent = workflow.agents.get(await ctx.store.get(_compat.AGENT_NAME))
         return cls(ctx, workflow, agent) if isinstance(agent, BaseWorkflowAgent) else None
 
-    async def move_results_to(self, memory: BaseMemory) -> None:
-        """Move the run's answered tool calls into the memory, as a handoff does.
+    async def take_steps(self) -> list[ChatMessage]:
+        """Take the replies and tool results that the agent has kept out of its memory so far.
 
-        The agent would otherwise add them to the prompt itself, outside any budget.
+        The agent would otherwise add them to the prompt itself, after the prompt was checked.
         """
         key = getattr(self._agent, "scratchpad_key", None)
         messages: list[ChatMessage] = await self._store.get(key, default=[]) if key else []
-        if key and messages and messages[-1].role == "tool":
-            await memory.aput_messages(messages)
-            await self._store.set(key, [])
+        # `CodeActAgent` keeps its steps there too, with results in the user's role.
+        if not (key and messages and isinstance(self._agent, FunctionAgent)):
+            return []
+        await self._store.set(key, [])
+        return messages
+
+    async def swap_receipt(self, receipt: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Keep a prompt's receipt until its reply comes, over a pause too. Return the last one."""
+        last: dict[str, Any] | None = await self._store.get(_RECEIPT, default=None)
+        await self._store.set(_RECEIPT, PendingReceipt(receipt or {}))
+        return last or None
+
+    async def definitions(self) -> list[Any]:
+        """Return as JSON the tools that are sent beside the messages."""
+        if not isinstance(self._agent, FunctionAgent):
+            return []
+        return [
+            tool.metadata.to_openai_tool(skip_length_check=True) for tool in await self._tools()
+        ]
+
+    async def _tools(self) -> Any:
+        question = await self._store.get(_compat.QUESTION, default="")
+        names = () if self._workflow is self._agent else (self._agent.name,)
+        return await self._workflow.get_tools(*names, question)
 
     async def additions(self) -> list[str]:
         """Return the texts that the agent adds to the messages from its memory."""
         agent, texts = self._agent, [self._agent.system_prompt or ""]
         if isinstance(agent, ReActAgent):
-            question = await self._store.get(_compat.QUESTION, default="")
-            names = () if self._workflow is agent else (agent.name,)
-            tools = await self._workflow.get_tools(*names, question)
+            tools = await self._tools()
             reasoning = await self._store.get(agent.reasoning_key, default=[])
             texts = [m.content or "" for m in agent.formatter.format(tools, [], reasoning)]
         if state := await self._store.get(_compat.STATE, default=None):

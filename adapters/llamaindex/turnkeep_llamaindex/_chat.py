@@ -1,6 +1,7 @@
 """One key of a chat store, as a `MessageLog`. Both kinds of store are made of this."""
 
 from collections.abc import Container, Iterable
+from functools import cache
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage
@@ -9,7 +10,8 @@ from llama_index.core.storage.chat_store.base_db import MessageStatus
 from turnkeep import Draft, ValidationError, async_twin
 from turnkeep.kit import Listing, MessageLog, UserOption
 from turnkeep_llamaindex._agents import agent_workflow, current_step
-from turnkeep_llamaindex._notes import without_memory_blocks, without_notes
+from turnkeep_llamaindex._notes import without_notes
+from turnkeep_llamaindex._prompt import RECEIPT
 from turnkeep_llamaindex._turns import is_answer, role_of, to_message, to_turn
 
 SOURCE = "llamaindex"
@@ -32,21 +34,24 @@ class Chat(MessageLog[ChatMessage]):
         return to_turn(message, from_tool=self._from_agent)
 
     def append(self, messages: Iterable[ChatMessage], **options: Any) -> None:
-        if messages := without_notes(_checked(messages)):
+        if messages := list(without_notes(checked(messages))):
             # `CodeActAgent` hands over its run with the output of its code in the user's role.
             in_agent = agent_workflow(self._step) is not None
             self._from_agent = in_agent and role_of(messages[0]) == "assistant"
             super().append(messages, **options)
 
     def replace(self, messages: Iterable[ChatMessage], *, archived: bool = False) -> None:
-        messages = without_notes(map(without_memory_blocks, _checked(messages)))
-        super().replace(messages, archived=archived)
+        @cache
+        def said() -> list[str]:
+            return [turn.content for turn in self.listing().turns.values() if turn.role == "user"]
+
+        super().replace(without_notes(checked(messages), said), archived=archived)
 
     def insert(
         self, messages: Iterable[ChatMessage], index: int | None = None, *, archived: bool = False
     ) -> None:
         """Add messages before the active one at `index`, or at the end."""
-        turns = [self.encode(message) for message in without_notes(_checked(messages))]
+        turns = [self.encode(message) for message in without_notes(checked(messages))]
 
         def change(draft: Draft, listing: Listing) -> None:
             refs = [draft.add(*turn) for turn in turns]
@@ -96,7 +101,21 @@ class Overflow:
         return await self._chat.aarchive(n, counted)
 
 
-def _checked(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
+class WithReceipts:
+    """The store as `Memory` sees it while it builds a prompt: each reply has its receipt."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+
+    async def get_messages(self, key: str, status: MessageStatus) -> list[ChatMessage]:
+        listed = await self._chat.alist_with_receipts()
+        for message, receipt in listed:
+            if receipt is not None:
+                message.additional_kwargs[RECEIPT] = receipt
+        return [message for message, _ in listed]
+
+
+def checked(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
     messages = list(messages)
     for message in messages:
         if not isinstance(message, ChatMessage):

@@ -7,6 +7,7 @@
 from typing import Any, TypeVar
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock
+from llama_index.core.instrumentation.dispatcher import active_instrument_tags
 from llama_index.core.memory import Memory
 from llama_index.core.storage.chat_store.base import BaseChatStore
 from llama_index.core.storage.chat_store.loading import RECOGNIZED_CHAT_STORES
@@ -39,6 +40,12 @@ def construct(cls: type[M], fields: dict[str, Any]) -> M:
 def workflow_of(step: Context[Any]) -> object:
     """Return the workflow that a running step belongs to."""
     return step._face._workflow
+
+
+def run_id() -> str | None:
+    """Return the id of the workflow run that is under way, which is new for a resumed one too."""
+    found: str | None = active_instrument_tags.get().get("llamaindex.run_id")
+    return found
 
 
 async def archive_overflow(memory: Memory) -> None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from llama_index.core.agent.workflow import AgentInput, AgentSetup
+from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemory, ChatMemoryBuffer, Memory
 from llama_index.core.utils import get_tokenizer
 from llama_index.core.workflow import Context, JsonSerializer, Workflow
@@ -17,10 +18,13 @@ from pydantic import BaseModel
 from workflows.context.serializers import BaseSerializer
 
 from turnkeep import DataError, User, ValidationError, async_twin, imported_class
+from turnkeep.context import Prompter
 from turnkeep.kit import UserOption, resolve_user
+from turnkeep_llamaindex._agents import PendingReceipt
 from turnkeep_llamaindex._chat import SOURCE
 from turnkeep_llamaindex._memory import TurnkeepMemory, create_memory
 from turnkeep_llamaindex._notes import without_notes
+from turnkeep_llamaindex._prompt import MessageCodec
 from turnkeep_llamaindex._recall import RecallBlock
 from turnkeep_llamaindex._stores import TurnkeepChatStore, TurnkeepDBChatStore
 
@@ -101,6 +105,9 @@ def _dump(user: User, ctx: Context[Any], serializer: BaseSerializer | None) -> b
     writer = _Serializer(user, serializer)
     try:
         data = ctx.to_dict(writer)
+        if writer.changed_prompt:
+            # Again, now that the prompt's receipt is known not to hold.
+            data = ctx.to_dict(writer)
     except ValueError as error:
         if writer.failure is None:
             raise
@@ -128,6 +135,7 @@ class _Serializer(JsonSerializer):
         self._own = own
         self._allowlist = workflows if isinstance(workflows, JsonSerializer) else JsonSerializer()
         self.memories: dict[str, BaseMemory] = {}
+        self.changed_prompt = False
         self.failure: Exception | None = None
         """The cause of the last error, which the framework wraps or swallows."""
 
@@ -136,7 +144,9 @@ class _Serializer(JsonSerializer):
             self.memories[_key(value)] = value
             return f"{_POINTER}{json.dumps([_key(value), _recipe(value, self._user)])}}}"
         if isinstance(value, AgentInput | AgentSetup):
-            value = value.model_copy(update={"input": without_notes(value.input)})
+            value = value.model_copy(update={"input": self._storable(value.input)})
+        elif isinstance(value, PendingReceipt) and self.changed_prompt:
+            value = {}
         if self._own:
             return self._own.serialize(value)
         try:
@@ -144,6 +154,14 @@ class _Serializer(JsonSerializer):
         except ValueError:
             self.failure = ValidationError(f"A {type(value).__name__} cannot be stored as JSON")
             raise self.failure from None
+
+    def _storable(self, prompt: list[ChatMessage]) -> list[ChatMessage]:
+        """Return a prompt that is yet to be sent, less its notes and the thinking after them."""
+        bare = list(without_notes(prompt))
+        if bare == prompt:
+            return prompt
+        self.changed_prompt = True
+        return Prompter(MessageCodec()).build(bare, user=None, session_id=None).messages
 
     def deserialize(self, value: str) -> Any:
         if not value.startswith(_POINTER):
@@ -196,17 +214,21 @@ def _recipe(memory: Any, user: User) -> dict[str, Any] | None:
         return {"kind": "buffer", "token_limit": memory.token_limit}
     if type(memory) not in (Memory, TurnkeepMemory):
         return None
-    recall = (block.tokens for block in memory.memory_blocks if isinstance(block, RecallBlock))
+    recall = memory._recall_tokens if getattr(memory, "prompter", None) else 0
+    match memory.memory_blocks:
+        case [RecallBlock(tokens=tokens)] if recall == 0:
+            recall = tokens
+        case [_, *_]:
+            return None
     recipe = {name: getattr(memory, name) for name in _PLAIN_OPTIONS}
-    recipe |= {"insert_method": memory.insert_method.value, "recall_tokens": next(recall, 0)}
+    recipe["insert_method"] = memory.insert_method.value
     rebuilt = vars(_rebuild(user, memory.session_id, "memory", **recipe))
-    blocks = [vars(block) | {"user": None} for block in memory.memory_blocks]
-    same = blocks == [vars(block) | {"user": None} for block in rebuilt["memory_blocks"]] and all(
+    same = recall is not None and all(
         value == rebuilt[name]
         for name, value in vars(memory).items()
-        if name not in ("sql_store", "memory_blocks")
+        if name not in ("sql_store", "memory_blocks", "prompter")
     )
-    return {"kind": "memory", **recipe} if same else None
+    return {"kind": "memory", "recall_tokens": recall, **recipe} if same else None
 
 
 def _rebuild(user: User, key: str, kind: str, **options: Any) -> BaseMemory:

@@ -7,26 +7,27 @@ from functools import cache
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock
-from llama_index.core.memory import BaseMemoryBlock, InsertMethod, Memory
+from llama_index.core.memory import BaseMemoryBlock, Memory
 from llama_index.core.memory.memory import DEFAULT_FLUSH_SIZE, DEFAULT_TOKEN_LIMIT
 from llama_index.core.utils import get_tokenizer
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PrivateAttr
 
 from turnkeep import Budget, ValidationError
-from turnkeep.context import Prompter
+from turnkeep.context import OnRecall, OnRecallError, Prompter
 from turnkeep.kit import UserOption
 from turnkeep_llamaindex._agents import Caller
-from turnkeep_llamaindex._chat import Chat, Overflow
-from turnkeep_llamaindex._compat import archive_overflow
-from turnkeep_llamaindex._notes import is_note
+from turnkeep_llamaindex._chat import Chat, Overflow, WithReceipts, checked
+from turnkeep_llamaindex._compat import archive_overflow, run_id
+from turnkeep_llamaindex._notes import without_notes
 from turnkeep_llamaindex._prompt import MessageCodec
-from turnkeep_llamaindex._recall import RecallBlock, is_being_answered
+from turnkeep_llamaindex._recall import is_being_answered
 from turnkeep_llamaindex._stores import TurnkeepDBChatStore
 from turnkeep_llamaindex._turns import role_of
 
 _REMEMBERED_COUNTS = 100_000
 # `Memory` tokenizes every message on every put and get. Keys are hashes, so no text is kept.
 _token_counts: dict[int, int] = {}
+_NOTED = MessageCodec().reply("Noted.")
 
 
 class TurnkeepMemory(Memory):
@@ -35,6 +36,10 @@ class TurnkeepMemory(Memory):
     sql_store: TurnkeepDBChatStore = Field(exclude=True)
     prompter: Prompter[ChatMessage] | None = Field(default=None, exclude=True, repr=False)
     system_prompt: str = Field(default="", exclude=True, repr=False)
+    # That of the last prompt that was not an agent's, until its reply is put.
+    _receipt: dict[str, Any] | None = PrivateAttr(default=None)
+    # Set if this number is all that it takes to make the prompter again.
+    _recall_tokens: int | None = PrivateAttr(default=None)
 
     @property
     def tools(self) -> list[Callable[..., str]]:
@@ -48,11 +53,31 @@ class TurnkeepMemory(Memory):
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         """Add messages. What they push out of the queue is archived in the same write."""
+        caller, receipt = await Caller.of(self) if self.prompter else None, None
+        roles = [role_of(message) for message in checked(messages)]
+        if caller and roles[:1] == ["user"]:
+            # A run that was stopped has left these in the context that this one uses again.
+            await self._put_steps(caller)
+        if "assistant" in roles:
+            receipt = await self._swap_receipt(caller, None)
+        chat = Chat(self.sql_store.user(), self.session_id)
         # A cancelled caller must not leave a finished exchange unsent.
-        await asyncio.shield(self._put(Chat(self.sql_store.user(), self.session_id), messages))
+        await asyncio.shield(self._put(chat, messages, receipt))
 
-    async def _put(self, chat: Chat, messages: list[ChatMessage]) -> None:
-        await chat.aappend(messages, end=False)
+    async def _put_steps(self, caller: Caller) -> None:
+        if steps := await caller.take_steps():
+            await self.aput_messages(steps)
+
+    async def _swap_receipt(
+        self, caller: Caller | None, receipt: dict[str, Any] | None
+    ) -> dict[str, Any] | None:
+        if caller:
+            return await caller.swap_receipt(receipt)
+        last, self._receipt = self._receipt, receipt
+        return last
+
+    async def _put(self, chat: Chat, messages: list[ChatMessage], receipt: Any) -> None:
+        await chat.aappend(messages, receipt=receipt, end=False)
         try:
             if self.token_limit < sys.maxsize:
                 await archive_overflow(self.model_copy(update={"sql_store": Overflow(chat)}))
@@ -66,26 +91,39 @@ class TurnkeepMemory(Memory):
         """Return the messages for a prompt. `input` is a question that may not be stored yet."""
         if self.prompter is None:
             return await super().aget(input, **block_kwargs)
-        outside = [self.system_prompt]
+        outside, tools, user = [self.system_prompt], [], self.sql_store.user()
         if caller := await Caller.of(self):
-            await caller.move_results_to(self)
-            outside += await caller.additions()
+            await self._put_steps(caller)
+            outside, tools = outside + await caller.additions(), await caller.definitions()
         elif not self.system_prompt:
             # A chat engine gives only the size of its prompt. This word is a token to any counter.
             outside.append(" the" * block_kwargs.get("initial_token_count", 0))
 
-        history = await super().aget(input, **block_kwargs)
+        store = WithReceipts(Chat(user, self.session_id))
+        history = await Memory.aget(
+            self.model_copy(update={"sql_store": store}), input, **block_kwargs
+        )
         question = ChatMessage(role="user", content=input) if isinstance(input, str) else input
         if question and (caller or is_being_answered(question.content or "", history)):
             question = None
-        prompt = await self.prompter.aprepare(
+        prompt = await self.prompter.abuild(
             [*history, question] if question else history,
-            user=self.sql_store.user(),
+            user=user,
             session_id=self.session_id,
             # Each is a message of its own, and the separator stands for its framing.
-            system="\n\n[message]\n\n".join(filter(None, outside)),
+            system="\n\n[message]\n\n".join(filter(None, [*outside, question and _NOTED.content])),
+            tools=tools,
+            run=run_id() if caller else None,
         )
-        return _question_last(prompt, drop_question=question is not None)
+        if question is None:
+            await self._swap_receipt(caller, prompt.receipt)
+            return prompt.messages
+        # The caller adds the question itself, so the note cannot be in it and cannot be repeated.
+        await self._swap_receipt(caller, None)
+        *earlier, asked = prompt.messages
+        if next(without_notes([asked])) is asked:
+            return earlier
+        return [*earlier, ChatMessage(role="user", blocks=asked.blocks[:1]), _NOTED.model_copy()]
 
     def _estimate_token_count(self, message_or_blocks: Any) -> int:
         message = message_or_blocks
@@ -105,21 +143,6 @@ class TurnkeepMemory(Memory):
 _default_tokenizer = cache(get_tokenizer)
 
 
-def _question_last(prompt: list[ChatMessage], *, drop_question: bool) -> list[ChatMessage]:
-    """Move the closing note in front of the user's latest message.
-
-    An agent takes a prompt's last message for the user's: it writes its state into it, and
-    forces `initial_tool_choice` whenever it has the user's role.
-    """
-    asked = (i for i in reversed(range(len(prompt))) if role_of(prompt[i]) == "user")
-    place = next((i for i in asked if not is_note(prompt[i])), None)
-    if place is None:
-        return prompt
-    notes = [message for message in prompt[place:] if is_note(message)]
-    rest = [message for message in prompt[place + drop_question :] if not is_note(message)]
-    return [*prompt[:place], *notes, *rest]
-
-
 def create_memory(
     user: UserOption,
     session_id: str,
@@ -128,6 +151,9 @@ def create_memory(
     budget: Budget | None = None,
     scratchpad: type[BaseModel] | None = None,
     role: str | None = None,
+    quotes: bool = True,
+    on_recall: OnRecall | None = None,
+    on_recall_error: OnRecallError = "raise",
     system_prompt: str = "",
     memory_blocks: Sequence[BaseMemoryBlock[Any]] | None = (),
     chat_history: Sequence[ChatMessage] | None = None,
@@ -135,9 +161,10 @@ def create_memory(
 ) -> TurnkeepMemory:
     """Return a `Memory` that keeps the session in Turnkeep and recalls facts about the user.
 
-    `budget` covers history, facts, the scratchpad and an agent's own prompt. `system_prompt` is
-    any other text that goes to the model: it is counted, not returned. `options` are `Memory`'s
-    fields, such as `token_limit`. There is no I/O unless `chat_history` is given.
+    The options up to `on_recall_error` are those of `Prompter`. `budget` also covers an agent's own
+    prompt and tools. `system_prompt` is any other text that goes to the model: it is counted, not
+    returned. `options` are `Memory`'s fields, such as `token_limit`. There is no I/O unless
+    `chat_history` is given.
     """
     allowed = Memory.model_fields.keys() - {"sql_store", "session_id"}
     if unknown := options.keys() - allowed:
@@ -146,12 +173,15 @@ def create_memory(
         raise ValidationError("session_id must be a string that is not empty")
     store = TurnkeepDBChatStore(user)
     prompter = Prompter(
-        MessageCodec(), budget=budget, scratchpad=scratchpad, role=role, recall_tokens=recall_tokens
+        MessageCodec(),
+        budget=budget,
+        scratchpad=scratchpad,
+        role=role,
+        recall_tokens=recall_tokens,
+        quotes=quotes,
+        on_recall=on_recall,
+        on_recall_error=on_recall_error,
     )
-    has_prompter = budget is not None or scratchpad is not None
-    blocks = list(memory_blocks or ())
-    if recall_tokens and not has_prompter:
-        blocks.append(RecallBlock(user, tokens=recall_tokens))
     # A budget chooses from the whole history, so nothing is archived.
     limit = options.get("token_limit", DEFAULT_TOKEN_LIMIT if budget is None else sys.maxsize)
     if not isinstance(limit, int) or limit < 1:
@@ -159,17 +189,17 @@ def create_memory(
     defaults: dict[str, Any] = {
         "token_limit": limit,
         "token_flush_size": DEFAULT_FLUSH_SIZE if limit >= DEFAULT_FLUSH_SIZE else int(limit * 0.7),
-        # Facts in a system message would defeat prompt caches, and `ReActAgent` would drop them.
-        "insert_method": InsertMethod.SYSTEM if has_prompter else InsertMethod.USER,
     }
     memory = TurnkeepMemory(
         **defaults | options,
         session_id=session_id,
         sql_store=store,
-        memory_blocks=blocks,
-        prompter=prompter if has_prompter else None,
+        memory_blocks=list(memory_blocks or ()),
+        prompter=prompter if budget or scratchpad or recall_tokens else None,
         system_prompt=system_prompt,
     )
+    if quotes and on_recall_error == "raise" and not (budget or scratchpad or on_recall):
+        memory._recall_tokens = recall_tokens
     if chat_history is not None:
         Chat(store.user(), session_id).replace(chat_history)
     return memory

@@ -1,60 +1,69 @@
-"""Marks the text that Turnkeep adds to a prompt, so that it is not stored if it comes back.
+"""Recognises the text that was added to a prompt, so that it is not stored if it comes back.
 
-`memory.get()` returns a prompt, and programs pass that to `set` or to `chat_history=`.
+`memory.get()` returns a prompt, and programs pass that to `set` or to `chat_history=`. What a user
+types is stored whole, even if it looks like a note.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from llama_index.core.base.llms.types import ChatMessage, ContentBlock, TextBlock
 
-OPEN, CLOSE = "<turnkeep_note>\n", "\n</turnkeep_note>"
-
-# What `Memory`'s default template leaves when the only block in it was a note.
+_OPEN, _CLOSE = "<turnkeep_note>\n", "\n</turnkeep_note>"
+_NOTE = re.compile(f"{_OPEN}.*?{_CLOSE}", re.DOTALL)
+# A note, or the template that `Memory` fills from its blocks, at the start of a text.
+_ADDED = re.compile(rf"({_NOTE.pattern}|<memory>\n.*?\n</memory>)(\n|\Z)", re.DOTALL)
+# What that template leaves when the only block in it was a note.
 _EMPTY_TEMPLATE = re.compile(r"<memory>\s*<([^<>]+)>\s*</\1>\s*</memory>")
-# That template with any blocks in it, as a block of its own or as a part of `content`.
-_TEMPLATE = re.compile(r"<memory>\n.*?\n</memory>(\n|\Z)", re.DOTALL)
 
 
 def as_note(text: str) -> str:
-    return f"{OPEN}{text}{CLOSE}"
+    return text if text.startswith(_OPEN) else f"{_OPEN}{text}{_CLOSE}"
 
 
-def is_note(message: ChatMessage) -> bool:
-    text = message.content or ""
-    return text.startswith(OPEN) and text.endswith(CLOSE)
+def without_notes(
+    messages: Iterable[ChatMessage], said: Callable[[], Collection[str]] | None = None
+) -> Iterator[ChatMessage]:
+    """Yield the messages as they were before notes were added. None of them is changed.
 
-
-def without_notes(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
-    """Return the messages as they were before notes were added. None of them is changed."""
-    kept = []
+    A note is a block of its own. If the messages may be a prompt that was flattened to text,
+    `said` returns the user's stored messages, which tell typed markers from ours.
+    """
     for message in messages:
-        if message.role not in ("user", "system") or OPEN not in (message.content or ""):
-            kept.append(message)
-        elif blocks := [rest for block in message.blocks if (rest := _strip(block))]:
-            kept.append(message.model_copy(update={"blocks": blocks}))
-    return kept
+        blocks = message.blocks
+        if message.role == "user":
+            blocks = _own_blocks(blocks, said)
+        elif message.role != "tool" and _OPEN in (message.content or ""):
+            blocks = [rest for block in blocks if (rest := _without_note(block))]
+        if blocks is message.blocks:
+            yield message
+        elif blocks:
+            yield message.model_copy(update={"blocks": blocks})
 
 
-def without_memory_blocks(message: ChatMessage) -> ChatMessage:
-    """Return a message of a prompt without what `Memory` put in front of the user's words."""
-    first, rest = next(iter(message.blocks), None), message.blocks[1:]
-    if message.role != "user" or not isinstance(first, TextBlock):
-        return message
-    found = _TEMPLATE.match(first.text)
-    if not found or not (OPEN in found[0] or (rest and found[0] == first.text)):
-        return message
-    words = first.text[found.end() :]
-    blocks = [TextBlock(text=words), *rest] if words else rest
-    return message.model_copy(update={"blocks": blocks}) if blocks else message
+def _own_blocks(
+    blocks: list[ContentBlock], said: Callable[[], Collection[str]] | None
+) -> list[ContentBlock]:
+    if not (blocks and isinstance(first := blocks[0], TextBlock)):
+        return blocks
+    added, rest = _ADDED.match(first.text), blocks[1:]
+    if added and added[0] == first.text and any(isinstance(b, TextBlock) for b in rest):
+        return _own_blocks(rest, said)
+    if said is None or "turnkeep_note" not in first.text.lower():
+        return blocks
+    # A prompt has the markers that a user typed escaped.
+    typed = {text.replace("&lt;", "<"): text for text in said()}
+    if (original := typed.get(first.text.replace("&lt;", "<"))) is not None:
+        return [TextBlock(text=original), *rest]
+    if not (added and _OPEN in added[0]):
+        return blocks
+    words = first.text[added.end() :]
+    return _own_blocks([TextBlock(text=words), *rest], said) if words else rest
 
 
-def _strip(block: ContentBlock) -> ContentBlock | None:
+def _without_note(block: ContentBlock) -> ContentBlock | None:
     if not isinstance(block, TextBlock):
         return block
-    before, _, rest = block.text.partition(OPEN)
-    _, closed, after = rest.rpartition(CLOSE)
-    if not closed:
-        return block
-    left = (before + after).strip()
-    return TextBlock(text=before + after) if left and not _EMPTY_TEMPLATE.fullmatch(left) else None
+    left = _NOTE.sub("", block.text)
+    is_empty = not left.strip() or _EMPTY_TEMPLATE.fullmatch(left.strip())
+    return None if is_empty else TextBlock(text=left)

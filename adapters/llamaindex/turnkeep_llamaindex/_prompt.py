@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from typing import Any
 
 from llama_index.core.base.llms.types import (
@@ -17,8 +18,11 @@ from llama_index.core.base.llms.types import (
 
 from turnkeep import ValidationError
 from turnkeep.context import Codec, Part, estimate_tokens, media_tokens
-from turnkeep_llamaindex._notes import as_note, is_note
+from turnkeep_llamaindex._notes import as_note
 from turnkeep_llamaindex._turns import role_of
+
+RECEIPT = "turnkeep"
+"""The key of a reply's receipt in its `additional_kwargs`, while a prompt is built."""
 
 
 class MessageCodec(Codec[ChatMessage]):
@@ -37,34 +41,53 @@ class MessageCodec(Codec[ChatMessage]):
         if role == "system":
             return [Part("system", text, tokens=tokens)]
         if role == "user":
-            return [Part("note" if is_note(message) else "user", text, tokens=tokens)]
+            return [Part("user", text, tokens=tokens)]
         thoughts = (block for block in message.blocks if isinstance(block, ThinkingBlock))
         rest = [*map(_reasoning, thoughts), *_calls(message)]
         return [Part("assistant", text, tokens=tokens), *rest]
 
     def edit(self, message: ChatMessage, texts: Mapping[int, str | None]) -> ChatMessage:
-        # All of a message's text is its first part, and no other part is ever edited.
+        # All of a message's text is its first part, and each thought is one of the next.
         blocks: list[ContentBlock] = []
-        text = texts.get(0, message.content)
+        text, thoughts = texts.get(0), count(1)
         for block in message.blocks:
-            if not isinstance(block, TextBlock):
-                blocks.append(block)
-            elif text is not None:
-                blocks.append(TextBlock(text=text))
+            if isinstance(block, TextBlock) and 0 in texts:
+                blocks += [] if text is None else [TextBlock(text=text)]
                 text = None
+            elif not (isinstance(block, ThinkingBlock) and next(thoughts) in texts):
+                blocks.append(block)
         return message.model_copy(update={"blocks": blocks})
 
     def note(self, text: str) -> ChatMessage:
         return ChatMessage(role="user", content=as_note(text))
+
+    def reply(self, text: str) -> ChatMessage:
+        return ChatMessage(role="assistant", content=as_note(text))
+
+    def prepend(self, message: ChatMessage, text: str) -> ChatMessage:
+        return message.model_copy(update={"blocks": [TextBlock(text=text), *message.blocks]})
+
+    def receipt(self, message: ChatMessage) -> object:
+        return message.additional_kwargs.get(RECEIPT)
+
+    def finish(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+        # Some clients send every key of `additional_kwargs` to the provider.
+        return [_without_receipt(m) if RECEIPT in m.additional_kwargs else m for m in messages]
 
     def result(self, message: ChatMessage, call: Part, text: str) -> ChatMessage:
         extras = {"tool_call_id": call.call_id}
         return ChatMessage(role="tool", content=text, additional_kwargs=extras)
 
 
+def _without_receipt(message: ChatMessage) -> ChatMessage:
+    extras = {key: value for key, value in message.additional_kwargs.items() if key != RECEIPT}
+    return message.model_copy(update={"additional_kwargs": extras})
+
+
 def _reasoning(block: ThinkingBlock) -> Part:
     hidden = _text(block.additional_information) if block.additional_information else ""
-    return Part("reasoning", (block.content or "") + hidden)
+    is_claudes = "signature" in block.additional_information
+    return Part("reasoning", (block.content or "") + hidden, bound=is_claudes)
 
 
 def _calls(message: ChatMessage) -> Iterator[Part]:

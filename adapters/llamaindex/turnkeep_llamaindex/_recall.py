@@ -9,6 +9,7 @@ from llama_index.core.memory import BaseMemoryBlock
 from pydantic import ConfigDict, Field
 
 from turnkeep.kit import UserOption
+from turnkeep_llamaindex._compat import run_id
 from turnkeep_llamaindex._notes import as_note
 from turnkeep_llamaindex._turns import is_answer, role_of
 from turnkeep_llamaindex._users import Binding, BoundUser
@@ -45,8 +46,13 @@ class RecallBlock(BaseMemoryBlock[str]):
         question = (asked[-1].content or "") if asked else ""
         if not (question.strip() and self.tokens):
             return ""
+        # Outside a workflow nothing names a run, and a question that has no reply yet starts one.
+        run = run_id() or (object() if messages[-1] is asked[-1] else None)
         facts = await self.user().memory.acontext_for_turn(
-            question, session_id=block_kwargs.get("session_id"), turn=len(asked), tokens=self.tokens
+            question,
+            session_id=block_kwargs.get("session_id"),
+            turn=(run, len(asked)),
+            tokens=self.tokens,
         )
         return facts and as_note(_TAG_START.sub("&lt;", facts))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 from pydantic import BaseModel
-from pydantic_ai import AgentRunResult, FunctionToolset, RunContext
+from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, UserPromptNode
 from pydantic_ai.capabilities import (
     AbstractCapability,
     AgentNode,
@@ -22,17 +22,21 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.messages import (
     InstructionPart,
     ModelMessage,
+    ModelRequest,
     ModelResponse,
     ToolCallPart,
     ToolReturn,
+    ToolReturnPart,
+    repair_messages,
 )
-from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
 from pydantic_ai.tools import AgentDepsT, ToolDefinition
 
 from turnkeep import User, ValidationError
-from turnkeep.context import Budget, Codec, Prompter, Session
+from turnkeep.context import Budget, Codec, OnRecall, OnRecallError, Prompt, Prompter, Session
 from turnkeep.kit import check_user, resolve_user
-from turnkeep_pydantic_ai._prompt import MessageCodec, RunCodec
+from turnkeep_pydantic_ai._notes import JoiningNotes
+from turnkeep_pydantic_ai._prompt import RECEIPT, MessageCodec, RunCodec
 from turnkeep_pydantic_ai._run_history import RunHistory
 
 logger = logging.getLogger("turnkeep")
@@ -46,19 +50,23 @@ _MakePrompter = Callable[[Codec[ModelMessage]], Prompter[ModelMessage]]
 class TurnkeepCapability(AbstractCapability[AgentDepsT]):
     """Continues the conversation that a run's `conversation_id` names, and saves what it adds.
 
-    Each request to the model ends with the facts that bear on the user's prompt, and is cut to
-    the budget. Neither changes the run's messages or what is stored. A run that fails or is
-    stopped saves what it got to. If another run saved the conversation meanwhile, this one raises
-    `ConversationConflict`.
+    Each user prompt is sent with a note of what memory holds on it, and the request is cut to the
+    budget. Neither is stored: a response's `metadata` gets references and a hash, from which later
+    requests repeat them. A run that fails or is stopped saves what it got to, and a new prompt
+    closes calls that still wait for approval. If another run saved the conversation meanwhile,
+    this one raises `ConversationConflict`.
 
     Args:
         user: A `User`, or a function from the `RunContext` to one, called once for each run.
-        budget: One limit for instructions, history, facts and scratchpad. Tool definitions are
-            not counted. The agent gets a tool to read the results that it cuts.
-        scratchpad: A model of the task's state, shown with each request. The agent gets a tool to
-            update it.
+        budget: One limit for instructions, tool definitions, the output schema, history and notes.
+            The agent gets a tool to read the results that it cuts.
+        scratchpad: A model of the task's state, shown with each turn if it has changed. The agent
+            gets a tool to update it.
         role: Whose scratchpad it is, where several agents share a conversation.
-        recall_tokens: The most that recalled facts may take; 0 turns recall off.
+        recall_tokens: The most that one turn may recall; 0 turns recall off.
+        quotes: With False, facts are recalled without quotes of the user's own sentences.
+        on_recall: A function that is given each `Brief` that goes into a prompt.
+        on_recall_error: With "continue", a recall that fails is logged and no note is sent.
     """
 
     def __init__(
@@ -69,10 +77,20 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
         scratchpad: type[BaseModel] | None = None,
         role: str | None = None,
         recall_tokens: int = 200,
+        quotes: bool = True,
+        on_recall: OnRecall | None = None,
+        on_recall_error: OnRecallError = "raise",
     ) -> None:
         self._user = check_user(user)
         self._prompter: _MakePrompter = partial(
-            Prompter, budget=budget, scratchpad=scratchpad, role=role, recall_tokens=recall_tokens
+            Prompter,
+            budget=budget,
+            scratchpad=scratchpad,
+            role=role,
+            recall_tokens=recall_tokens,
+            quotes=quotes,
+            on_recall=on_recall,
+            on_recall_error=on_recall_error,
         )
         self._prompter(MessageCodec())  # Refuses bad options now, not in the first run.
         self._shapes_prompts = bool(budget or scratchpad or recall_tokens)
@@ -103,6 +121,7 @@ class _Run(AbstractCapability[Any]):
         self._prompter = prompter
         self._history: list[ModelMessage] = []
         self._results: dict[str, Any] = {}
+        self._prompt: Prompt[ModelMessage] = Prompt([], {})
 
     def get_ordering(self) -> CapabilityOrdering:
         return _OUTERMOST
@@ -110,6 +129,9 @@ class _Run(AbstractCapability[Any]):
     def get_toolset(self) -> FunctionToolset[Any] | None:
         tools = self._prompter(MessageCodec()).tools(self._session) if self._prompter else []
         return FunctionToolset(tools) if tools else None
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return JoiningNotes(model, lambda: self._prompt.messages) if self._prompter else None
 
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
@@ -133,6 +155,14 @@ class _Run(AbstractCapability[Any]):
     async def before_node_run(
         self, ctx: RunContext[Any], *, node: AgentNode[Any]
     ) -> AgentNode[Any]:
+        # The framework refuses a new prompt from a user who has ignored a request for approval.
+        if (
+            isinstance(node, UserPromptNode)
+            and node.user_prompt is not None
+            and node.deferred_tool_results is None
+            and (results := _closing_results(ctx.messages))
+        ):
+            ctx.messages.append(ModelRequest(results, state="interrupted", run_id=ctx.run_id))
         # The first node swaps the list that `wrap_run` has for the one that the run adds to.
         self._history, self._results = ctx.messages, {}
         return node
@@ -159,11 +189,40 @@ class _Run(AbstractCapability[Any]):
         # A request that resumes a suspended response has to end with it.
         if self._prompter is None or not messages or isinstance(messages[-1], ModelResponse):
             return request_context
-        instructions = request_context.model_request_parameters.instruction_parts
-        prompt = await self._prompter(RunCodec(ctx.prompt, messages)).aprepare(
+        parameters = request_context.model_request_parameters
+        self._prompt = await self._prompter(RunCodec(ctx.run_id, messages)).abuild(
             messages,
             user=self._session.user,
             session_id=self._session.id,
-            system=InstructionPart.join(instructions or []) or "",
+            system=InstructionPart.join(parameters.instruction_parts or []) or "",
+            tools=_definitions(parameters),
+            run=ctx.run_id,
         )
-        return replace(request_context, messages=prompt)
+        return replace(request_context, messages=self._prompt.messages)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if receipt := self._prompt.receipt:
+            response.metadata = (response.metadata or {}) | {RECEIPT: receipt}
+        return response
+
+
+def _closing_results(messages: list[ModelMessage]) -> list[ToolReturnPart]:
+    """Return the framework's own results for the calls that a history ends waiting on."""
+    if not messages or messages[-1].state != "complete":
+        return []
+    given = {id(part) for message in messages for part in message.parts}
+    parts = (part for message in repair_messages(messages)[-1:] for part in message.parts)
+    return [part for part in parts if isinstance(part, ToolReturnPart) and id(part) not in given]
+
+
+def _definitions(parameters: ModelRequestParameters) -> list[Any]:
+    """Return as JSON what the model is told of its tools and of the form of its answer."""
+    tools = [*parameters.function_tools, *parameters.output_tools]
+    definitions: list[Any] = [
+        {"name": tool.name, "description": tool.description, "schema": tool.parameters_json_schema}
+        for tool in tools
+        if not tool.defer_loading or tool.name in parameters.revealed_tool_names
+    ]
+    return definitions + ([output.json_schema] if (output := parameters.output_object) else [])

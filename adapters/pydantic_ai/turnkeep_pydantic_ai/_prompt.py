@@ -9,6 +9,10 @@ from pydantic_ai import messages as m
 
 from turnkeep import ValidationError
 from turnkeep.context import Codec, Part, media_tokens
+from turnkeep_pydantic_ai._notes import joined, with_note
+
+RECEIPT = "turnkeep"
+"""The key of a response's receipt in its `metadata`, which no provider is sent."""
 
 # What these record stays in force, so a prompt must not lose them.
 _STANDING = (m.InstructionBaselinePart, m.ToolAvailabilityDeltaPart, m.CapabilityLoadDeltaPart)
@@ -24,7 +28,7 @@ class MessageCodec(Codec[m.ModelMessage]):
 
     def describe(self, message: m.ModelMessage) -> Sequence[Part]:
         if isinstance(message, m.ModelResponse):
-            parts = [_response_part(part) for part in message.parts]
+            parts = [_response_part(part, message) for part in message.parts]
         elif isinstance(message, m.ModelRequest):
             parts = [self._request_part(part, message) for part in message.parts]
         else:
@@ -46,6 +50,15 @@ class MessageCodec(Codec[m.ModelMessage]):
 
     def note(self, text: str) -> m.ModelMessage:
         return m.ModelRequest([m.UserPromptPart(text)])
+
+    def reply(self, text: str) -> m.ModelMessage:
+        return m.ModelResponse([m.TextPart(text)])
+
+    def prepend(self, message: m.ModelMessage, text: str) -> m.ModelMessage:
+        return joined(with_note(message, text))
+
+    def receipt(self, message: m.ModelMessage) -> object:
+        return (message.metadata or {}).get(RECEIPT)
 
     def result(self, message: m.ModelMessage, call: Part, text: str) -> m.ModelMessage:
         part = m.ToolReturnPart(call.name, text, call.call_id or "", outcome="failed")
@@ -95,10 +108,19 @@ class MessageCodec(Codec[m.ModelMessage]):
 
 
 class RunCodec(MessageCodec):
-    """Knows what one message cannot show: the run's prompt, and which instructions are current."""
+    """Knows what one message cannot show: where runs began, and which instructions are current."""
 
-    def __init__(self, prompt: object, messages: Sequence[m.ModelMessage]) -> None:
-        self._prompt = prompt
+    def __init__(self, run_id: str | None, messages: Sequence[m.ModelMessage]) -> None:
+        # The framework merges a run's prompt into the results that the last run left unanswered.
+        self._first_requests: set[int] = set()
+        request: m.ModelRequest | None = None
+        for message in reversed(messages):
+            if isinstance(message, m.ModelRequest):
+                request = request or message
+                continue
+            if request and message.run_id != run_id:
+                self._first_requests.add(id(request))
+            request, run_id = None, message.run_id
         self._latest = {
             part.id: part
             for message in messages
@@ -107,13 +129,17 @@ class RunCodec(MessageCodec):
         }
 
     def _is_users(self, prompt: m.UserPromptPart, request: m.ModelRequest) -> bool:
-        return prompt.content == self._prompt or super()._is_users(prompt, request)
+        is_prompt = id(request) in self._first_requests and prompt is request.parts[-1]
+        return is_prompt or super()._is_users(prompt, request)
 
     def _is_in_force(self, delta: m.InstructionDeltaPart) -> bool:
         return self._latest.get(delta.id) is delta
 
+    def prepend(self, message: m.ModelMessage, text: str) -> m.ModelMessage:
+        return with_note(message, text)
 
-def _response_part(part: m.ModelResponsePart) -> Part:
+
+def _response_part(part: m.ModelResponsePart, response: m.ModelResponse) -> Part:
     match part:
         case m.TextPart():
             return Part("assistant", part.content)
@@ -125,7 +151,9 @@ def _response_part(part: m.ModelResponsePart) -> Part:
             return Part("reasoning", part.model_response_str(), tokens=_content(part.files)[1])
         case m.ThinkingPart():
             # Redacted reasoning has only its signature.
-            return Part("reasoning", part.content or part.signature or "")
+            text = part.content or part.signature or ""
+            is_claude = part.provider_name == "anthropic" or "claude" in (response.model_name or "")
+            return Part("reasoning", text, bound=is_claude)
         case m.CompactionPart():
             return Part("reasoning", part.content or part.encrypted_content or "")
         case m.SpeechPart():

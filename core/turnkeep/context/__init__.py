@@ -4,7 +4,7 @@ from turnkeep.context.budget import Budget
 from turnkeep.context.codec import Codec, Part
 from turnkeep.context.dicts import DictCodec
 from turnkeep.context.media import media_tokens
-from turnkeep.context.prompter import Prompter
+from turnkeep.context.prompter import OnRecall, OnRecallError, Prompt, Prompter
 from turnkeep.context.scratchpad import Scratchpad
 from turnkeep.context.session import Session
 from turnkeep.context.tokens import estimate_tokens
@@ -14,7 +14,10 @@ __all__ = [
     "Budget",
     "Codec",
     "DictCodec",
+    "OnRecall",
+    "OnRecallError",
     "Part",
+    "Prompt",
     "Prompter",
     "Scratchpad",
     "Session",

@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, get_args
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple, get_args
 
 from turnkeep import _check
 from turnkeep._async import async_twin
@@ -13,11 +14,12 @@ from turnkeep._errors import ValidationError
 from turnkeep.context import excerpts, summary
 from turnkeep.context.codec import Codec, M, check_codec
 from turnkeep.context.dicts import DictCodec
+from turnkeep.context.reasoning import drop_stale
 from turnkeep.context.retrieval import retrieve
 from turnkeep.context.session import Session
-from turnkeep.context.squeeze import squeeze
-from turnkeep.context.steps import Piece, Source, Step, Steps, describe
+from turnkeep.context.steps import FILLER, Piece, Source, Step, Steps, describe
 from turnkeep.context.tokens import token_counter
+from turnkeep.context.truncate import truncate
 from turnkeep.context.window import jumps
 
 Strategy = Literal["window", "pinned", "summary", "retrieval"]
@@ -28,6 +30,16 @@ _MOST_SUMMARY_TOKENS = 2000
 _REMEMBERED_SUMMARIES = 256
 # Some frameworks and APIs have no flag for an error.
 _ERROR = re.compile(r"\s*(error\b|traceback \()", re.IGNORECASE)
+
+
+class Selection(NamedTuple):
+    """The steps chosen for a prompt, before any last resort."""
+
+    steps: list[Step]
+    spare: list[Step]
+    """Those that may go if there is still too little room, the first of them first."""
+    unbroken: list[Step]
+    """The end of the history, over which no choice has changed what came before."""
 
 
 class Budget:
@@ -42,7 +54,7 @@ class Budget:
     tool result of over `result_tokens` becomes an excerpt, unless it is an error; by default one
     of over an eighth of the budget does, once the history no longer fits whole.
 
-    Tool definitions, an output schema and the reply are not counted: leave room for them.
+    A hook also counts tool definitions and the output schema. Leave room for the reply.
     """
 
     def __init__(
@@ -97,6 +109,7 @@ class Budget:
         It has the system prompt and the newest user turn, and each call with its results; or
         else this raises `ValidationError`. `system` is a prompt that is sent apart from the
         messages, and only counted. A summary is stored in `session`, or else in this object.
+        Claude's thinking from before the latest cut is left out, as Claude would refuse it.
         """
         if not (session is None or isinstance(session, Session)):
             raise ValidationError(
@@ -104,7 +117,11 @@ class Budget:
             )
         io = Steps(_codec(codec), self._count)
         sources = describe(_check.many(messages, "messages"), io.codec)
-        return io.write(self._choose(self._read(sources, io), io, self._room(system, io), session))
+        room = self._room(system, io)
+        chosen = self._choose(self._read(sources, io), io, room, session)
+        steps = truncate(chosen.steps, chosen.spare, room, io)
+        drop_stale(steps, dict.fromkeys(chosen.unbroken, True), io)
+        return io.write(steps)
 
     afit = async_twin(fit)
 
@@ -126,7 +143,7 @@ class Budget:
         if room < 0:
             raise ValidationError(
                 f"The budget is too small: it is {self.tokens:,} tokens, and the system prompt "
-                f"takes {self.tokens - room:,}."
+                f"and any tool definitions take {self.tokens - room:,}."
             )
         return room
 
@@ -147,55 +164,56 @@ class Budget:
         return steps
 
     def _choose(
-        self,
-        steps: list[Step],
-        io: Steps,
-        room: int,
-        session: Session | None,
-        slack: int = 0,
-    ) -> list[Step]:
-        """Return the steps to send. The cut is placed as if there were `slack` fewer tokens."""
-        steady = room - slack
-        if self._always_excerpt or sum(step.cost for step in steps) > steady:
+        self, steps: list[Step], io: Steps, room: int, session: Session | None
+    ) -> Selection:
+        """Choose the steps to send, leaving room for the notes of their turns."""
+        broken_at = -1
+        overflow = _overflow(steps, room)
+        if self._always_excerpt or overflow is not None:
             self._excerpt(steps, io)
-        if sum(step.cost for step in steps) <= steady:
-            return steps
+            if not self._always_excerpt and any(p.cut for s in steps[:overflow] for p in s.pieces):
+                broken_at = overflow or 0
+            overflow = _overflow(steps, room)
+        if overflow is None:
+            return Selection(steps, [], steps[broken_at + 1 :])
 
         users = [position for position, step in enumerate(steps) if step.side == "user"]
-        question = steps[users[-1]] if users else None
         held = {position for position, step in enumerate(steps) if step.pinned}
-        free = max(0, steady - sum(steps[i].cost for i in held if steps[i].side == "system"))
+        free = max(0, room - sum(steps[i].cost for i in held if steps[i].side == "system"))
         spare = []
         if self.strategy in ("pinned", "summary") and users:
             held.add(users[0])
-            if (first := steps[users[0]]) is not question and not first.pinned:
+            if len(users) > 1 and not (first := steps[users[0]]).pinned:
                 spare.append(first)
                 if first.cost > free // 2:
+                    broken_at = max(broken_at, users[1])
                     for piece in first.pieces:
                         _limit(piece, free // 4 // len(first.pieces), io)
-        # The user's side must speak first, even if the earliest pin is a reply.
-        lead = min((i for i in held if steps[i].side != "system"), default=None)
+        # The user's side must speak first, even if the earliest pin is a reply, or a summary is.
+        leads = range(len(steps)) if self.strategy == "summary" else held
+        lead = min((i for i in leads if steps[i].side != "system"), default=None)
         if lead is not None and (opener := steps[lead].opener) is not None:
             held.add(opener)
 
         shares = {"summary": min(free // 5, _MOST_SUMMARY_TOKENS), "retrieval": free * 2 // 5}
         share = shares.get(self.strategy, 0)
-        moves = jumps(steps, held, steady - share)
-        cut = moves[-1] if moves else 0
-        notes: list[Step] = []
+        gap = io.note(FILLER).cost
+        moves = jumps(steps, held, room - share, gap)
+        cut, summarised = max(moves.values(), default=0), None
         if self.strategy == "summary" and moves:
-            cut, notes = self._summary(steps, moves, share, io, session)
+            cut, summarised = self._summary(steps, list(moves.values()), share, io, session)
         start = steps[cut].opener if steps else None
         kept = held | set(range(cut, len(steps))) | ({start} if start is not None else set())
-        if self.strategy == "retrieval" and question:
-            share = min(share, steady - sum(steps[i].cost for i in kept))
-            kept |= retrieve(steps, kept, question.text, share)
-        order = sorted(kept)
-        chosen = [steps[i] for i in order]
-        if notes:
-            gap = order.index(cut if start is None or start in held else start)
-            chosen[gap:gap] = notes
-        return squeeze(chosen, question, notes + spare, room, io)
+        if self.strategy == "retrieval" and users:
+            share = min(share, room - sum(steps[i].cost + steps[i].note_tokens for i in kept))
+            kept |= retrieve(steps, kept, steps[users[-1]].text, share, gap)
+            broken_at = max(broken_at, users[-1])
+        chosen = [steps[i] for i in sorted(kept)]
+        if summarised:
+            after = cut if start is None or start in held else start
+            chosen.insert(chosen.index(steps[after]), summarised)
+            spare.insert(0, summarised)
+        return Selection(chosen, spare, steps[max(broken_at, overflow, *moves) + 1 :])
 
     def _excerpt(self, steps: list[Step], io: Steps) -> None:
         tokens = min(self._result_tokens // 2, _MOST_EXCERPT_TOKENS)
@@ -209,10 +227,10 @@ class Budget:
 
     def _summary(
         self, steps: list[Step], moves: list[int], tokens: int, io: Steps, session: Session | None
-    ) -> tuple[int, list[Step]]:
+    ) -> tuple[int, Step | None]:
         """Return where to cut, and the summary of the steps before that, if there is room."""
         if (tokens := tokens - io.note(summary.HEADING).cost) <= 0:
-            return moves[-1], []
+            return moves[-1], None
         known = self._summaries if session is None else session._summaries()
         cut, digest, text = summary.fold(steps, moves, known, self._summariser, tokens, io)
         if digest in known:
@@ -224,7 +242,9 @@ class Budget:
             )
         else:
             text = session._keep_summary(digest, text)
-        return cut, [io.note(summary.HEADING + text)] if text else []
+        # As a reply, it parts the two user turns on either side of the cut.
+        told = summary.HEADING + text
+        return cut, (io.reply(told) or io.note(told)) if text else None
 
     def __repr__(self) -> str:
         return f"Budget({self.tokens}, strategy={self.strategy!r})"
@@ -232,6 +252,12 @@ class Budget:
 
 def _codec(codec: Codec[Any] | None) -> Codec[Any]:
     return DictCodec() if codec is None else check_codec(codec)
+
+
+def _overflow(steps: list[Step], room: int) -> int | None:
+    """Return the position of the first step with which the history no longer fits whole."""
+    sizes = accumulate(step.cost + step.note_tokens for step in steps)
+    return next((position for position, size in enumerate(sizes) if size > room), None)
 
 
 def _limit(piece: Piece, tokens: int, io: Steps) -> None:

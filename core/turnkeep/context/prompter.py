@@ -2,29 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Generic
+import inspect
+import json
+import logging
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeAlias, get_args
 
 from pydantic import BaseModel
 
 from turnkeep import _check
 from turnkeep._async import async_twin
+from turnkeep._brief import Brief
 from turnkeep._errors import ValidationError
 from turnkeep._keep import User
+from turnkeep.context import notes
 from turnkeep.context import scratchpad as pads
 from turnkeep.context.budget import Budget
 from turnkeep.context.codec import Codec, M, check_codec
-from turnkeep.context.excerpts import within
+from turnkeep.context.reasoning import has_reasoning
+from turnkeep.context.recall import Recall, Run
+from turnkeep.context.receipts import Receipt, StoredReceipts, carried
+from turnkeep.context.request import Request
 from turnkeep.context.session import Session
-from turnkeep.context.steps import Source, Step, Steps, describe
+from turnkeep.context.steps import Step, describe
 
-HEADING = "[Context for the assistant. The user did not write this.]"
+logger = logging.getLogger("turnkeep")
+
+OnRecall: TypeAlias = Callable[[Brief], object]
+OnRecallError: TypeAlias = Literal["raise", "continue"]
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt(Generic[M]):
+    """The messages to send, and the receipt to keep with their reply."""
+
+    messages: list[M] = field(repr=False)
+    receipt: dict[str, Any]
+    """JSON that holds references and a hash, for the place that `Codec.receipt` reads."""
 
 
 class Prompter(Generic[M]):
-    """Builds prompts from a history, recalled facts and a scratchpad, under one budget.
+    """Builds prompts from a history, recalled memory and a scratchpad, under one budget.
 
-    One object serves any number of users and sessions. `recall_tokens=0` turns recall off.
+    Each prompt begins with the whole previous one unless a cut, an edit or a `forget` came between,
+    and is then still one that providers accept. One object serves any number of users and sessions.
+
+    Args:
+        codec: Reads and writes the framework's messages.
+        budget: One limit for the system prompt, tool definitions, history and notes.
+        scratchpad: A model of the task's state, shown with each user turn if it has changed.
+        role: Whose scratchpad it is, where several agents share a session.
+        recall_tokens: The most that one turn may recall; 0 turns recall off.
+        quotes: With False, facts are recalled without quotes of the user's own sentences.
+        on_recall: A function that is given each `Brief` that goes into a prompt, once.
+        on_recall_error: With "continue", a store that fails is logged and the prompt has no notes.
     """
 
     def __init__(
@@ -35,9 +67,18 @@ class Prompter(Generic[M]):
         scratchpad: type[BaseModel] | None = None,
         role: str | None = None,
         recall_tokens: int = 200,
+        quotes: bool = True,
+        on_recall: OnRecall | None = None,
+        on_recall_error: OnRecallError = "raise",
     ) -> None:
         if budget is not None and not isinstance(budget, Budget):
             raise ValidationError(f"budget must be a Budget, not {type(budget).__name__}")
+        if not isinstance(quotes, bool):
+            raise ValidationError("quotes must be True or False")
+        if not (on_recall is None or callable(on_recall)) or inspect.iscoroutinefunction(on_recall):
+            raise ValidationError("on_recall must be a function that is not async")
+        if on_recall_error not in get_args(OnRecallError):
+            raise ValidationError('on_recall_error must be "raise" or "continue"')
         self._codec = check_codec(codec)
         self._budget = budget
         self._model = None if scratchpad is None else pads.check_model(scratchpad)
@@ -45,6 +86,29 @@ class Prompter(Generic[M]):
         self._recall_tokens = _check.count(recall_tokens, "recall_tokens")
         if budget:
             self._recall_tokens = min(recall_tokens, budget.tokens // 4)
+        self._has_notes = bool(self._recall_tokens or self._model)
+        self._quotes = quotes
+        self._on_recall = on_recall
+        self._on_recall_error = on_recall_error
+
+    def build(
+        self,
+        messages: Iterable[M],
+        *,
+        user: User | None,
+        session_id: str | None,
+        system: str = "",
+        tools: Iterable[Any] = (),
+        run: Hashable = None,
+    ) -> Prompt[M]:
+        """Return the prompt. Send its messages, and store only its receipt, with the reply.
+
+        `messages` is not changed. `system` and `tools`, which are JSON definitions of tools and of
+        the output, are sent apart from the messages: they are counted, and a change is a break.
+        Memory is read once for each `run`, which is any key that is new for each run of the agent.
+        By default a run starts with each user message.
+        """
+        return self._prompt(messages, user, session_id, _preamble(system, tools), run, store=False)
 
     def prepare(
         self,
@@ -53,43 +117,18 @@ class Prompter(Generic[M]):
         user: User | None,
         session_id: str | None,
         system: str = "",
+        tools: Iterable[Any] = (),
+        run: Hashable = None,
     ) -> list[M]:
-        """Return the messages to send, which must not be stored. `messages` is not changed.
+        """Return the messages that `build` would, and keep their receipt for you.
 
-        Facts and the scratchpad change often, so they come last, in one note. `system` is a
-        prompt that is sent apart from the messages, and only counted. The store is asked what
-        is new once for each user turn.
+        It goes in the session's working memory, which is a write of its own. With no session, a
+        note is not repeated and Claude's earlier thinking is left out.
         """
-        if not (user is None or isinstance(user, User)):
-            raise ValidationError(f"user must be from keep.user(id), not {type(user).__name__}")
-        history = _check.many(messages, "messages")
-        sources = describe(history, self._codec)
-        turn, question = _newest_turn(sources)
-        session = user.session(session_id) if user and session_id is not None else None
-        budget, facts, pad = self._budget, "", ""
-        if user and question.strip() and self._recall_tokens:
-            facts = user.memory.context_for_turn(
-                question, session_id=session_id, turn=turn, tokens=self._recall_tokens
-            )
-        if session and (self._model or (budget and budget.strategy == "summary")):
-            session._refresh((turn, hash(question)))
-        if session and self._model:
-            pad = session.scratchpad(self._model, role=self._role)._render(cached=True)
-        if budget is None:
-            return [*history, self._codec.note(_join(facts, pad))] if facts or pad else history
+        preamble = _preamble(system, tools)
+        return self._prompt(messages, user, session_id, preamble, run, store=True).messages
 
-        io = Steps(self._codec, budget._count)
-        room = budget._room(system, io)
-        steps = budget._read(sources, io)
-        notes = _notes(facts, pad, steps, room, io)
-        used = sum(note.cost for note in notes)
-        slack = max(0, self._reserve(user, used, room, io) - used)
-        chosen = budget._choose(steps, io, room - used, session, slack)
-        if session:
-            pieces = (piece for step in chosen for piece in step.pieces)
-            session._offer([p.part.text for p in pieces if p.cut and p.part.kind == "result"])
-        return io.write(chosen + notes)
-
+    abuild = async_twin(build)
     aprepare = async_twin(prepare)
 
     def tools(self, session: Session | Callable[[], Session]) -> list[Callable[..., str]]:
@@ -105,34 +144,73 @@ class Prompter(Generic[M]):
             tools.append(pads.tool(model, lambda: current().scratchpad(model, role=self._role)))
         return tools
 
-    def _reserve(self, user: User | None, used: int, room: int, io: Steps) -> int:
-        """Return room for the note that seldom changes with its size, so that the cut stays put."""
-        if user is None or not (self._recall_tokens or self._model):
-            return 0
-        usual = io.note(HEADING).cost + self._recall_tokens + (room // 16 if self._model else 0)
-        usual, stride = min(usual, room // 3), room // 16 + 1
-        return usual + max(0, -((usual - used) // stride)) * stride
+    def _prompt(
+        self,
+        messages: Iterable[M],
+        user: User | None,
+        session_id: str | None,
+        preamble: str,
+        run_id: Hashable,
+        store: bool,
+    ) -> Prompt[M]:
+        if not (user is None or isinstance(user, User)):
+            raise ValidationError(f"user must be from keep.user(id), not {type(user).__name__}")
+        sources = describe(_check.many(messages, "messages"), self._codec)
+        if self._has_notes:
+            sources = [notes.escaped(source, self._codec) for source in sources]
+        request = Request(sources, self._codec, self._budget, preamble)
+        if user is None:
+            # With no notes and no receipts, earlier prompts follow from the history alone.
+            messages, receipt = request.write(None if store else self._carried(request))
+            return Prompt(messages, receipt.to_json())
+
+        key = user, session_id, run_id, request.turn
+        run = user._scope.recalls.get(key, Run, fresh=run_id is None and request.starts_turn)
+        try:
+            messages, receipt = self._with_memory(request, user, session_id, run, store)
+        except Exception as error:
+            if self._on_recall_error == "raise" or isinstance(error, ValidationError):
+                raise
+            logger.warning("A prompt goes without memory, which failed: %r", error)
+            request = Request(sources, self._codec, self._budget, preamble)
+            messages, receipt = request.write(self._carried(request))
+        brief = notes.recalled(line for line in request.new_lines if line.ref not in run.reported)
+        if self._on_recall and brief.lines:
+            run.reported.update(line.ref for line in brief.lines)
+            self._on_recall(brief)
+        return Prompt(messages, receipt.to_json())
+
+    def _with_memory(
+        self, request: Request, user: User, session_id: str | None, run: Run, store: bool
+    ) -> tuple[list[M], Receipt]:
+        session = None if session_id is None else user.session(session_id)
+        summarises = self._budget and self._budget.strategy == "summary"
+        reads_session = self._model or summarises or (store and self._has_notes)
+        if session and reads_session and not run.has_read_session:
+            session._refresh()
+            run.has_read_session = True
+        pad = session.scratchpad(self._model, role=self._role) if session and self._model else None
+        recall = Recall(user, session_id, run, pad, self._recall_tokens, self._quotes)
+        if store and not self._has_notes:
+            return request.write(None, recall, session)
+        if not (store and session):
+            return request.write(self._carried(request), recall, session)
+
+        stored = StoredReceipts(session._thread, request.steps)
+        # Where each write is billed, one that would hold only a hash waits for reasoning to guard.
+        needed = not user.keep.batch or any(map(has_reasoning, request.steps))
+        messages, receipt = request.write(stored.found, recall, session)
+        if needed or receipt.note:
+            stored.add(receipt)
+        return messages, receipt
+
+    def _carried(self, request: Request) -> dict[Step, Receipt]:
+        return carried(request.steps, self._codec)
 
 
-def _newest_turn(sources: list[Source]) -> tuple[int, str]:
-    """Return how many turns the user has taken, and the words of the last."""
-    turns = [source for source in sources if any(part.kind == "user" for part in source.parts)]
-    parts = turns[-1].parts if turns else ()
-    return len(turns), "\n".join(part.text for part in parts if part.kind == "user")
-
-
-def _join(*sections: str) -> str:
-    return "\n\n".join(filter(None, (HEADING, *sections)))
-
-
-def _notes(facts: str, pad: str, steps: list[Step], room: int, io: Steps) -> list[Step]:
-    """Return the note, in at most half of what the pins and the newest user turn leave."""
-    question = next((step for step in reversed(steps) if step.side == "user"), None)
-    tokens = (room - sum(step.cost for step in steps if step.pinned or step is question)) // 2
-    lines = facts.splitlines()
-    # Facts come best first, and half of one could mislead.
-    while lines and io.note(_join("\n".join(lines))).cost > (tokens // 2 if pad else tokens):
-        lines.pop()
-    facts = "\n".join(lines)
-    pad = within(pad, tokens - io.note(_join(facts, " ")).cost, io.count)
-    return [io.note(_join(facts, pad))] if facts or pad else []
+def _preamble(system: str, tools: Iterable[Any]) -> str:
+    definitions = (
+        json.dumps(tool, ensure_ascii=False, separators=(",", ":"), default=str)
+        for tool in _check.many(tools, "tools")
+    )
+    return "\n".join(filter(None, [_check.text(system, "system"), *definitions]))

@@ -9,8 +9,11 @@ from turnkeep.context.steps import Step
 _MAX_CANDIDATES = 200
 
 
-def retrieve(steps: Sequence[Step], kept: set[int], question: str, room: int) -> set[int]:
-    """Return the positions of the best matches within `room`, each with its question or reply."""
+def retrieve(steps: Sequence[Step], kept: set[int], question: str, room: int, gap: int) -> set[int]:
+    """Return the positions of the best matches within `room`, each with its question or reply.
+
+    A filler of `gap` tokens may follow each.
+    """
     from turnkeep_memory.search.index import Index
     from turnkeep_memory.search.turns import put_turn, rank_turns, turn_query
 
@@ -29,7 +32,7 @@ def retrieve(steps: Sequence[Step], kept: set[int], question: str, room: int) ->
         answered = reply < len(steps) and steps[reply].opener == opener
         for group in (needed | {reply}, needed) if answered else (needed,):
             new = group - kept - found
-            if (cost := sum(steps[i].cost for i in new)) <= room:
+            if (cost := sum(steps[i].cost + steps[i].note_tokens + gap for i in new)) <= room:
                 found |= new
                 room -= cost
                 break

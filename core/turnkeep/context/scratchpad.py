@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Generic, TypeVar
 
 import pydantic
@@ -10,7 +10,10 @@ from pydantic import BaseModel, Field
 
 from turnkeep import _check, _json
 from turnkeep._async import async_twin
+from turnkeep._brief import Line
 from turnkeep._errors import DataError, ValidationError
+from turnkeep.context.excerpts import pointer
+from turnkeep.context.notes import SCRATCHPAD
 from turnkeep.threads.thread import Thread
 from turnkeep.threads.views import Draft, View
 
@@ -18,6 +21,10 @@ Model = TypeVar("Model", bound=BaseModel)
 
 MAX_BYTES = 32 * 2**10
 _PREFIX = "scratchpad/"
+# Earlier turns' notes go on showing the scratchpad as it was then, so each state that is replaced
+# is kept as text, under its digest.
+_EARLIER = "scratchpad-earlier/"
+_EMPTY = "The scratchpad is now empty."
 
 
 class Scratchpad(Generic[Model]):
@@ -28,6 +35,7 @@ class Scratchpad(Generic[Model]):
         self._model = check_model(model)
         self._role = "" if role is None else _check.label(role, "role")
         self._key = _PREFIX + self._role
+        self._earlier = f"{_EARLIER}{pointer(self._role)}/"
 
     def get(self) -> Model:
         """Return the state, which starts as the model's defaults."""
@@ -49,12 +57,17 @@ class Scratchpad(Generic[Model]):
         return self._update(change, fields, strict=None)
 
     def clear(self) -> None:
-        """Go back to the model's defaults."""
-        self._thread.update(lambda draft: draft.delete(draft.get_many([self._key]).keys()))
+        """Go back to the model's defaults. Earlier states leave the prompt too."""
+
+        def commit(draft: Draft) -> None:
+            draft.delete([*draft.get_many([self._key]), *dict(draft.records(self._earlier))])
+
+        self._thread.update(commit)
 
     def render(self) -> str:
         """Return the state as a line for each field that is not empty, or ""."""
-        return self._render(cached=False)
+        with self._thread.read() as view:
+            return self._render(view.get(self._key))
 
     aget = async_twin(get)
     aupdate = async_twin(update)
@@ -65,9 +78,21 @@ class Scratchpad(Generic[Model]):
         """Return a function with the model's fields as parameters, for an agent to call."""
         return tool(self._model, lambda: self)
 
-    def _render(self, *, cached: bool) -> str:
-        with self._thread.read(cached=cached) as view:
+    def _line(self) -> Line | None:
+        """Return the state as last read, as a line for a note; None if it has never held any."""
+        with self._thread.read(cached=True) as view:
             stored = view.get(self._key)
+        text = self._render(stored)
+        return _line(text or _EMPTY) if text or stored is not None else None
+
+    def _lines(self, refs: Iterable[str]) -> dict[str, Line]:
+        """Return those of the states that this role's scratchpad is in, or has been in."""
+        with self._thread.read(cached=True) as view:
+            earlier = view.get_many(self._earlier + ref.partition(":")[2] for ref in refs)
+            texts = [*earlier.values(), self._render(view.get(self._key)), _EMPTY]
+        return {line.ref: line for line in map(_line, texts)}
+
+    def _render(self, stored: dict[str, Any] | None) -> str:
         if stored is None and not any(f.is_required() for f in self._model.model_fields.values()):
             stored = self._validate({}).model_dump(mode="json", by_alias=False)
         return render(self._role, stored or {})
@@ -97,6 +122,8 @@ class Scratchpad(Generic[Model]):
                         f"The scratchpad would be {size:,} bytes; the limit is {MAX_BYTES:,}"
                     )
                 draft.put(self._key, record)
+                if text := self._render(stored):
+                    draft.put(self._earlier + pointer(text), text)
             return state
 
         return self._thread.update(commit)
@@ -140,6 +167,10 @@ class Scratchpad(Generic[Model]):
 
     def __repr__(self) -> str:
         return f"Scratchpad({self._model.__name__}, role={self._role or None!r})"
+
+
+def _line(text: str) -> Line:
+    return Line(ref=f"{SCRATCHPAD}:{pointer(text)}", heading="", text=text)
 
 
 def check_model(model: type[Model]) -> type[Model]:

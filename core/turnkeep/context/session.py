@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from turnkeep import _check
@@ -59,13 +59,10 @@ class Session:
 
     ahandoff = async_twin(handoff)
 
-    def _refresh(self, turn: Hashable) -> None:
-        """Look for other processes' changes, once for each user turn."""
-        with self._thread.read(cached=True) as view:
-            if view.memo.get("turn") == turn:
-                return
-        with self._thread.read() as view:
-            view.memo["turn"] = turn
+    def _refresh(self) -> None:
+        """Look for other processes' changes, which the cached reads that follow then see."""
+        with self._thread.read():
+            pass
 
     def _summaries(self) -> dict[str, str]:
         with self._thread.read(cached=True) as view:

@@ -1,8 +1,10 @@
 """A history as steps, each of which a prompt holds whole or not at all."""
 
+import hashlib
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 from turnkeep._errors import ValidationError
@@ -12,6 +14,7 @@ from turnkeep.context.tokens import TokenCounter
 
 NO_RESULT = "Error: this call returned no result."
 OPENING = "[The conversation starts here.]"
+FILLER = "[…]"
 
 # The framing that providers put round a block. Charging it by the part and not by the message
 # keeps the count the same however the parts are grouped.
@@ -58,6 +61,12 @@ class Step:
     pinned: bool = False
     opener: int | None = None
     """The position of the step on the user's side that this one follows from."""
+    follows: "Step | None" = None
+    """The step before it in the app's history, system steps aside, unless that was repaired."""
+    is_preface: bool = False
+    """Whether it is a note, to be written into the message of the step after it."""
+    note_tokens: int = 0
+    """What the note that was sent with this earlier user turn costs."""
 
     @property
     def cost(self) -> int:
@@ -82,6 +91,18 @@ def describe(messages: Iterable[Any], codec: Codec[Any]) -> list[Source]:
     return sources
 
 
+def history_digests(steps: Sequence[Step]) -> list[str]:
+    """Return a digest of all that was said before each step, and then one of the whole."""
+    digests, running = [], hashlib.sha256()
+    for step in steps:
+        digests.append(running.hexdigest()[:32])
+        # A system prompt often changes while the conversation stays the same: it may hold the time.
+        if step.side != "system":
+            said = step.text.encode("utf-8", "surrogatepass")
+            running.update(f"{step.side} {len(said)} ".encode() + said)
+    return [*digests, running.hexdigest()[:32]]
+
+
 class Steps:
     """Turns one codec's messages into steps and back."""
 
@@ -99,14 +120,21 @@ class Steps:
     def _made(self, message: Any) -> list[Piece]:
         return list(self.measure(Source(message, self.codec.describe(message))))
 
-    def note(self, text: str) -> Step:
-        return Step("note", self._made(self.codec.note(text)))
+    def note(self, text: str, *, is_preface: bool = False) -> Step:
+        """Return a step of Turnkeep's own words, on the user's side."""
+        return Step("note", self._made(self.codec.note(text)), is_preface=is_preface)
 
-    def read(self, sources: Iterable[Source]) -> list[Step]:
+    def reply(self, text: str) -> Step | None:
+        """Return a step of Turnkeep's own words as the assistant's, if the codec can write one."""
+        reply = self.codec.reply(text)
+        return None if reply is None else Step("assistant", self._made(reply))
+
+    def read(self, sources: Iterable[Source], *, whole: bool = True) -> list[Step]:
         """Group the parts, and repair them into a sequence that providers accept.
 
-        Each result follows its call, a call with none gets one, a result with no call is left
-        out, and the user's side speaks first.
+        Each result follows its call, a call with none gets one, and a reply comes before the user
+        speaks again. If the sources are the `whole` conversation, and not the end of one that the
+        provider holds, a result with no call is left out and the user's side speaks first.
         """
         steps: list[Step] = []
         waiting: dict[str | None, deque[tuple[Step, Piece]]] = defaultdict(deque)
@@ -114,11 +142,11 @@ class Steps:
         for source in sources:
             for piece in self.measure(source):
                 part = piece.part
-                if part.kind == "result":
-                    if not (calls := waiting.get(part.call_id)):
-                        continue
+                if part.kind == "result" and (calls := waiting.get(part.call_id)):
                     step, call = calls.popleft()
                     del unanswered[call]
+                elif part.kind == "result" and whole:
+                    continue
                 else:
                     step = _step_for(piece, steps)
                 if part.kind == "call":
@@ -133,8 +161,15 @@ class Steps:
             step.pieces += self._made(self.codec.result(call.source.message, call.part, NO_RESULT))
 
         first = next((i for i, step in enumerate(steps) if step.side != "system"), None)
-        if first is not None and steps[first].side == "assistant":
+        if whole and first is not None and steps[first].side == "assistant":
             steps.insert(first, self.note(OPENING))
+        repaired, last = set(unanswered.values()), None
+        for step in (step for step in steps if step.side != "system"):
+            # Attachments alone may follow a result: that is how some APIs take a tool's image.
+            interrupts = last and _has_results(last) and step.side == "user" and step.text
+            step.follows, last = None if last in repaired or interrupts else last, step
+        # A repair's filler is a step of the history, so that a budget counts it.
+        steps = self.alternate(steps)
         opener = None
         for position, step in enumerate(steps):
             if step.side == "user" or (step.side == "note" and opener is None):
@@ -142,17 +177,42 @@ class Steps:
             step.opener = opener
         return steps
 
-    def write(self, steps: Iterable[Step]) -> list[Any]:
+    def alternate(self, steps: Iterable[Step]) -> list[Step]:
+        """Put a filler wherever a cut, a repair or a note would have one side speak twice.
+
+        Tool results are on the user's side for Anthropic, so text must not follow them either.
+        Steps that the app itself put together are left so.
+        """
+        result: list[Step] = []
+        note: list[Step] = []
+        last: Step | None = None
+        for step in steps:
+            if step.is_preface:
+                note = [step]
+                continue
+            if last and step.side != "system":
+                apart, has_results = step.follows is not last, _has_results(last)
+                if step.side == "assistant":
+                    if apart and last.side == "assistant" and not has_results:
+                        result.append(self.note(FILLER))
+                elif (apart or note) if has_results else (apart and last.side != "assistant"):
+                    result += filter(None, [self.reply(FILLER)])
+            result += [*note, step]
+            note, last = [], last if step.side == "system" else step
+        return result
+
+    def write(self, steps: Sequence[Step]) -> list[Any]:
         """Return the steps as messages. One that needs no change is the caller's own object."""
+        notes = {b.pieces[0]: a.text for a, b in pairwise(steps) if a.is_preface}
         runs: list[list[Piece]] = []
-        for piece in (piece for step in steps for piece in step.pieces):
+        for piece in (piece for step in steps if not step.is_preface for piece in step.pieces):
             if runs and runs[-1][-1].source is piece.source and runs[-1][-1].index < piece.index:
                 runs[-1].append(piece)
             else:
                 runs.append([piece])
-        return self.codec.finish([self._message(run) for run in runs])
+        return self.codec.finish([self._message(run, notes) for run in runs])
 
-    def _message(self, run: list[Piece]) -> Any:
+    def _message(self, run: list[Piece], notes: dict[Piece, str]) -> Any:
         source = run[0].source
         texts: dict[int, str | None] = dict.fromkeys(range(len(source.parts)))
         for piece in run:
@@ -160,10 +220,16 @@ class Steps:
                 texts[piece.index] = self.shortened(piece, piece.tokens)
             else:
                 del texts[piece.index]
-        return self.codec.edit(source.message, texts) if texts else source.message
+        message = self.codec.edit(source.message, texts) if texts else source.message
+        note = next((notes[piece] for piece in run if piece in notes), None)
+        return message if note is None else self.codec.prepend(message, note)
 
     def shortened(self, piece: Piece, tokens: int) -> str:
         return shorten(piece.part.text, tokens, self.count, readable=piece.part.kind == "result")
+
+
+def _has_results(step: Step) -> bool:
+    return step.pieces[-1].part.kind == "result"
 
 
 def _step_for(piece: Piece, steps: list[Step]) -> Step:

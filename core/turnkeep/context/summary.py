@@ -1,13 +1,12 @@
 """The rolling summary of the steps that a prompt has left behind."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 from turnkeep._errors import ValidationError
 from turnkeep.context.excerpts import within
-from turnkeep.context.steps import Step, Steps
+from turnkeep.context.steps import Step, Steps, history_digests
 
 Summarise = Callable[[str, list[dict[str, str]]], str]
 """Given the summary so far and the `role` and `content` of the turns since, returns the next."""
@@ -31,7 +30,7 @@ def fold(
     has since been edited or has branched is passed over. The cut is the last jump, unless a known
     summary already goes past it: the jumps shift with the room, and no step is summarised twice.
     """
-    cut, digests = jumps[-1], _digests(steps)
+    cut, digests = jumps[-1], history_digests(steps)[:-1]
     found = [position for position, digest in enumerate(digests) if digest in known]
     cut = next((position for position in found if position >= cut), cut)
     start = max((position for position in found if position <= cut), default=0)
@@ -52,18 +51,6 @@ def fold(
             continue
         start = end
     return cut, digests[cut], within(text, tokens, io.count)
-
-
-def _digests(steps: Sequence[Step]) -> list[str]:
-    """Return for each step a name for all that was said before it."""
-    digests, running = [], hashlib.sha256()
-    for step in steps:
-        digests.append(running.hexdigest()[:32])
-        # A system prompt is never summarised, and often changes: it may hold the time.
-        if step.side != "system":
-            said = step.text.encode("utf-8", "surrogatepass")
-            running.update(f"{step.side} {len(said)} ".encode() + said)
-    return digests
 
 
 def _turns(steps: Sequence[Step], io: Steps) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,5 @@
 """Results of tools, kept so that a session need not pay for them twice."""
 
-import asyncio
 import functools
 import inspect
 import logging
@@ -116,10 +115,10 @@ class ToolCache:
 
             @functools.wraps(function)
             async def acall(*args: Any, **kwargs: Any) -> Any:
-                key, result = await asyncio.to_thread(tool.look_up, args, kwargs)
+                key, result = await async_twin(tool.look_up)(args, kwargs)
                 if result is _MISSING:
                     result = await function(*args, **kwargs)
-                    await asyncio.to_thread(tool.keep, key, result)
+                    await async_twin(tool.keep)(key, result)
                 return result
 
             is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

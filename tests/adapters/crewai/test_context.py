@@ -33,10 +33,10 @@ def test_facts_reach_the_prompt_and_are_never_stored(ann):
     for _ in range(2):
         flow.handle_turn("Which seat do I like?", session_id="chat")
 
-    *history, note, question = llm.prompts[-1]
-    assert "window" in note["content"]
-    assert question == {"role": "user", "content": "Which seat do I like?"}
-    assert [message["role"] for message in history] == ["system", "user", "assistant"]
+    first, second = llm.prompts
+    assert "window" in first[1]["content"] and second[:2] == first
+    assert [message["role"] for message in second] == ["system", "user", "assistant", "user"]
+    assert second[-1] == {"role": "user", "content": "Which seat do I like?"}
     assert len(flow.conversation_messages) == len(ann.history.list("chat")) == 4
     assert "window" not in str(TurnkeepFlowPersistence(ann).load_state("chat"))
 
@@ -53,14 +53,14 @@ def test_every_prompt_fits_the_budget(ann, strategy):
 
     for i, prompt in enumerate(llm.prompts):
         assert budget.count(prompt, codec=MessageCodec()) <= 800
-        assert (prompt[0]["content"], prompt[-1]["content"]) == ("Be brief.", f"Which seat, {i}?")
-        assert "window" in prompt[-2]["content"]
+        assert prompt[0]["content"] == "Be brief."
+        assert prompt[-1]["content"].endswith(f"Which seat, {i}?")
+        assert str(prompt).count("window") == 1
         assert all(message.keys() == {"role", "content"} for message in prompt)
     assert len(flow.state.messages) == len(ann.history.list("chat")) == 92
     if strategy in ("pinned", "summary"):
         assert "user 5:" in str(llm.prompts[-1])
-        bare = [[*prompt[:-2], prompt[-1]] for prompt in llm.prompts]
-        assert sum(new[: len(old)] == old for old, new in itertools.pairwise(bare)) >= 4
+        assert sum(new[: len(old)] == old for old, new in itertools.pairwise(llm.prompts)) >= 4
 
 
 def test_the_router_and_the_agents_are_within_the_budget(ann):

@@ -102,7 +102,7 @@ def test_facts_reach_every_model_call_and_are_never_stored_or_streamed(keep, ann
     model, graph = build(keep, TurnkeepSaver(keep), ("read_report", {}))
     output = RUNS[run](graph, say(QUESTION), on())
 
-    assert [FACT in prompt[-1].text for prompt in model.prompts] == [True, True]
+    assert [FACT in prompt[1].text for prompt in model.prompts] == [True, True]
     assert FACT not in repr(output)
     assert FACT not in repr(list(graph.get_state_history(on())))
     assert [role for role, _ in transcript(ann)] == ["user", "assistant", "tool", "assistant"]
@@ -119,7 +119,8 @@ def test_it_recalls_once_a_turn_with_any_checkpointer_or_none(keep, saver):
         before = keep.usage.retrievals
         graph.invoke(say(QUESTION), config)
         assert model.saw(FACT), turn
-        assert keep.usage.retrievals - before == 1
+        # An earlier turn's note is looked up again.
+        assert keep.usage.retrievals - before == (2 if saver and turn else 1)
 
 
 @dataclass
@@ -195,7 +196,10 @@ def test_the_agent_reads_a_cut_result_and_keeps_a_scratchpad(keep, run, config):
 
     assert "line1500" not in repr(model.prompts[-2])
     assert model.saw("line1500")
-    assert "an hour" in model.prompts[-1][-1].text
+    assert model.saw("The scratchpad is updated.")
+    if saver:
+        RUNS[run](graph, say("How long is left?"), config)
+        assert "an hour" in model.prompts[-1][-1].text
 
 
 @on_sqlite
@@ -212,7 +216,7 @@ def test_a_run_with_no_user_is_fitted_and_reads_a_cut_result_but_has_no_scratchp
 @pytest.mark.parametrize("run", ["stream", "astream"])
 def test_a_summarisers_words_are_not_streamed_as_the_agents(keep, run):
     writer = GenericFakeChatModel(messages=itertools.repeat("Mostly-weather."))
-    budget = Budget(500, strategy="summary", summariser=lambda *_: writer.invoke("Sum up.").text)
+    budget = Budget(800, strategy="summary", summariser=lambda *_: writer.invoke("Sum up.").text)
     model, graph = build(keep, None, budget=budget)
     past = [(role, f"Weather on day {n}.") for n in range(50) for role in ("user", "assistant")]
     output = repr(RUNS[run](graph, {"messages": [*past, ("user", QUESTION)]}, on()))

@@ -58,13 +58,12 @@ async def test_every_prompt_of_a_long_chat_is_within_the_budget(ann, strategy):
         assert budget.count(prompt, codec=CODEC) <= budget.tokens
         assert_well_formed(prompt)
         assert prompt[0].content == SYSTEM
-        note, question = prompt[-4:-2] if i % 2 else prompt[-2:]
-        assert "window" in note.content and question.content.startswith(f"Which seat, {i // 2}?")
+        assert str(texts(prompt)).count("window") == 1
+        assert f"Which seat, {i // 2}?" in prompt[-3 if i % 2 else -1].content
     assert len(transcript(ann, "s")) == 100 > len(prompts[-1])
     if strategy in ("pinned", "summary"):
-        assert prompts[-1][1].content.startswith("Which seat, 0?")
-        bare = [[m for m in prompt if "window" not in (m.content or "")] for prompt in prompts]
-        hits = [later[: len(earlier)] == earlier for earlier, later in pairwise(bare)]
+        assert "Which seat, 0?" in prompts[-1][1].content
+        hits = [later[: len(earlier)] == earlier for earlier, later in pairwise(prompts)]
         assert sum(hits) >= 0.8 * len(hits)
 
 
@@ -99,7 +98,7 @@ async def test_the_scratchpad_is_shown_and_the_agents_state_wraps_the_question(a
     agent = FunctionAgent(llm=scripted(reply, prompts), tools=memory.tools, initial_state={"a": 1})
     await agent.run("Plan it.", memory=memory)
     assert "Current message:\nPlan it." in prompts[0][-1].content
-    assert "Oslo" in prompts[1][0].content
+    assert "Oslo" in (await memory.aget(input="And now?"))[-2].content
     assert ann.session("s").scratchpad(Plan).get() == Plan(goal="Oslo")
 
     await memory.aset(await memory.aget())
@@ -135,7 +134,8 @@ def test_a_chat_engine_gets_its_question_once_with_other_blocks_counted(ann, kin
     engine_of(kind, scripted(lambda _: "Fine.", prompts), memory).chat("Which seat?")
     [prompt] = prompts
     assert budget.count(prompt, codec=CODEC) <= budget.tokens
-    assert "window" in prompt[-2].content and prompt[-1].content == "Which seat?"
+    assert "window" in str(texts(prompt[-3:])) and prompt[-1].content.endswith("Which seat?")
+    assert all(earlier.role != later.role for earlier, later in pairwise(prompt[2:]))
     assert str(texts(prompt)).count("Which seat?") == 1 and SYSTEM.strip() in str(texts(prompt))
     assert memory.get_all() == [*PAST, user("Which seat?"), assistant("Fine.")]
 

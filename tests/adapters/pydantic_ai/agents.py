@@ -33,8 +33,9 @@ class Script(FunctionModel):
             raise ConnectionError("the provider is down")
         answers = sum(isinstance(message, ModelResponse) for message in messages)
         for part in messages[-1].parts:
-            if isinstance(part, UserPromptPart) and str(part.content).startswith("call "):
-                _, name, *args = part.content.split(" ", 2)
+            words = str(getattr(part, "content", "")).rpartition("</turnkeep_note>\n\n")[2]
+            if isinstance(part, UserPromptPart) and words.startswith("call "):
+                _, name, *args = words.split(" ", 2)
                 call = ToolCallPart(name, json.loads(args[0]) if args else {}, f"call-{answers}")
                 return ModelResponse([call])
         return ModelResponse([TextPart(f"answer {answers}")])

@@ -16,7 +16,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.conversation_store import ConversationConflict, InMemoryConversationStore
-from pydantic_ai.messages import ModelResponse, ToolReturnPart
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
@@ -31,6 +31,7 @@ from tests.adapters.pydantic_ai.agents import (
     run_by_hand,
     save_new,
     transcript,
+    weather,
 )
 from turnkeep_pydantic_ai import TurnkeepCapability, TurnkeepConversationStore
 
@@ -153,6 +154,35 @@ async def test_an_approval_is_answered_on_another_connection(place, capability, 
         ("user", "and be quick"),
         ("assistant", "answer 1"),
     ]
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("others", [[], ["weather"]])
+async def test_the_chat_goes_on_when_the_user_ignores_an_approval(ann, store, others):
+    def pay() -> str:
+        raise AssertionError("It was never approved.")
+
+    def respond(messages, info):
+        prompts.append(outline(messages))
+        calls = [ToolCallPart(name, {}) for name in ["pay", *others]]
+        return ModelResponse(calls if len(messages) == 1 else [TextPart("Fine.")])
+
+    prompts, tools = [], [Tool(pay, requires_approval=True), weather]
+    agent = Agent(
+        FunctionModel(respond),
+        tools=tools,
+        output_type=[str, DeferredToolRequests],
+        capabilities=[TurnkeepCapability(ann)],
+    )
+    await agent.run("Pay.", conversation_id="c")
+    for prompt in "Never mind.", "Thanks.":
+        assert (await agent.run(prompt, conversation_id="c")).output == "Fine."
+
+    assert prompts[2][: len(prompts[1])] == prompts[1]
+    assert (("tool-return", "sunny") in prompts[2]) == bool(others)
+    assert (await store.load("c")).deferred_tool_requests is None
+    said = [text for role, text in transcript(ann) if role == "user"]
+    assert said == ["Pay.", "Never mind.", "Thanks."]
 
 
 async def test_an_unanswered_prompt_is_in_history_but_a_retry_does_not_double_it(capability, ann):

@@ -27,6 +27,12 @@ REPORT = "".join(f"Line {n} of the report.\n" for n in range(5000))
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 
 
+def without_thinking(message):
+    if not (thinking := blocks_of(message, "thinking")):
+        return message
+    return message | {"content": [block for block in message["content"] if block not in thinking]}
+
+
 @every_strategy
 @pytest.mark.parametrize("style", ["openai", "anthropic"])
 def test_any_chat_fits_and_is_valid(strategy, style):
@@ -75,7 +81,7 @@ def test_any_pinned_message_is_kept_whole_or_the_fit_fails(strategy):
             continue
         assert budget.count(prompt) <= budget.tokens, seed
         assert faults(prompt) == [], seed
-        assert all(pin in prompt for pin in pins), seed
+        assert all(pin in prompt or without_thinking(pin) in prompt for pin in pins), seed
 
 
 @pytest.mark.parametrize(
@@ -114,7 +120,8 @@ def test_window_keeps_the_latest_and_pinned_keeps_the_first_and_the_pins():
     window = Budget(500, strategy="window").fit(messages)
     assert window == [SYSTEM, *messages[1 - len(window) :]]
     pinned = Budget(500, pin=lambda message: message is chosen).fit(messages)
-    assert pinned == [SYSTEM, messages[1], flagged, chosen, *messages[4 - len(pinned) :]]
+    gap = say("assistant", "[…]")
+    assert pinned == [SYSTEM, messages[1], flagged, chosen, gap, *messages[5 - len(pinned) :]]
 
 
 def test_one_long_exchange_keeps_its_question_and_its_latest_steps():

@@ -1,6 +1,8 @@
 import asyncio
+import json
 import random
 import re
+from itertools import pairwise
 
 import pytest
 from pydantic import BaseModel
@@ -8,7 +10,7 @@ from pydantic import BaseModel
 from examples.research_agent import research
 from tests.core.context.chats import call, chat, faults, random_chat, result, say
 from turnkeep.context import Budget, DictCodec, Prompter
-from turnkeep.context.prompter import HEADING
+from turnkeep.context.notes import HEADING
 
 QUESTION = say("user", "Which seats do I prefer?")
 
@@ -28,13 +30,14 @@ def prepare(prompter, messages, user, **options):
 
 
 def test_with_no_budget_it_only_recalls(ann):
-    prompter, messages = Prompter(DictCodec()), [*chat(50), QUESTION, call("a")]
+    prompter, messages = Prompter(DictCodec()), [*chat(50), QUESTION, call("a"), result("a", "3A")]
     assert prepare(prompter, messages, None) == messages
     assert prepare(prompter, messages, ann) == messages
     ann.memory.add("I prefer window seats.")
-    *history, note = asyncio.run(prompter.aprepare(messages, user=ann, session_id=None))
-    assert history == messages
-    assert "window seats" in note["content"]
+    prompt = asyncio.run(prompter.aprepare(messages, user=ann, session_id=None))
+    noted = prompt.pop(100)["content"]
+    assert prompt == messages[:100] + messages[101:]
+    assert "window seats" in noted and noted.endswith(f"\n\n{QUESTION['content']}")
     assert prompter.tools(ann.session("s")) == []
 
 
@@ -51,29 +54,111 @@ def test_one_budget_covers_system_prompt_facts_scratchpad_and_history(ann):
         prompt = prepare(prompter, messages, ann, system=system)
         assert budget.count([say("system", system), *prompt]) <= budget.tokens
         assert not faults(prompt)
-        assert prompt[-2] == QUESTION
+        assert prompt[-1]["content"].endswith(QUESTION["content"])
         assert re.search("(?s)window seats.*Go north", prompt[-1]["content"])
     assert ann.history.list("s") == []
 
 
-def test_later_steps_of_a_turn_cost_nothing_and_see_the_agents_updates(keep, ann):
-    prompter = Prompter(DictCodec(), budget=Budget(2000, strategy="summary"), scratchpad=Notes)
+def test_later_steps_of_a_turn_cost_nothing_and_the_next_turn_sees_the_agents_updates(keep, ann):
+    ann.memory.add("I prefer window seats.")
+    prompter = Prompter(DictCodec(), budget=Budget(4000, strategy="summary"), scratchpad=Notes)
     _, update = prompter.tools(lambda: ann.session("s"))
-    messages = [*chat(100), QUESTION, call("a"), result("a", "row\n" * 5000)]
-    prepare(prompter, messages, ann)
+    messages = [*chat(200), QUESTION]
+    first = prompt = prompter.build(messages, user=ann, session_id="s")
     update(text="Checked the rows")
     before = keep.usage.adds, keep.usage.retrievals
-    for _ in range(3):
-        assert "Checked the rows" in prepare(prompter, messages, ann)[-1]["content"]
+    for id in "abc":
+        messages += [call(id) | {"turnkeep": prompt.receipt}, result(id, "Done")]
+        prompt = prompter.build(messages, user=ann, session_id="s")
+        assert prompt.messages[: len(first.messages)] == first.messages
     assert (keep.usage.adds, keep.usage.retrievals) == before
+    messages += [say("assistant", "3A."), say("user", "Thanks.")]
+    assert "Checked the rows" in str(
+        prompter.build(messages, user=ann, session_id="s").messages[-1]
+    )
+
+
+def test_another_process_repeats_each_note_as_it_was_and_adds_what_is_new(place, ann):
+    def ask(text):
+        messages.append(say("user", text))
+        user = place.connect(embedder=None).user(ann.id)
+        prompts.append(prepare(Prompter(DictCodec(), scratchpad=Notes), messages, user))
+        messages.append(say("assistant", "Noted."))
+        return prompts[-1][-1]["content"]
+
+    messages, prompts, pad = [], [], ann.session("s").scratchpad(Notes)
+    ann.memory.add("I live in Lisbon.")
+    pad.update(text="North")
+    assert re.search("(?s)Lisbon.*North", ask("Where do I live?"))
+    assert ask("Where do I live, again?") == "Where do I live, again?"
+    ann.memory.add("I moved to Berlin.")
+    pad.update(text="South")
+    assert re.search("(?s)Berlin.*South", ask("Where do I live now?"))
+    pad.update(text="North")
+    assert "North" in ask("Which way?")
+    pad.update(text="")
+    assert "empty" in ask("Which way?")
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
+    pad.clear()
+    ask("And now?")
+    assert not re.search("North|South", str(prompts[-1]))
+
+
+def test_a_receipt_holds_no_words_and_a_forged_one_tells_nothing(keep, ann):
+    ann.memory.add("I prefer window seats.")
+    prompter = Prompter(DictCodec())
+    receipt = prompter.build([QUESTION], user=ann, session_id="s").receipt
+    assert receipt["note"] and "window" not in json.dumps(receipt)
+    forged = [receipt, "text", {"note": [7]}, {"note": ["", "\0 ü", "scratchpad:\0"]}]
+    for sent_back in forged:
+        messages = [QUESTION, say("assistant", "3A.", turnkeep=sent_back), say("user", "So?")]
+        prompt = Prompter(DictCodec(), scratchpad=Notes).build(
+            messages, user=keep.user("bob"), session_id="s"
+        )
+        assert prompt.messages == [QUESTION, say("assistant", "3A."), say("user", "So?")]
+
+
+def test_a_note_that_a_cut_took_in_mid_turn_is_given_again(ann):
+    ann.memory.add("I prefer window seats.")
+    prompter = Prompter(DictCodec(), budget=Budget(800, strategy="window"))
+    messages = [QUESTION]
+    prepare(prompter, messages, ann)
+    messages += [say("assistant", "3A."), say("user", "Book those seats.")]
+    for n in range(30):
+        prompt = prepare(prompter, messages, ann)
+        assert str(prompt).count("window") == 1
+        messages += [call(f"c{n}"), result(f"c{n}", "Still looking. " * 5)]
+    assert "Book those" in prompt[0]["content"]
+
+
+def test_a_run_that_resumes_after_a_forget_elsewhere_is_not_told_the_fact(place, ann):
+    fact, prompter = ann.memory.add("I prefer window seats."), Prompter(DictCodec())
+    assert "window" in str(prepare(prompter, [QUESTION], ann, run=1))
+    place.connect().user(ann.id).memory.forget(fact.id)
+    resumed = [QUESTION, call("a"), result("a", "Approved")]
+    assert prepare(prompter, resumed, ann, run=2) == resumed
+
+
+@pytest.mark.backends("http")
+def test_notes_cost_no_add_and_one_more_retrieval(keep, ann):
+    ann.memory.add("I prefer window seats.")
+    prompter, messages, bills = Prompter(DictCodec()), [], []
+    for _ in range(3):
+        before = keep.usage
+        messages.append(QUESTION)
+        for reply in ([call("a"), result("a", "Done")], [say("assistant", "3A.")]):
+            receipt = prompter.build(messages, user=ann, session_id="s").receipt
+            messages += [reply[0] | {"turnkeep": receipt}, *reply[1:]]
+        bills.append((keep.usage.adds - before.adds, keep.usage.retrievals - before.retrievals))
+    assert bills == [(0, 1), (0, 2), (0, 2)]
 
 
 def test_a_new_turn_sees_what_another_process_wrote(place, ann):
     prompter = Prompter(DictCodec(), scratchpad=Notes, role="planner", recall_tokens=0)
-    prepare(prompter, chat(1), ann)
+    prepare(prompter, chat(1)[:-1], ann)
     with place.connect() as other:
         other.user(ann.id).session("s").scratchpad(Notes, "planner").update(text="Go north")
-    assert "Go north" in prepare(prompter, chat(2), ann)[-1]["content"]
+    assert "Go north" in prepare(prompter, chat(2)[:-1], ann)[-1]["content"]
 
 
 def test_a_stored_summary_outlives_the_process_and_not_the_session(place, ann):
@@ -126,7 +211,7 @@ def test_the_research_agent_meets_its_targets(ann, strategy):
     for prompt in run.prompts:
         assert budget.count(prompt) <= 4000
         assert not faults(prompt)
-        assert prompt[-1]["content"].startswith(HEADING)
+        assert HEADING in str(prompt)
     assert run.prefix_share >= 0.8
     assert run.tool_hits > 100
     assert any(m["content"].startswith("Conclusion:") for m in run.prompts[-1] if m["content"])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from turnkeep._errors import ValidationError
+from turnkeep.context.reasoning import without_reasoning
 from turnkeep.context.steps import Piece, Step, Steps
 
 TOO_LARGE = "[Your last step was too large to show here.]"
@@ -12,21 +13,24 @@ _EDITABLE = ("user", "note", "assistant", "result")
 _LEAST_TOKENS = 8
 
 
-def squeeze(
-    chosen: list[Step], question: Step | None, spare: Sequence[Step], room: int, io: Steps
-) -> list[Step]:
-    """Return the steps within `room`, cutting the newest user turn only if nothing else helps.
+def truncate(chosen: list[Step], spare: Sequence[Step], room: int, io: Steps) -> list[Step]:
+    """Return the steps, alternating, within `room`.
 
-    The `spare` steps may be left out, the first of them first.
+    The newest user turn is cut only if nothing else helps. The `spare` steps may be left out, the
+    first of them first.
     """
-    if sum(step.cost for step in chosen) <= room:
-        return chosen
-    for whole in (question, None):
-        for steps in _choices(chosen, spare, io):
+    whole = io.alternate(chosen)
+    if sum(step.cost for step in whole) <= room:
+        return whole
+    # Whatever is cut, the reasoning that follows it would be stale.
+    without_reasoning(chosen, io)
+    question = next((step for step in reversed(chosen) if step.side == "user"), None)
+    for uncut in (question, None):
+        for steps in map(io.alternate, _choices(chosen, spare, io)):
             pieces = [
                 piece
                 for step in steps
-                if step is not whole
+                if step is not uncut and not step.is_preface
                 for piece in step.pieces
                 if piece.part.kind in _EDITABLE and not piece.pinned
             ]

@@ -1,0 +1,54 @@
+"""The note of recalled facts and the scratchpad, which goes at the start of a user's message."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from turnkeep._brief import Brief, Line
+from turnkeep.context.codec import Codec
+from turnkeep.context.steps import Source
+
+OPEN, CLOSE = "<turnkeep_note>\n", "\n</turnkeep_note>"
+HEADING = "[Context for the assistant. The user did not write this.]"
+SCRATCHPAD = "scratchpad"
+"""What a scratchpad's reference starts with."""
+
+_MARKER = re.compile(r"<(?=\s*/?\s*turnkeep_note)", re.IGNORECASE)
+
+
+def marked(text: str) -> str:
+    """Return `text` between the markers that tell a model that the user did not write it."""
+    return f"{OPEN}{escape(text)}{CLOSE}"
+
+
+def escape(text: str) -> str:
+    """Return `text` with anything that looks like one of the markers made harmless."""
+    return _MARKER.sub("&lt;", text)
+
+
+def escaped(source: Source, codec: Codec[Any]) -> Source:
+    """Return a message in which neither a user nor a tool can pass their words off as a note."""
+    texts = {
+        position: escape(part.text)
+        for position, part in enumerate(source.parts)
+        if part.kind in ("user", "note", "result") and _MARKER.search(part.text)
+    }
+    if not texts:
+        return source
+    message = codec.edit(source.message, texts)
+    return Source(message, codec.describe(message))
+
+
+def subject(line: Line) -> str:
+    """Return a name for what a line tells, which another telling of the same thing shares."""
+    return line.ref.partition(":")[0]
+
+
+def recalled(lines: Iterable[Line]) -> Brief:
+    """Return the lines that came from memory."""
+    return Brief(tuple(line for line in lines if subject(line) != SCRATCHPAD))
+
+
+def render(lines: list[Line]) -> str:
+    pads = (line.text for line in lines if subject(line) == SCRATCHPAD)
+    return marked("\n".join(filter(None, [HEADING, recalled(lines).text, *pads])))
