@@ -186,9 +186,8 @@ class Prompter(Generic[M]):
         session = None if session_id is None else user.session(session_id)
         summarises = self._budget and self._budget.strategy == "summary"
         reads_session = self._model or summarises or (store and self._has_notes)
-        if session and reads_session and not run.has_read_session:
-            session._refresh()
-            run.has_read_session = True
+        if session and reads_session:
+            session._refresh(run.id)
         pad = session.scratchpad(self._model, role=self._role) if session and self._model else None
         recall = Recall(user, session_id, run, pad, self._recall_tokens, self._quotes)
         if store and not self._has_notes:

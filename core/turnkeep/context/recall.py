@@ -19,7 +19,7 @@ class Run:
     briefs: dict[Hashable, Brief] = field(default_factory=dict)
     reported: set[str] = field(default_factory=set)
     """The references that `on_recall` has been given."""
-    has_read_session: bool = False
+    id: object = field(default_factory=object)
 
 
 @dataclass(frozen=True, repr=False)

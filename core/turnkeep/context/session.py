@@ -59,10 +59,13 @@ class Session:
 
     ahandoff = async_twin(handoff)
 
-    def _refresh(self) -> None:
-        """Look for other processes' changes, which the cached reads that follow then see."""
-        with self._thread.read():
-            pass
+    def _refresh(self, run: object) -> None:
+        """Look for other processes' changes, once for each run and after any deletion."""
+        with self._thread.read(cached=True) as view:
+            if view.memo.get("run") is run:
+                return
+        with self._thread.read() as view:
+            view.memo["run"] = run
 
     def _summaries(self) -> dict[str, str]:
         with self._thread.read(cached=True) as view:
