@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -11,7 +11,9 @@ from crewai.memory.types import MemoryRecord
 
 from turnkeep import Item, User
 from turnkeep_crewai._compat import current_run
+from turnkeep_crewai._embedder import maker_of
 from turnkeep_crewai._records import RECORDS, SOURCE, Summary, from_item
+from turnkeep_crewai._reembedding import adopt
 
 Scope = tuple[str, ...]
 
@@ -96,6 +98,7 @@ class RecordCache:
         """Lists the records' items, as of the last `revalidate` or later."""
         self._lock = threading.Lock()
         self._runs: FIFOCache[str, None] = FIFOCache(_REMEMBERED_RUNS)
+        self._model: str | None = None
         self._index = ScopeIndex(self.list_items)
         # Where writes are metered, a touch is not worth one, and stays in this process.
         self._stores_touches = not user.keep.batch
@@ -109,6 +112,15 @@ class RecordCache:
                 self.user.state.list(TOUCHES, source=SOURCE, limit=0, max_age=_NOW)
                 if run is not None:
                     self._runs[run] = None
+
+    def match_model(self, vector: Sequence[float]) -> None:
+        """Embed the records again if `vector` is known to come from another model than theirs."""
+        if (embedder := maker_of(vector)) and embedder.name != self._model:
+            self.revalidate()
+            with self._lock:
+                if embedder.name != self._model:
+                    adopt(self.user, embedder, MAX_AGE)
+                    self._model = embedder.name
 
     def summaries(self, scope: Scope) -> dict[str, Summary]:
         """Return the summary of each record in a scope or under it, by key."""

@@ -1,10 +1,16 @@
 """A Keep's embedder, in the form that CrewAI takes."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from crewai.rag.embeddings.providers.custom.embedding_callable import CustomEmbeddingFunction
 
-from turnkeep import Keep, ValidationError
+from turnkeep import Embedder, Keep, ValidationError
+from turnkeep.kit import SharedCache
+
+# CrewAI gives a storage vectors alone. This tells it which model made a recent one.
+_makers: SharedCache[int, Embedder] = SharedCache(1024)
 
 
 def embedder_config(keep: Keep) -> dict[str, Any]:
@@ -13,11 +19,28 @@ def embedder_config(keep: Keep) -> dict[str, Any]:
         raise ValidationError(f"keep must be a Keep, not {type(keep).__name__}")
     if (embedder := keep.embedder) is None:
         raise ValidationError("This Keep was opened with no embedder, so it has none to share.")
-    embed = embedder.embed
+
+    def embed(texts: Sequence[str]) -> list[Any]:
+        vectors = list(embedder.embed(texts))
+        for vector in vectors:
+            _makers.put(_key(vector), embedder)
+        return vectors
 
     # A crew takes only a class, which it instantiates itself.
     class TurnkeepEmbedding(CustomEmbeddingFunction):
         def __call__(self, input: Any) -> Any:
-            return list(embed(input))
+            return embed(input)
 
     return {"provider": "custom", "config": {"embedding_callable": TurnkeepEmbedding}}
+
+
+def maker_of(vector: Sequence[float]) -> Embedder | None:
+    """Return the model behind a vector that an `embedder_config` has just made."""
+    try:
+        return _makers.get(_key(vector))
+    except (TypeError, ValueError):
+        return None  # The store refuses it, with a better message.
+
+
+def _key(vector: Sequence[float]) -> int:
+    return hash(np.asarray(vector, np.float32).tobytes())

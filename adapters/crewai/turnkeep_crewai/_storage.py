@@ -40,8 +40,9 @@ class TurnkeepStorage:
         """Store records, replacing any with the same id. If one is invalid, none is stored."""
         try:
             cache, records = self._cache(), _checked(records)
-            if widths := [len(record.embedding) for record in records if record.embedding]:
-                _check_widths(cache, widths)
+            if vectors := [record.embedding for record in records if record.embedding]:
+                cache.match_model(vectors[-1])
+                _check_widths(cache, [len(vector) for vector in vectors])
             cache.user.state.put_many(map(to_item, records))
         except Exception as error:
             # CrewAI saves in the background, where a failure becomes only an event.
@@ -63,6 +64,7 @@ class TurnkeepStorage:
     ) -> list[tuple[MemoryRecord, float]]:
         """Return the nearest records that pass the filters, scored `1 / (1 + squared distance)`."""
         cache = self._cache()
+        cache.match_model(query_embedding)
         cache.revalidate()
         test = matching(scope_prefix, categories, metadata_filter)
         try:

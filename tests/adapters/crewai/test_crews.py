@@ -130,7 +130,8 @@ def test_a_keep_with_no_embedder_has_none_to_share():
 
 @pytest.mark.backends("http")
 def test_what_a_task_costs(place, keep, ann, spent, monkeypatch):
-    far = [[float(i)] * 384 for i in range(1, 121)]
+    # The newest record tells which model the vectors are from.
+    far = [[float(i)] * 384 for i in range(1, 120)] + keep.embedder.embed(["Old."]).tolist()
     TurnkeepStorage(ann).save(
         [MemoryRecord(content="Old.", scope=f"/{i % 5}", embedding=v) for i, v in enumerate(far)]
     )
