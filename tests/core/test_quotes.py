@@ -204,7 +204,8 @@ def test_sentences_are_embedded_again_under_another_model_and_only_once(place):
             return [[text.count(letter) for letter in "abcdefgiklnorst"] for text in texts]
 
     embedded = []
-    say(place.connect().user("ann"), f"Hello there. {BOOKING}")
+    sentence = "Is my booking reference XK42?"
+    say(place.connect().user("ann"), f"Hello there. {sentence}")
     for _ in range(2):
-        assert BOOKING in " ".join(quoted(place.connect(embedder=Letters()).user("ann"), ASKED))
-    assert embedded.count(BOOKING) == 1
+        assert sentence in " ".join(quoted(place.connect(embedder=Letters()).user("ann"), ASKED))
+    assert (embedded.count(sentence), embedded.count("Hello there.")) == (1, 0)

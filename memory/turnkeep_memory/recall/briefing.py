@@ -27,7 +27,16 @@ _MISSES = 8
 """The budget counts as spent when so many candidates in a row have not fitted."""
 _SIDES = 3
 _LEFT_BY_INSTRUCTIONS = 0.35
+"""The share of the budget that instructions must first leave for what bears on the query."""
 _COMPARED = 32
+"""A candidate is compared with so many of the best lines, so that a large budget stays cheap."""
+_DATE_TOKENS = 10
+"""A quote's date costs at least this."""
+
+
+def candidates(tokens: int) -> int:
+    """Return how many facts are worth ranking for a budget."""
+    return 16 + tokens // 10
 
 
 def brief(
@@ -131,9 +140,10 @@ class _Draft:
 
     def add(self, candidate: Candidate, budget: float) -> bool:
         """Add a candidate and the marks that it calls for, unless that would pass `budget`."""
-        if self._tokens + estimate_tokens(candidate.text) > budget:
-            return False
         key = _key(candidate)
+        starts_quote = isinstance(key, QuotableTurn) and key not in self.lines
+        if self._tokens + estimate_tokens(candidate.text) + _DATE_TOKENS * starts_quote > budget:
+            return False
         chosen = {key: [*self._chosen.get(key, ()), candidate]}
         marks = {key: self._marks[key]} if key in self._marks else {}
         for other in self._best() if isinstance(key, QuotableTurn) else self._quotes[:_COMPARED]:

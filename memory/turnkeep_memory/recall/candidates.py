@@ -15,9 +15,10 @@ from turnkeep_memory.recall.quotes import RankedSentence, Sentence, restates, so
 from turnkeep_memory.recall.ranking import FITS, Ranked
 from turnkeep_memory.recall.timeline import Version
 from turnkeep_memory.search.embedder import QueryVector
-from turnkeep_memory.search.words import keywords
 
-_FACT_BONUS = 0.17
+_FACT_BONUS = 0.07
+_PREFERENCE_BONUS = 0.08
+"""A preference bears on requests that share no word with it, so its score is low for its use."""
 _GENERIC = 0.7
 """Small talk is a little like every query, so likeness to the other candidates counts against."""
 _COVERED = 0.7
@@ -29,12 +30,13 @@ _UPDATED = 3
 """For so many of the best candidates, a later statement that may correct one follows it."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Candidate:
     """A fact or a sentence."""
 
     source: Version | Sentence
     text: str
+    keywords: frozenset[str]
     turn_id: str
     session_id: str | None
     said_at: datetime
@@ -45,27 +47,30 @@ class Candidate:
     @classmethod
     def of_fact(cls, ledger: Ledger, version: Version, now: datetime) -> Candidate:
         wording, last = ledger.wordings[version.sayings[0].wording], version.last_saying(now)
-        source = last.source_id or "", last.details.session_id
-        return cls(version, wording.text, *source, last.said_at, wording.vector)
+        return cls(
+            source=version,
+            text=wording.text,
+            keywords=wording.keywords,
+            turn_id=last.source_id or "",
+            session_id=last.details.session_id,
+            said_at=last.said_at,
+            vector=wording.vector,
+        )
 
     @classmethod
     def of_sentence(cls, ranked: RankedSentence) -> Candidate:
-        sentence, score, bears = ranked
-        turn = sentence.turn
+        sentence, turn = ranked.sentence, ranked.sentence.turn
         return cls(
-            sentence,
-            sentence.text,
-            turn.id,
-            turn.session_id,
-            turn.said_at,
-            sentence.vector,
-            score,
-            bears,
+            source=sentence,
+            text=sentence.text,
+            keywords=sentence.keywords,
+            turn_id=turn.id,
+            session_id=turn.session_id,
+            said_at=turn.said_at,
+            vector=sentence.vector,
+            score=ranked.score,
+            bears=ranked.bears,
         )
-
-    @cached_property
-    def keywords(self) -> frozenset[str]:
-        return frozenset(keywords(self.text))
 
     @cached_property
     def numbers(self) -> frozenset[str]:
@@ -111,7 +116,9 @@ def merge(
     by_version: dict[Version, Candidate] = {}
     for entry in facts:
         fact = by_version[entry.version] = Candidate.of_fact(ledger, entry.version, now)
-        fact.score, fact.bears = entry.score + _FACT_BONUS, entry.relevance >= FITS
+        is_preference = entry.version.category == "preference"
+        fact.score = entry.score + _FACT_BONUS + _PREFERENCE_BONUS * is_preference
+        fact.bears = entry.relevance >= FITS
     quotes = list(_quotes(ledger, sentences, by_version, as_of))
     if not sentences:
         return [fact for fact in by_version.values() if fact.bears]
@@ -146,7 +153,7 @@ def _quotes(
     ]
     for ranked in sentences:
         sentence, quote = ranked.sentence, Candidate.of_sentence(ranked)
-        is_quotable = True
+        searched, is_quotable = sentence.searched_keywords, True
         for saying in ledger.timeline.by_source.get(quote.turn_id, ()):
             version, wording = (
                 ledger.timeline.by_number[saying.number],
@@ -159,8 +166,7 @@ def _quotes(
                 if (fact := facts.get(version)) and quote.bears and version.votes >= 0:
                     fact.score, fact.bears = max(fact.score, quote.score), True
         if is_quotable and not any(
-            quote.said_at < until and restates(sentence.keywords, words)
-            for until, words in replaced
+            quote.said_at < until and restates(searched, words) for until, words in replaced
         ):
             yield quote
 

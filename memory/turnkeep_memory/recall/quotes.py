@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -20,6 +21,7 @@ from turnkeep_memory.search.matches import Matches, rarity
 from turnkeep_memory.search.words import accented, keywords, terms
 
 _QUESTION_MARKS = ("?", "？", "؟")
+_FIRST_PERSON = re.compile(r"\b(?:i|me|my|we|our)\b", re.IGNORECASE)
 _EDGE_SENTENCES = 20
 """Of a longer turn, so many sentences at each end can be quoted."""
 _LONGEST_SENTENCE = 1000
@@ -31,6 +33,7 @@ _MEANING = 0.6
 _WORDS = 0.2
 _TURN = 1.7
 _ASKS = -0.12
+_SHARED_VECTOR = -0.06
 # A sentence bears on a query from this cosine, or from this share of the words of either.
 _BEARING_COSINE = 0.25
 _BEARING_WORDS = 0.3
@@ -65,6 +68,7 @@ class QuotableTurn:
     said_at: datetime
     """With the offset that the writer gave."""
     content: str
+    vector: Vectors | None = None
     sentences: list[Sentence] = field(default_factory=list)
 
 
@@ -73,11 +77,25 @@ class Sentence:
     turn: QuotableTurn
     span: Span
     question: Question | None = None
-    vector: Vectors | None = None
+    own_vector: Vectors | None = None
 
     @cached_property
     def text(self) -> str:
         return self.span.of(self.turn.content)
+
+    @cached_property
+    def needs_own_vector(self) -> bool:
+        """Whether it is embedded apart from its turn, which is most of what a turn costs.
+
+        Sentences about the user hold nearly all that is asked for, and extraction embeds them too.
+        """
+        if self.question or self.span == (0, len(self.turn.content)):
+            return self.question is not None
+        return len(self.turn.sentences) == 1 or _FIRST_PERSON.search(self.text) is not None
+
+    @property
+    def vector(self) -> Vectors | None:
+        return self.own_vector if self.needs_own_vector else self.turn.vector
 
     @property
     def searched_text(self) -> str:
@@ -85,7 +103,13 @@ class Sentence:
 
     @cached_property
     def keywords(self) -> frozenset[str]:
-        return frozenset(keywords(self.searched_text) + accented(self.searched_text))
+        return frozenset(keywords(self.text))
+
+    @cached_property
+    def searched_keywords(self) -> frozenset[str]:
+        """With those of its question, and its accented words as a query has them."""
+        asked = keywords(self.question.text) if self.question else ()
+        return self.keywords.union(asked, accented(self.searched_text))
 
 
 class RankedSentence(NamedTuple):
@@ -132,7 +156,11 @@ def sources_of(fact: str, sentences: Sequence[Sentence]) -> Sequence[Sentence]:
     wanted = set(keywords(text))
     is_verbatim = set(terms(text)) <= {term for each in sentences for term in terms(each.text)}
     # An extractor that rewords may have drawn on any of them.
-    return [each for each in sentences if each.keywords & wanted or not (is_verbatim and wanted)]
+    return [
+        each
+        for each in sentences
+        if each.searched_keywords & wanted or not (is_verbatim and wanted)
+    ]
 
 
 def rank_sentences(
@@ -148,31 +176,33 @@ def rank_sentences(
     }
     total = sum(weights.values()) or 1
     days = set(named_days(matches.query.text).around)
-    shared = {
-        sentence: [weights[term] for term in sentence.keywords & weights.keys()]
-        for turn in turns
-        for sentence in turn.sentences
-    }
+    held = {each: each.searched_keywords for turn in turns for each in turn.sentences}
+    shared = {s: [weights[term] for term in found & weights.keys()] for s, found in held.items()}
     # Divided so that a long sentence does not win by length alone.
-    words = {s: math.fsum(found) / math.sqrt(len(s.keywords) or 1) for s, found in shared.items()}
+    words = {s: math.fsum(found) / math.sqrt(len(held[s]) or 1) for s, found in shared.items()}
     most_words = max(words.values(), default=0) or 1
     asked = one_line(matches.query.text).casefold()
+    with_words = {sentence.turn for sentence, found in shared.items() if found}
     for sentence, found in shared.items():
         asks = sentence.text.endswith(_QUESTION_MARKS)
         if asks and sentence.text.casefold() in asked:
             continue
         cosine = query.similarity(query.vector, sentence.vector)
-        share = max(math.fsum(found) / total, len(found) / max(len(sentence.keywords), _FEW_WORDS))
+        share = max(math.fsum(found) / total, len(found) / max(len(held[sentence]), _FEW_WORDS))
+        shares_vector = not sentence.needs_own_vector and len(sentence.turn.sentences) > 1
+        # Its turn's vector fits because of another sentence, the one with the query's words.
+        is_aside = shares_vector and not found and sentence.turn in with_words
         by_words = words[sentence] / most_words
         score = (
             _MEANING * (by_words if cosine is None else cosine)
             + _WORDS * by_words
             + _TURN * (turns[sentence.turn] - 0.5)
             + _ASKS * asks
+            + _SHARED_VECTOR * shares_vector
         )
         bears = (
-            (cosine or 0) >= _BEARING_COSINE
+            ((cosine or 0) >= _BEARING_COSINE and not is_aside)
             or share >= _BEARING_WORDS
-            or not days.isdisjoint(day_labels(sentence.turn.said_at))
+            or bool(days and days.intersection(day_labels(sentence.turn.said_at)))
         )
         yield RankedSentence(sentence, score, bears)

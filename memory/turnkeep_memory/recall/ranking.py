@@ -33,7 +33,6 @@ _TOPIC = 0.08
 _SOMEONE_ELSE = 0.35
 _OUTDATED = 0.8
 """The share of its relevance that a replaced version passes to the one that holds."""
-_CANDIDATES = 200
 
 
 class Ranked(NamedTuple):
@@ -49,7 +48,7 @@ def rank(
     as_of: datetime | None,
     count: int,
 ) -> list[Ranked]:
-    """Return at least the best `count` facts that have anything to do with `text`, best first."""
+    """Return the `count` facts that have the most to do with `text`, best first by their weight."""
     query, people = question(text, vector.vector)
     matches = ledger.index.match(query)
     found: dict[Version, float] = {}
@@ -58,7 +57,7 @@ def rank(
             if standing := version.standing(as_of):
                 share = relevance if standing is version else _OUTDATED * relevance
                 found[standing] = max(share, found.get(standing, 0))
-        if len(found) >= count + _CANDIDATES:
+        if len(found) >= count:
             break
     now = as_of or datetime.now(UTC)
     ranked = [Ranked(v, relevance * weight(v, now), relevance) for v, relevance in found.items()]

@@ -26,7 +26,7 @@ from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.extraction import rules
 from turnkeep_memory.extraction.dates import resolve_dates
-from turnkeep_memory.recall.briefing import brief
+from turnkeep_memory.recall.briefing import brief, candidates
 from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
 from turnkeep_memory.recall.lines import restore_fact_line
 from turnkeep_memory.recall.ranking import FITS, Ranked, rank
@@ -36,6 +36,8 @@ from turnkeep_memory.search.embedder import QueryVector
 _REPLAY_WINDOW = 30 * 86_400 * clock.SECOND
 _EMBEDDED_BY_A_READ = 256
 _MOST_VOTES = 5
+_SPARE_HITS = 200
+"""So many more facts than were asked for are weighed, since feedback may lift any of them."""
 
 
 class Facts:
@@ -82,11 +84,13 @@ class Facts:
     def search(
         self, owner: Owner, query: str, limit: int, as_of: datetime | None, wait: Wait
     ) -> builtins.list[Hit[Fact]]:
-        with self._ranking(self._settled(owner, wait), query, as_of, limit) as (ledger, ranked):
+        user = self._settled(owner, wait)
+        with self._ranking(user, query, as_of, limit + _SPARE_HITS) as (ledger, ranked):
             return [Hit(ledger.fact(entry.version), entry.score) for entry in ranked[:limit]]
 
     def recall(self, owner: Owner, query: str, as_of: datetime | None, wait: Wait) -> Fact | None:
-        with self._ranking(self._settled(owner, wait), query, as_of) as (ledger, ranked):
+        user = self._settled(owner, wait)
+        with self._ranking(user, query, as_of, _SPARE_HITS) as (ledger, ranked):
             return next((ledger.fact(e.version) for e in ranked if e.relevance >= FITS), None)
 
     def context(
@@ -107,7 +111,8 @@ class Facts:
     ) -> tuple[str, builtins.list[Hit[Fact]]]:
         """Return the text of `context` and the facts in it, of which there are at most `limit`."""
         request = BriefRequest(query=query, tokens=tokens, as_of=as_of, quotes=False)
-        with self._ranking(self._settled(owner, wait), query, as_of) as (ledger, ranked):
+        user = self._settled(owner, wait)
+        with self._ranking(user, query, as_of, candidates(tokens)) as (ledger, ranked):
             told = brief(
                 ledger, ranked, [], QueryVector(), request, limit=limit, categories=categories
             )
@@ -121,7 +126,8 @@ class Facts:
             vector = self._tables.embedding.query_vector(request.query)
             left = replace(wait, seconds=max(0, deadline - time.monotonic()))
             sentences = self._quoting.rank(user, request, vector, left)
-        with self._ranking(user, request.query, request.as_of, vector=vector) as (ledger, ranked):
+        count = candidates(request.tokens)
+        with self._ranking(user, request.query, request.as_of, count, vector) as (ledger, ranked):
             told = brief(ledger, ranked, sentences, vector or QueryVector(), request)
         if user and sentences:
             users.ensure_current(self._db, user)
@@ -362,8 +368,7 @@ class Facts:
         user: users.UserRow | None,
         query: str,
         as_of: datetime | None,
-        count: int = 0,
-        *,
+        count: int,
         vector: QueryVector | None = None,
     ) -> Iterator[tuple[Ledger, builtins.list[Ranked]]]:
         with self._reading(user) as ledger:

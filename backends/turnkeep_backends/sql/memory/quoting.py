@@ -64,7 +64,7 @@ class Quoting:
                 if policy.excludes(f"{question.text[:-1]}: {answer.text}", embedder):
                     turn.sentences.pop(0)
             turns.append(turn)
-        self._embed([sentence for turn in turns for sentence in turn.sentences])
+        self._embed([each for turn in turns for each in turn.sentences if each.needs_own_vector])
         return turns
 
     def rank(
@@ -88,7 +88,8 @@ class Quoting:
                 sentence
                 for turn in turns
                 for sentence in turn.sentences
-                if sentence.vector is None or sentence.vector.shape != query.vector.shape
+                if sentence.needs_own_vector
+                and (sentence.vector is None or sentence.vector.shape != query.vector.shape)
             )
             if self._embed(embedded := list(islice(stale, _EMBEDDED_BY_A_READ))):
                 with self._db.write() as tx:
@@ -115,7 +116,7 @@ class Quoting:
             for turn, _ in islice(best, _RESTATING_TURNS):
                 for sentence in turn.sentences:
                     similarity = query.similarity(sentence.vector, wording.vector)
-                    if quotes.restates(sentence.keywords, wording.keywords, similarity):
+                    if quotes.restates(sentence.searched_keywords, wording.keywords, similarity):
                         yield sentence
 
     def has_any(self, user: UserRow) -> bool:
@@ -148,5 +149,5 @@ class Quoting:
     def _embed(self, sentences: Sequence[Sentence]) -> bool:
         vectors = embed(self._tables.embedding, [sentence.searched_text for sentence in sentences])
         for sentence, vector in zip(sentences, vectors, strict=False):
-            sentence.vector = vector
+            sentence.own_vector = vector
         return bool(vectors)

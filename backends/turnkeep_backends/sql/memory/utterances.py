@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from turnkeep._types import Vectors
@@ -37,7 +37,7 @@ class Utterances:
                 user_id,
             ):
                 rows += [
-                    (*_address(each), each.span.stop, *question, *self._vector(each.vector))
+                    (*_address(each), each.span.stop, *question, *self._vector(each.own_vector))
                     for each in turn.sentences
                     if (question := _question_columns(tx, user_id, each.question))
                 ]
@@ -52,24 +52,25 @@ class Utterances:
         self, db: Reader, user_id: int, values: Sequence[int], *, by: str = "turn_id"
     ) -> list[QuotableTurn]:
         """Return the turns whose column `by` has one of `values`, with their sentences."""
-        codec = self._codec
-        turns = {
-            row_id: QuotableTurn(
+        codec, turns = self._codec, {}
+        packed: dict[QuotableTurn | Sentence, bytes] = {}
+        for row_id, session, said_at, offset, content, model, vector in db.query_in(
+            "SELECT u.turn_id, s.name, u.said_at, u.utc_offset, t.content, v.model, v.vector"
+            " FROM utterances u JOIN turns t ON t.id = u.turn_id"
+            " JOIN sessions s ON s.id = t.session_id LEFT JOIN turn_vectors v ON v.turn_id = t.id"
+            # The sum keeps the planner from walking all of a user's rows to find a few ids.
+            f" WHERE u.user_id {'+ 0' * (by == 'turn_id')} = ? AND u.{by} IN (...)",
+            user_id,
+            values=values,
+        ):
+            turns[row_id] = QuotableTurn(
                 id=ids.turn_id(row_id),
                 session_id=session,
                 said_at=clock.at_offset(clock.from_micros(said_at), offset),
                 content=codec.unpack_text(content),
             )
-            for row_id, session, said_at, offset, content in db.query_in(
-                "SELECT u.turn_id, s.name, u.said_at, u.utc_offset, t.content FROM utterances u"
-                " JOIN turns t ON t.id = u.turn_id JOIN sessions s ON s.id = t.session_id"
-                # The sum keeps the planner from walking all of a user's rows to find a few ids.
-                f" WHERE u.user_id {'+ 0' * (by == 'turn_id')} = ? AND u.{by} IN (...)",
-                user_id,
-                values=values,
-            )
-        }
-        embedded: list[tuple[Sentence, bytes]] = []
+            if model == self._model:
+                packed[turns[row_id]] = codec.unpack(vector)
         for row_id, start, stop, model, vector, asked, reply, *span in db.query_in(
             "SELECT s.turn_id, start_at, stop_at, model, vector, question_id, q.content,"
             " question_start_at, question_stop_at FROM sentences s"
@@ -82,13 +83,9 @@ class Utterances:
                 text = Span(*span).of(codec.unpack_text(reply))
                 sentence.question = Question(ids.turn_id(asked), Span(*span), text)
             if model == self._model:
-                embedded.append((sentence, codec.unpack(vector)))
+                packed[sentence] = codec.unpack(vector)
             sentence.turn.sentences.append(sentence)
-        # A model can change its size and keep its name.
-        for _, group in groupby(embedded, lambda pair: len(pair[1])):
-            sentences, packed = zip(*group, strict=True)
-            for sentence, vector in zip(sentences, unpack_all(packed), strict=True):
-                sentence.vector = vector
+        _set_vectors(packed)
         return list(turns.values())
 
     def read_all(self, db: Reader, user_id: int) -> Iterator[QuotableTurn]:
@@ -99,7 +96,7 @@ class Utterances:
             yield from sorted(page, key=lambda turn: ids.turn_row(turn.id) or 0)
 
     def set_vectors(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
-        rows = [(*self._vector(each.vector), *_address(each)) for each in sentences]
+        rows = [(*self._vector(each.own_vector), *_address(each)) for each in sentences]
         tx.many(f"UPDATE sentences SET model = ?, vector = ? {_AT}", rows)
 
     def delete(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
@@ -119,6 +116,17 @@ class Utterances:
         if vector is None:
             return None, None
         return self._model, self._codec.pack(pack(vector), compress=False)
+
+
+def _set_vectors(packed: Mapping[QuotableTurn | Sentence, bytes]) -> None:
+    # Grouped by length, because a model can change its size and keep its name.
+    for _, group in groupby(packed, lambda text: len(packed[text])):
+        texts = list(group)
+        for text, vector in zip(texts, unpack_all([packed[each] for each in texts]), strict=True):
+            if isinstance(text, Sentence):
+                text.own_vector = vector
+            else:
+                text.vector = vector
 
 
 def _address(sentence: Sentence) -> tuple[int | None, int]:

@@ -18,6 +18,7 @@ CREATE TABLE sentences (
     question_id BIGINT REFERENCES turns (id) ON DELETE CASCADE,
     question_start_at BIGINT,
     question_stop_at BIGINT,
+    -- Null for a sentence that goes by the vector of its turn.
     model {name},
     vector {value},
     PRIMARY KEY (turn_id, start_at)
