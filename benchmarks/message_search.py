@@ -101,7 +101,7 @@ def speed(url: str, tenant: str, rows: int) -> None:
     start = datetime(2024, 1, 1, tzinfo=UTC)
 
     def report(name: str, search: Callable[[Any], object], arguments: Sequence[Any]) -> float:
-        cold, warm = milliseconds(search, arguments[:1]), milliseconds(search, arguments)
+        cold, warm = milliseconds(search, arguments[:1]), milliseconds(search, arguments[1:])
         print(f"{name:48}{cold:10.1f}{warm:10.2f}")
         return warm
 
