@@ -22,6 +22,7 @@ from pydantic import BaseModel
 
 from turnkeep import Keep, ValidationError, async_twin
 from turnkeep.context import Budget, OnRecall, OnRecallError, Prompter, Session
+from turnkeep.kit import recall_function
 from turnkeep_langgraph._interrupted import RESULTS, with_finished_results
 from turnkeep_langgraph._owner import UserOption, checked_keep, thread_id_of
 from turnkeep_langgraph._prompt import RECEIPT, MessageCodec
@@ -190,15 +191,6 @@ def recall_tool(
     The user is found as `TurnkeepMiddleware` finds it. The model cannot name another.
     """
     checked_keep(keep)
-
-    def recall(query: str, config: RunnableConfig) -> str:
-        """Search what the user has said about themselves: facts, preferences and instructions.
-
-        Args:
-            query: What you want to know, in plain words.
-        """
-        if (found := user_of_run(keep, config, user)) is None:
-            return _NO_USER
-        return found.brief(query, tokens=tokens).text or "Nothing is remembered about that."
-
-    return StructuredTool.from_function(recall, name=name, parse_docstring=True)
+    # A tool runs with its call's config as the current one.
+    recall = recall_function(lambda: user_of_run(keep, get_config(), user), tokens=tokens)
+    return StructuredTool.from_function(recall, name=name)
