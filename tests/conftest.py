@@ -1,6 +1,7 @@
 """Gives every test that asks for `place`, `keep` or `ann` a fresh store on each back end."""
 
 import os
+import re
 import uuid
 from contextlib import ExitStack
 
@@ -12,6 +13,8 @@ import turnkeep
 from tests.support import openai3
 
 BACKENDS = ("sqlite", "postgres", "http")
+# The suites that also run on "packed": over HTTP, in the form that the vendor's service holds.
+ALSO_PACKED = re.compile(r"core/(threads/|test_(history|state)\.py)|/test_contract\.py")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -33,7 +36,8 @@ def pytest_collection_modifyitems(items):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("backends")
-        metafunc.parametrize("backend", marker.args if marker else BACKENDS)
+        packed = ["packed"] if ALSO_PACKED.search(metafunc.definition.nodeid) else []
+        metafunc.parametrize("backend", marker.args if marker else [*BACKENDS, *packed])
 
 
 class Place:
@@ -92,6 +96,17 @@ def server(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="session")
+def packing_url(server):
+    """The server, passing for the first release's, so that its clients store the packed form."""
+    from tests.support.proxy import running_proxy
+    from turnkeep_backends.wire import ROWS_HEADER
+
+    with running_proxy(server.url, strict=False, disguise=False) as proxy:
+        proxy.dropped_headers = {ROWS_HEADER}
+        yield proxy.url
+
+
 @pytest.fixture
 def place(backend, request, tmp_path):
     name = f"test_{uuid.uuid4().hex}"
@@ -101,7 +116,8 @@ def place(backend, request, tmp_path):
         place = Place(backend, request.getfixturevalue("postgres_url"), schema=name)
     else:
         server = request.getfixturevalue("server")
-        place = Place(backend, server.url, api_key=server.new_key(tenant=name))
+        url = request.getfixturevalue("packing_url") if backend == "packed" else server.url
+        place = Place(backend, url, api_key=server.new_key(tenant=name))
     yield place
     place.close()
     if backend == "postgres":

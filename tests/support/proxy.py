@@ -81,7 +81,7 @@ class Proxy:
         self.disguise = disguise
         """Whether to remove the headers by which a client knows Turnkeep's server."""
         self.dropped_headers = set()
-        """Those of a request, in lower case, that are not passed on."""
+        """Those of a request or a reply, in lower case, that are not passed on."""
         self.latency = latency
         self.requests = []
         self.rejected = []
@@ -227,7 +227,7 @@ class _Handler(BaseHTTPRequestHandler):
         kept = {
             name: value
             for name, value in response.getheaders()
-            if name.lower() not in _HOP_HEADERS and not name.lower().startswith(hidden)
+            if name.lower() not in dropped and not name.lower().startswith(hidden)
         }
         return response.status, kept, reply
 

@@ -130,7 +130,7 @@ def test_usage_shows_what_the_server_metered(server, keep, ann):
     assert (today["adds"], today["retrievals"]) == (keep.usage.adds, keep.usage.retrievals)
 
 
-@pytest.mark.backends("http")
+@pytest.mark.backends("packed")
 def test_a_served_database_shows_the_clients_bookkeeping_only_when_asked(server, ann):
     ann.state.put(["prefs"], "seat", {"seat": "window"})
     with ann.thread("t", source="x").write() as draft:
