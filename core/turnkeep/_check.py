@@ -4,10 +4,12 @@ Each function returns the normalised value, or raises a `ValidationError` that n
 which it is given as `what`.
 """
 
+import functools
+import inspect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta, timezone
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -28,8 +30,40 @@ MAX_FACT_LENGTH = 10_000
 
 _ROLE_ALIASES = {"human": "user", "ai": "assistant"}
 
+F = TypeVar("F", bound=Callable[..., Any])
 When = datetime | date | str
 Duration = float | timedelta
+
+
+def flag(value: object, what: str, choices: str = "True or False") -> bool:
+    """Check a flag. Anything but a boolean is refused: `"no"` and `lambda: False` are true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValidationError(f"{what} must be {choices}, not {type(value).__name__}")
+    return bool(value)
+
+
+def checks_flags(function: F) -> F:
+    """Make a function refuse a non-boolean for each keyword that is `bool` or `bool | None`."""
+    hints = inspect.get_annotations(function)
+    optional = {key for key, hint in hints.items() if hint in (bool | None, "bool | None")}
+    flags = optional | {key for key, hint in hints.items() if hint in (bool, "bool")}
+
+    @functools.wraps(function)
+    def checked(*args: Any, **options: Any) -> Any:
+        for key, value in options.items():
+            if type(value) is bool or key not in flags:
+                continue
+            if key not in optional:
+                options[key] = flag(value, key)
+            elif value is not None:
+                options[key] = flag(value, key, "True, False or None")
+        return function(*args, **options)
+
+    @functools.wraps(function)
+    async def achecked(*args: Any, **options: Any) -> Any:
+        return await checked(*args, **options)
+
+    return cast(F, achecked if inspect.iscoroutinefunction(function) else checked)
 
 
 def text(value: object, what: str) -> str:

@@ -30,6 +30,7 @@ def is_service(url: str) -> bool:
     return url.lstrip().lower().startswith(("http://", "https://"))
 
 
+@_check.checks_flags
 def connect(
     url: str | os.PathLike[str] | None = None,
     *,

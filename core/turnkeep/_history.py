@@ -25,6 +25,7 @@ class History:
     def _store(self) -> HistoryStore:
         return self._scope.backend.history
 
+    @_check.checks_flags
     def append(
         self,
         session_id: str,
@@ -95,10 +96,12 @@ class History:
         """Return a short summary of a session, or "" if it has no turns."""
         return self._store.summary(self._scope.owner, _check.name(session_id, "session_id"))
 
+    @_check.checks_flags
     def pin(self, session_id: str, *, pinned: bool = True) -> None:
         """Keep `Keep.sweep` from removing a session, or with `pinned=False` allow it again."""
-        self._store.pin(self._scope.owner, _check.name(session_id, "session_id"), bool(pinned))
+        self._store.pin(self._scope.owner, _check.name(session_id, "session_id"), pinned)
 
+    @_check.checks_flags
     def delete(
         self,
         session_id: str | None = None,

@@ -110,6 +110,7 @@ class Keep:
     One object serves any thread and any event loop, survives a fork, and is shared by its copies.
     """
 
+    @_check.checks_flags
     def __init__(
         self, backend: Backend, embedder: Embedder | None, *, tenant: str | None, batch: bool
     ) -> None:

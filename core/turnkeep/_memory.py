@@ -159,14 +159,13 @@ class Memory:
         self._scope.recalls.clear()
         return removed
 
+    @_check.checks_flags
     def feedback(
         self, fact_id: str, *, helpful: bool | None = None, favourite: bool | None = None
     ) -> Fact | None:
         """Move a fact up or down the ranking. Return it, or None if there is no such fact."""
         if helpful is None and favourite is None:
             raise ValidationError("Give helpful, favourite or both")
-        if not all(isinstance(given, bool | None) for given in (helpful, favourite)):
-            raise ValidationError("helpful and favourite must be True, False or None")
         fact_id = _check.name(fact_id, "fact_id")
         return self._store.feedback(self._scope.owner, fact_id, helpful, favourite)
 

@@ -32,6 +32,7 @@ class State:
     def _store(self) -> StateStore:
         return self._scope.backend.state
 
+    @_check.checks_flags
     def put(
         self,
         namespace: Sequence[str],
@@ -184,6 +185,7 @@ class State:
             _check.names(keys, "keys"),
         )
 
+    @_check.checks_flags
     def delete(
         self,
         namespace: Sequence[str],
@@ -225,10 +227,12 @@ class State:
             value=_check.json_object(rest.pop("value", None), "value"),
             source=_check.label(rest.pop("source", "api"), "source"),
             text=None if text is None else _check.text(text, "text"),
-            index=bool(rest.pop("index", True)),
+            index=_check.flag(rest.pop("index", True), "index"),
             vectors=None if vectors is None else _check.vectors(vectors, "vectors", 2),
-            extract=bool(rest.pop("extract", False)),
-            replace_derived_facts=bool(rest.pop("replace_derived_facts", False)),
+            extract=_check.flag(rest.pop("extract", False), "extract"),
+            replace_derived_facts=_check.flag(
+                rest.pop("replace_derived_facts", False), "replace_derived_facts"
+            ),
             metadata=_check.metadata(rest.pop("metadata", None)),
             ttl=None if ttl is None else _check.seconds(ttl, "ttl"),
             belongs_to=None if owner is None else _check.name(owner, "owner"),

@@ -3,6 +3,7 @@
 import json
 import os
 
+from turnkeep._check import checks_flags
 from turnkeep._connect import connect
 from turnkeep._extras import requires_extra
 from turnkeep._keep import Keep
@@ -18,6 +19,7 @@ with requires_extra("server"):
 _OPTIONS = "_TURNKEEP_SERVE_OPTIONS"
 
 
+@checks_flags
 def create_app(
     keep: Keep,
     *,

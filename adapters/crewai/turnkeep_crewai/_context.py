@@ -24,7 +24,7 @@ from turnkeep.context import (
     Prompter,
     media_tokens,
 )
-from turnkeep.kit import UserOption, check_user, resolve_user
+from turnkeep.kit import UserOption, check_user, checks_flags, resolve_user
 from turnkeep_crewai._compat import in_flow, system_prompt_of
 from turnkeep_crewai._tool import as_tool
 
@@ -55,6 +55,7 @@ class TurnkeepContext:
     references, from which later prompts repeat it. The options are those of `Prompter`.
     """
 
+    @checks_flags
     def __init__(
         self,
         user: UserOption,

@@ -22,7 +22,7 @@ from pydantic import BaseModel
 
 from turnkeep import Keep, ValidationError, async_twin
 from turnkeep.context import Budget, OnRecall, OnRecallError, Prompter, Session
-from turnkeep.kit import recall_function
+from turnkeep.kit import checks_flags, recall_function
 from turnkeep_langgraph._interrupted import RESULTS, with_finished_results
 from turnkeep_langgraph._owner import UserOption, checked_keep, thread_id_of
 from turnkeep_langgraph._prompt import RECEIPT, MessageCodec
@@ -57,6 +57,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         on_recall_error: With "continue", a store that fails is logged and no note is sent.
     """
 
+    @checks_flags
     def __init__(
         self,
         keep: Keep,

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from turnkeep import DataError, ValidationError, async_twin
-from turnkeep.kit import Migration
+from turnkeep.kit import Migration, checks_flags
 from turnkeep_langgraph import _compat, _sources
 from turnkeep_langgraph._batches import as_json
 from turnkeep_langgraph._owner import UserId
@@ -30,6 +30,7 @@ class Migrated:
     items: int = 0
 
 
+@checks_flags
 def migrate(
     old: BaseCheckpointSaver[Any] | BaseStore,
     new: TurnkeepSaver | TurnkeepStore,

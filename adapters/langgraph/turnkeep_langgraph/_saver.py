@@ -20,7 +20,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
-from turnkeep.kit import Exchange, SharedCache, as_id, retry_stale_reads
+from turnkeep.kit import Exchange, SharedCache, as_id, checks_flags, retry_stale_reads
 from turnkeep_langgraph import (
     _ancestry,
     _checkpoints,
@@ -62,6 +62,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             stored outside it, so there is no extraction or message search.
     """
 
+    @checks_flags
     def __init__(
         self,
         keep: Keep,

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, PrivateAttr
 
 from turnkeep import Budget, ValidationError
 from turnkeep.context import OnRecall, OnRecallError, Prompter
-from turnkeep.kit import UserOption
+from turnkeep.kit import UserOption, checks_flags
 from turnkeep_llamaindex._agents import Caller
 from turnkeep_llamaindex._chat import Chat, Overflow, WithReceipts, checked
 from turnkeep_llamaindex._compat import archive_overflow, run_id
@@ -143,6 +143,7 @@ class TurnkeepMemory(Memory):
 _default_tokenizer = cache(get_tokenizer)
 
 
+@checks_flags
 def create_memory(
     user: UserOption,
     session_id: str,

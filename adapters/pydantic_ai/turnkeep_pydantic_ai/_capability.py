@@ -34,7 +34,7 @@ from pydantic_ai.tools import AgentDepsT, ToolDefinition
 
 from turnkeep import User, ValidationError
 from turnkeep.context import Budget, Codec, OnRecall, OnRecallError, Prompt, Prompter, Session
-from turnkeep.kit import check_user, resolve_user
+from turnkeep.kit import check_user, checks_flags, resolve_user
 from turnkeep_pydantic_ai._notes import JoiningNotes
 from turnkeep_pydantic_ai._prompt import RECEIPT, MessageCodec, RunCodec
 from turnkeep_pydantic_ai._run_history import RunHistory
@@ -69,6 +69,7 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
         on_recall_error: With "continue", a recall that fails is logged and no note is sent.
     """
 
+    @checks_flags
     def __init__(
         self,
         user: User | Callable[[RunContext[AgentDepsT]], User],

@@ -59,6 +59,7 @@ class Prompter(Generic[M]):
         on_recall_error: With "continue", a store that fails is logged and the prompt has no notes.
     """
 
+    @_check.checks_flags
     def __init__(
         self,
         codec: Codec[M],
@@ -73,8 +74,6 @@ class Prompter(Generic[M]):
     ) -> None:
         if budget is not None and not isinstance(budget, Budget):
             raise ValidationError(f"budget must be a Budget, not {type(budget).__name__}")
-        if not isinstance(quotes, bool):
-            raise ValidationError("quotes must be True or False")
         if not (on_recall is None or callable(on_recall)) or inspect.iscoroutinefunction(on_recall):
             raise ValidationError("on_recall must be a function that is not async")
         if on_recall_error not in get_args(OnRecallError):

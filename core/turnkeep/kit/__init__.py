@@ -1,5 +1,6 @@
 """What every adapter is made from. `docs/adapters.md` shows a whole one."""
 
+from turnkeep._check import checks_flags
 from turnkeep._classes import class_name
 from turnkeep._filters import compile_filter
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
@@ -27,6 +28,7 @@ __all__ = [
     "ValueCodec",
     "as_id",
     "check_user",
+    "checks_flags",
     "class_name",
     "compile_filter",
     "paste_text",

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import ParamSpec, TypeVar
 
 from turnkeep._async import async_twin
+from turnkeep._check import checks_flags
 from turnkeep._errors import ConflictError, OwnershipError, StaleReadError
 from turnkeep.kit.group_commit import Change, CommitQueue
 from turnkeep.threads.directory import Directory
@@ -45,6 +46,7 @@ class Exchange:
         fresh: The run has already read the thread, so not even the first use needs to ask.
     """
 
+    @checks_flags
     def __init__(self, thread: Thread, *, fresh: bool = False) -> None:
         self._thread: Thread | None = thread
         self._start(thread.user.keep.batch, fresh)
@@ -75,12 +77,14 @@ class Exchange:
         """Like `Thread.read`."""
         return self._checked_thread().read(cached=True)
 
+    @checks_flags
     def write(
         self, *, exclusive: bool = False, through: bool = False
     ) -> AbstractContextManager[Draft]:
         """Like `Thread.write`."""
         return self._checked_thread().write(exclusive=exclusive, cached=True, through=through)
 
+    @checks_flags
     def update(self, change: Callable[[Draft], T], *, through: bool = True) -> T:
         """Run `change` on what the run has read, and again if another writer came first.
 
@@ -104,6 +108,7 @@ class Exchange:
             return self.thread.update(change)
         return result
 
+    @checks_flags
     def submit(
         self,
         change: Callable[[Draft], object],
@@ -184,6 +189,7 @@ class DirectoryExchange(Exchange):
     another user's, and `hint` is added to its message.
     """
 
+    @checks_flags
     def __init__(
         self,
         directory: Directory,

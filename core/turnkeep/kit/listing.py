@@ -9,6 +9,7 @@ a list of refs, and each range is a `[start, stop]` within it. This is a stored 
 
 from collections.abc import Iterable, Sequence
 
+from turnkeep._check import checks_flags
 from turnkeep._types import ThreadTurn
 from turnkeep.threads.views import Draft, View
 
@@ -34,6 +35,7 @@ class Listing:
         self.exists = bool(self.refs) or (view.revision is not None and self.cleared is None)
         """Whether the list was stored, even an empty one, and has not been cleared."""
 
+    @checks_flags
     def select(self, *, archived: bool | None = False) -> list[str]:
         """Return the refs that are archived, or those that are not. None returns all of them."""
         return [ref for ref in self.refs if archived is None or (ref in self.archived) == archived]

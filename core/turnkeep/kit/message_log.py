@@ -78,6 +78,7 @@ class MessageLog(ABC, Generic[M]):
     def is_answer(self, message: M) -> bool:
         """Return whether the message ends an exchange: it is the model's, and calls no tool."""
 
+    @_check.checks_flags
     def list(self, *, archived: bool | None = False, part: slice = slice(None)) -> builtins.list[M]:
         """Return new copies of the messages, oldest first, or of that `part` of them."""
         listing = self.listing()
@@ -89,6 +90,7 @@ class MessageLog(ABC, Generic[M]):
         turns = [listing.turns[ref] for ref in listing.select()]
         return [(self.decode(turn), (turn.payload or {}).get(_RECEIPT)) for turn in turns]
 
+    @_check.checks_flags
     def append(self, messages: Iterable[M], *, receipt: Any = None, end: bool = True) -> None:
         """Add messages together. If one cannot be stored, none is.
 
@@ -109,6 +111,7 @@ class MessageLog(ABC, Generic[M]):
         if end and self.is_answer(messages[-1]):
             exchange.end()
 
+    @_check.checks_flags
     def replace(self, messages: Iterable[M], *, archived: bool = False) -> None:
         """List exactly these messages. History gains those that are new, and loses nothing."""
         messages = _check.many(messages, "messages")
@@ -137,6 +140,7 @@ class MessageLog(ABC, Generic[M]):
 
         return self.update(change, through=self._run is None)
 
+    @_check.checks_flags
     def remove(self, part: slice, *, archived: bool | None = False) -> builtins.list[M]:
         """Delete a part of the list, from history too, and return it. Its facts stay."""
 
@@ -150,6 +154,7 @@ class MessageLog(ABC, Generic[M]):
 
         return self.update(change)
 
+    @_check.checks_flags
     def pop(self, index: int = -1, *, archived: bool | None = False) -> M | None:
         """Like `remove`, for one message. Return it, or None if there is none at `index`."""
         return next(iter(self.remove(slice(index, index + 1 or None), archived=archived)), None)
@@ -174,6 +179,7 @@ class MessageLog(ABC, Generic[M]):
         """Return new copies of the messages with these refs."""
         return [self.decode(listing.turns[ref]) for ref in refs]
 
+    @_check.checks_flags
     def update(self, change: Callable[[Draft, Listing], T], *, through: bool = True) -> T:
         """Run `change`, for an edit that no other method makes, as `Exchange.update` does."""
         # A rival's append does not show as a conflict, so an edit that is sent now reads afresh.

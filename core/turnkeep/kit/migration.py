@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self, TypeVar
 
+from turnkeep._check import checks_flags
 from turnkeep._errors import DataError, OwnershipError, ValidationError
 
 T = TypeVar("T")
@@ -19,6 +20,7 @@ class Migration:
     With `progress`, it draws progress bars on standard error.
     """
 
+    @checks_flags
     def __init__(self, *, progress: bool = True) -> None:
         # Imported here, so that only a program that migrates pays for it.
         from rich.console import Console

@@ -6,6 +6,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, ClassVar
 
+from turnkeep._check import checks_flags
 from turnkeep._classes import LOCAL, class_name, class_named
 from turnkeep._errors import DataError, ValidationError
 from turnkeep.kit.value_kinds import KINDS, Kind
@@ -48,6 +49,7 @@ class ValueCodec:
     def __init_subclass__(cls) -> None:
         cls.kinds = {"enum": KINDS["enum"]} | cls.kinds | KINDS | cls.kinds
 
+    @checks_flags
     def __init__(self, *, classes: bool = True) -> None:
         self._classes = classes
         self.depth = 0

@@ -33,6 +33,7 @@ class Directory:
         self._scope = scope
         self._source = source
 
+    @_check.checks_flags
     def find(
         self, session_id: str, *, user_id: str | None = None, cached: bool = False
     ) -> Thread | None:
@@ -42,6 +43,7 @@ class Directory:
         holder = self._scope.backend.claims.get(self._tenant, self._source, session_id)
         return None if holder is None else self._admit(session_id, holder, user_id)
 
+    @_check.checks_flags
     def claim(self, session_id: str, *, user_id: str | None = None, cached: bool = False) -> Thread:
         """Like `find`, but give an id that is free to the user, ready for its first write."""
         if thread := self._guess(session_id, user_id, cached):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from turnkeep._async import async_twin
 from turnkeep._backend import Commit, ThreadKey
+from turnkeep._check import checks_flags
 from turnkeep._errors import ConflictError, DataError, StaleReadError
 from turnkeep._retry import retry
 from turnkeep._types import Deleted
@@ -47,6 +48,7 @@ class Thread:
     def _replica(self) -> AbstractContextManager[Replica]:
         return self._scope.threads.using(self._key)
 
+    @checks_flags
     @contextmanager
     def read(self, *, cached: bool = False) -> Iterator[View]:
         """Read the thread. One that does not exist reads as empty, with no revision.
@@ -64,6 +66,7 @@ class Thread:
                     ) from error
                 raise
 
+    @checks_flags
     @contextmanager
     def write(
         self, *, exclusive: bool = False, cached: bool = False, through: bool = False
@@ -112,6 +115,7 @@ class Thread:
             attempt, when=lost_race, seconds=_UPDATE_SECONDS, first_pause=0.002, max_pause=0.5
         )
 
+    @checks_flags
     def begin(self, *, batch: bool = True, cached: bool = False) -> None:
         """Open an exchange, after ending any that is open.
 
@@ -144,6 +148,7 @@ class Thread:
                 replica.commit(Commit(id=mint(), turns=turns, records=records), through=True)
                 replica.invalidate()
 
+    @checks_flags
     def delete(self, *, revision: str | None = None, delete_derived_facts: bool = False) -> Deleted:
         """Delete the turns and records. Given a `revision`, raise `ConflictError` at any other.
 

@@ -64,6 +64,7 @@ class View:
         found = self._replica.get([_key(key) for key in keys])
         return {key: _decode(value) for key, value in found.items()}
 
+    @_check.checks_flags
     def records(
         self,
         prefix: str = "",
@@ -100,6 +101,7 @@ class Draft(View):
         super().__init__(replica)
         self._commit = commit
 
+    @_check.checks_flags
     def add(
         self,
         role: str,
@@ -127,6 +129,7 @@ class Draft(View):
         self._commit.turns.append(turn)
         return turn.ref
 
+    @_check.checks_flags
     def add_missing(
         self,
         messages: Iterable[tuple[str, str, Any]],

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import Stemmer
 
+from turnkeep._check import checks_flags
 from turnkeep._errors import ValidationError
 from turnkeep._models import Embedder
 from turnkeep_memory.extraction.pastes import introduces_paste
@@ -37,6 +38,7 @@ class Policy:
     numbers, passwords, PINs and API keys.
     """
 
+    @checks_flags
     def __init__(
         self,
         *,
