@@ -91,7 +91,7 @@ def read_labelled(path: Path) -> list[tuple[bool, str, str]]:
 
 def shares_kept(texts: Sequence[str], *, embedder: bool) -> tuple[float, float]:
     """Return the share of texts that yield a fact, and the share that yield an instruction."""
-    with turnkeep.connect(":memory:", **({} if embedder else {"embedder": None})) as keep:
+    with turnkeep.connect(":memory:", embedder="default" if embedder else None) as keep:
         users = [keep.user(f"user-{number}") for number in range(len(texts))]
         for user, text in zip(users, texts, strict=True):
             user.history.append("chat", [{"role": "user", "content": text}])

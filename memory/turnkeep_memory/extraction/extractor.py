@@ -103,15 +103,15 @@ def _in_context(read: list[Candidate], turn: str) -> Iterator[Strength]:
     task = next((each.sentence for each in asks if "?" not in each.text), len(turn))
     # In a long or pasted brief, "I" and "always" belong to the task.
     is_brief = turn.endswith(OMISSION) or (bool(asks) and len(turn) > _LONGEST_CHAT)
-    for_now = FOR_NOW.search(turn)
+    for_now = bool(FOR_NOW.search(turn))
     for each in read:
         if each.category == "instruction":
             words = plain(each.text)
             specifies = asides > _MOST_ASIDES or task < each.sentence
-            unclear = specifies or (asks and not is_general(words))
+            unclear = specifies or (bool(asks) and not is_general(words))
             one_off = is_brief or for_now or (unclear and not is_explicit(words))
         elif each.strength is Strength.DOUBTFUL:
-            one_off = is_brief or (asides > 1 and _SETS_TASK.match(each.text))
+            one_off = is_brief or (asides > 1 and each in asks)
         else:
             one_off = is_brief and each.strength < Strength.SURE
         if one_off:
