@@ -3,6 +3,7 @@
 import pytest
 
 import turnkeep
+from turnkeep_memory.extraction import extractor
 from turnkeep_memory.recall.ledger import Wording
 
 
@@ -72,6 +73,18 @@ def test_accents_tell_facts_apart(keep):
 def test_a_move_is_dated_by_the_writers_day(keep):
     facts = after(keep, "I moved to Osaka today.", at="2026-12-10T07:30+09:00")
     assert facts == ["I moved to Osaka today (10 December 2026)."]
+
+
+def test_a_forgotten_fact_stays_forgotten_when_the_rules_would_now_word_it_differently(
+    keep, monkeypatch
+):
+    ann, said = keep.user("ann"), "I live in Leeds with my wife."
+    with monkeypatch.context() as patch:
+        patch.setattr(extractor, "as_sentence", lambda text: "I live in Leeds.")
+        assert after(keep, said, at="2024-05-01T09:00Z") == ["I live in Leeds."]
+    ann.memory.forget(ann.memory.list()[0].id)
+    ann.history.delete("chat")
+    assert after(keep, said, at="2024-05-01T09:00Z") == []
 
 
 # The keys are those that the first release stored for each statement.

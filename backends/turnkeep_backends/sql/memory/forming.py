@@ -82,9 +82,9 @@ class Forming:
         """Embed and classify. Return what stores the drafts for a locked user, giving their ids."""
         if not drafts:
             return lambda tx, user_id: []
-        tables = self._tables
+        tables, found = self._tables, drafts
         if user_id is not None:
-            drafts = self.unforgotten(tables.db, user_id, drafts)
+            drafts = self.unforgotten(tables.db, user_id, found)
         vectors = embed(tables.embedding, [draft.wording.text for draft in drafts])
         for draft, vector in zip(drafts, vectors, strict=False):
             draft.wording.vector = vector
@@ -103,7 +103,7 @@ class Forming:
                 kept, verdicts = drafts, planned
                 if ledger.revision != seen:
                     # Another writer came between. The rules judge what it added.
-                    kept = self.unforgotten(tx, user_id, drafts)
+                    kept = self.unforgotten(tx, user_id, found)
                     verdicts = by_rules(relating.candidates(ledger, kept), planned)
                 return self._rows.insert(tx, user_id, ledger, kept, verdicts) if kept else []
 

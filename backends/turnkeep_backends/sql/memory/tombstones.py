@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from turnkeep import _json
@@ -80,33 +81,38 @@ class Tombstones:
         """Return the drafts that do not replay something forgotten.
 
         An extractor that rewords may not do so twice alike, so with `reworded` the whole of a
-        replayed turn is left out.
+        replayed turn is left out. So it is if none of the turn's drafts has the forgotten words,
+        which an earlier version of the rules may have cut differently.
         """
         if not db.one("SELECT 1 FROM tombstones WHERE user_id = ? LIMIT 1", user_id):
             return drafts
-        return [draft for draft in drafts if not self._bars(db, user_id, draft, reworded)]
+        find = cache(partial(self._find, db, user_id))
+        alike = {d.job_id for d in drafts if not reworded and find(of_words(d.wording.text))}
+        return [d for d in drafts if not _bars(db, find, d, reworded=d.job_id not in alike)]
 
-    def _bars(self, db: Reader, user_id: int, draft: Draft, reworded: bool) -> bool:
-        def find(mark: str) -> Tombstone | None:
-            row = db.one(
-                "SELECT said_at, source_id, job_id FROM tombstones"
-                " WHERE user_id = ? AND digest = ?",
-                user_id,
-                self._codec.digest(mark),
-            )
-            return None if row is None else Tombstone(mark, *row)
+    def _find(self, db: Reader, user_id: int, mark: str) -> Tombstone | None:
+        row = db.one(
+            "SELECT said_at, source_id, job_id FROM tombstones WHERE user_id = ? AND digest = ?",
+            user_id,
+            self._codec.digest(mark),
+        )
+        return None if row is None else Tombstone(mark, *row)
 
-        words = find(of_words(draft.wording.text))
-        if words and clock.to_micros(draft.said_at) <= words.said_at:
-            return True
-        if draft.job_id is None or not (words or reworded):
-            return False
-        if words and draft.job_id <= words.job_id:
-            return True
-        where, when, *key = map(find, draft.details.origins)
-        if when or any(key):
-            return True
-        return where is not None and not _said_anew(db, draft, where, keyed=bool(key))
+
+def _bars(
+    db: Reader, find: Callable[[str], Tombstone | None], draft: Draft, *, reworded: bool
+) -> bool:
+    words = find(of_words(draft.wording.text))
+    if words and clock.to_micros(draft.said_at) <= words.said_at:
+        return True
+    if draft.job_id is None or not (words or reworded):
+        return False
+    if words and draft.job_id <= words.job_id:
+        return True
+    where, when, *key = map(find, draft.details.origins)
+    if when or any(key):
+        return True
+    return where is not None and not _said_anew(db, draft, where, keyed=bool(key))
 
 
 def _said_anew(db: Reader, draft: Draft, stone: Tombstone, *, keyed: bool) -> bool:
