@@ -173,6 +173,13 @@ def test_the_release_can_neither_miss_nor_take_a_thread_in_rows(site, code):
     assert site.run("served", SAY, text="still") == ["mine"]
 
 
+@pytest.mark.parametrize("code", ["ann.erase()", "keep.sweep(idle=0)", "ann.history.delete('t')"])
+def test_the_release_can_still_remove_a_thread_in_rows(site, code):
+    site.run("served", SAY, text="mine")
+    site.run("release", code)
+    assert site.connect("direct").directory("x").find("t") is None
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_writer_who_found_no_thread_joins_the_packs_started_meanwhile(site, way):
     thread = site.connect(way).user("ann").thread("t", source="x")

@@ -96,7 +96,7 @@ class ItemCache:
         return entry is not None and _version(entry.item) == _version(row)
 
     def wrote(self, item: Item, ttl: float | None) -> None:
-        """Take in this handle's own put, unless a later one got here first."""
+        """Cache an item that this handle has put, unless a later put is cached already."""
         entry = self._entries.get(_place(item))
         is_behind = entry is not None and entry.item.updated_at > item.updated_at
         if self.is_loaded and not is_behind and (item.created or not self._holds(item)):

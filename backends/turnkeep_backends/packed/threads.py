@@ -34,6 +34,7 @@ class PackedThread:
         self._key = key
         self._packs = PackLog(store, key)
         self._tried: str | None = None
+        """The id of the last commit that was sent, by which a retry is known."""
         self._forget_turns()
 
     def _forget_turns(self) -> None:
@@ -70,7 +71,7 @@ class PackedThread:
         found = self._counting(listed)
         if len(listed) == limit and not found.keys() >= set(refs):
             found = self._counting(self._list(None))
-        self._learn(found.values())
+        self._note_stored(found.values())
         # One with parts costs a retrieval, so it is read only if it was asked for.
         wanted = set(refs)
         cheap = (
@@ -86,7 +87,7 @@ class PackedThread:
                 return None
             everything = list(found.values())
             self._logged = everything[-1].id if everything else None
-            self._learn(everything)
+            self._note_stored(everything)
             newer = everything[len(known) :]
         self._sent_since_log = 0
         return [self._open(turn) for turn in newer]
@@ -106,7 +107,7 @@ class PackedThread:
         seen = set(known)
         newer = [turn for ref, turn in list(found.items())[count:] if ref not in seen]
         self._logged = newer[-1].id if newer else self._logged
-        self._learn(newer)
+        self._note_stored(newer)
         return newer
 
     def _list(self, limit: int | None) -> list[Turn]:
@@ -124,7 +125,7 @@ class PackedThread:
             found.setdefault(_ref(turn), turn)
         return found
 
-    def _learn(self, stored: Iterable[Turn]) -> None:
+    def _note_stored(self, stored: Iterable[Turn]) -> None:
         stored = list(stored)
         self._held.update(map(_ref, stored))
         # The service sends the anchor back with every append.
@@ -180,7 +181,7 @@ class PackedThread:
     def _write(self, commit: Commit, pack: Pack, contested: bool) -> None:
         """Store a commit. If it is `contested`, only a listing can tell whether it counts."""
         packs, starts = self._packs, commit.incarnation is None
-        # Turns that may have to be taken back are not shared with any other commit.
+        # Turns that may have to be rolled back are not shared with any other commit.
         scope = commit.id if contested or commit.incarnation is None else commit.incarnation
         fresh = self._not_held(commit)
         pack.refs = [turn.ref for turn in fresh]
@@ -211,7 +212,7 @@ class PackedThread:
                 raise _conflict(self._key, deleted=not starts and commit.incarnation not in packs)
         elif has_pack:
             packs.assume(commit.id, pack)
-        self._learn(upload.stored[bool(anchor) :])
+        self._note_stored(upload.stored[bool(anchor) :])
         self._sent_since_log += len(fresh)
 
     def _not_held(self, commit: Commit) -> list[ThreadTurn]:
