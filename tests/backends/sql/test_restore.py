@@ -121,6 +121,16 @@ def test_an_open_exchange_cannot_reach_the_thread_that_took_its_row(place, tmp_p
         assert view.records() == [("theirs", "violins")]
 
 
+def test_an_open_exchange_goes_on_if_the_backup_has_all_that_it_builds_on(place, tmp_path):
+    thread = place.connect(embedder=None).user("ann").thread("t", source="test")
+    thread.update(lambda draft: draft.put("a", 1))
+    Backup(place, tmp_path).restore()
+    with thread.write(cached=True, exclusive=True) as draft:
+        draft.put("b", 2)
+    with thread.read() as view:
+        assert view.records() == [("a", 1), ("b", 2)]
+
+
 def test_a_read_that_spans_a_restore_fails(place, tmp_path):
     class Restoring:
         name = "restoring"
