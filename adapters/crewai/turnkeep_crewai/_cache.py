@@ -12,7 +12,7 @@ from crewai.memory.types import MemoryRecord
 from turnkeep import Item, User
 from turnkeep_crewai._compat import current_run
 from turnkeep_crewai._embedder import maker_of
-from turnkeep_crewai._records import RECORDS, SOURCE, Summary, from_item
+from turnkeep_crewai._records import RECORDS, SOURCE, RecordSummary, from_item
 from turnkeep_crewai._reembedding import adopt
 
 Scope = tuple[str, ...]
@@ -33,19 +33,19 @@ class ScopeIndex:
 
     def __init__(self, list_items: Callable[..., list[Item]]) -> None:
         self._list = list_items
-        self._by_scope: dict[Scope, dict[str, Summary]] = {}
+        self._by_scope: dict[Scope, dict[str, RecordSummary]] = {}
         self._updated_at: dict[str, datetime] = {}
         self._recent: dict[str, float] = {}
         """When each was first seen. Another process's write may yet be listed after one of them."""
 
-    def within(self, scope: Scope) -> dict[str, Summary]:
+    def within(self, scope: Scope) -> dict[str, RecordSummary]:
         """Return the summaries in a scope or under it, by key."""
         return self._by_scope.get(scope, {})
 
     def read_changes(self) -> None:
         """Read pages, newest first, down to an item that is unchanged. Deletions are not seen."""
         now, size, offset = time.monotonic(), _FIRST_PAGE, 0
-        changed: dict[str, tuple[datetime, Summary]] = {}
+        changed: dict[str, tuple[datetime, RecordSummary]] = {}
         read: set[str] = set()
         while True:
             page = self._list(limit=size, offset=offset)
@@ -55,7 +55,7 @@ class ScopeIndex:
                 continue
             read.update(item.key for item in page)
             fresh = [item for item in page if self._updated_at.get(item.key) != item.updated_at]
-            changed |= {item.key: (item.updated_at, Summary.of(item.value)) for item in fresh}
+            changed |= {item.key: (item.updated_at, RecordSummary.of(item.value)) for item in fresh}
             if len(page) < size or not (page[-1].key in changed or page[-1].key in self._recent):
                 break
             size, offset = min(4 * size, _LARGEST_PAGE), offset + size - 1
@@ -89,7 +89,7 @@ def _prefixes(scope: Scope) -> list[Scope]:
     return [scope[:depth] for depth in range(len(scope) + 1)]
 
 
-class RecordCache:
+class ScopeCache:
     """The scopes of a user's records and when each was last recalled. It is thread-safe."""
 
     def __init__(self, user: User) -> None:
@@ -122,7 +122,7 @@ class RecordCache:
                     adopt(self.user, embedder, MAX_AGE)
                     self._model = embedder.name
 
-    def summaries(self, scope: Scope) -> dict[str, Summary]:
+    def summaries(self, scope: Scope) -> dict[str, RecordSummary]:
         """Return the summary of each record in a scope or under it, by key."""
         self.revalidate()
         with self._lock:

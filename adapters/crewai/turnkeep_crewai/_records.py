@@ -24,7 +24,7 @@ _MAX_KEY_LENGTH = 200
 Value = dict[str, Any]
 
 
-class Summary(NamedTuple):
+class RecordSummary(NamedTuple):
     """What listings need to know of a record."""
 
     scope: tuple[str, ...]
@@ -32,7 +32,7 @@ class Summary(NamedTuple):
     created_at: datetime
 
     @classmethod
-    def of(cls, value: Value) -> "Summary":
+    def of(cls, value: Value) -> "RecordSummary":
         created_at = datetime.fromisoformat(value["created_at"])
         return cls(segments(value["scope"]), tuple(value["categories"]), created_at)
 

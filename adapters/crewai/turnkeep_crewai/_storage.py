@@ -13,8 +13,16 @@ from crewai.memory.types import MemoryRecord, ScopeInfo
 
 from turnkeep import ValidationError, async_twin
 from turnkeep.kit import UserOption, check_user, resolve_user
-from turnkeep_crewai._cache import MAX_AGE, RecordCache
-from turnkeep_crewai._records import RECORDS, SOURCE, Summary, key_of, matching, segments, to_item
+from turnkeep_crewai._cache import MAX_AGE, ScopeCache
+from turnkeep_crewai._records import (
+    RECORDS,
+    SOURCE,
+    RecordSummary,
+    key_of,
+    matching,
+    segments,
+    to_item,
+)
 
 logger = logging.getLogger("turnkeep")
 
@@ -31,9 +39,9 @@ class TurnkeepStorage:
     def __init__(self, user: UserOption) -> None:
         self._user = check_user(user)
         # By process too, because a cache that came through a fork may have its lock held.
-        self._caches = lru_cache(_CACHED_USERS)(lambda user, process: RecordCache(user))
+        self._caches = lru_cache(_CACHED_USERS)(lambda user, process: ScopeCache(user))
 
-    def _cache(self) -> RecordCache:
+    def _cache(self) -> ScopeCache:
         return self._caches(resolve_user(self._user), os.getpid())
 
     def save(self, records: list[MemoryRecord]) -> None:
@@ -174,7 +182,7 @@ class TurnkeepStorage:
     adelete = async_twin(delete)
     areset = async_twin(reset)
 
-    def _summaries(self, scope: str | None) -> list[Summary]:
+    def _summaries(self, scope: str | None) -> list[RecordSummary]:
         return list(self._cache().summaries(segments(scope)).values())
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -191,7 +199,7 @@ def _checked(records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
     return records
 
 
-def _check_widths(cache: RecordCache, widths: list[int]) -> None:
+def _check_widths(cache: ScopeCache, widths: list[int]) -> None:
     """Raise unless these vector lengths agree with each other and with what is stored."""
     cache.revalidate()
     newest = cache.list_items(limit=1)
@@ -203,7 +211,7 @@ def _check_widths(cache: RecordCache, widths: list[int]) -> None:
             raise EmbeddingDimensionMismatchError(stored, width) from None
 
 
-def _children(parent: str, found: Iterable[Summary]) -> list[str]:
+def _children(parent: str, found: Iterable[RecordSummary]) -> list[str]:
     depth = len(segments(parent))
     paths = {one.scope[: depth + 1] for one in found if len(one.scope) > depth}
     return sorted("/" + "/".join(path) for path in paths)

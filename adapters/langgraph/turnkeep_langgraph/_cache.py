@@ -20,7 +20,7 @@ from turnkeep.kit import SharedCache
 from turnkeep_langgraph import _compat
 from turnkeep_langgraph._owner import UserOption, checked_keep
 from turnkeep_langgraph._runs import user_of_run
-from turnkeep_langgraph._values import Codec, Values
+from turnkeep_langgraph._values import SerdeOptions, Values
 
 SOURCE = "langgraph-cache"
 _MAX_MISSED_KEYS, _MAX_RUNS_PER_KEY = 65_536, 256
@@ -51,7 +51,7 @@ class TurnkeepCache(BaseCache[Any]):
         super().__init__(serde=serde)
         self.keep = checked_keep(keep)
         self._user = user
-        self._codec = Codec(serde, frozenset() if _compat.STRICT and serde is None else None)
+        self._codec = SerdeOptions(serde, frozenset() if _compat.STRICT and serde is None else None)
         # Who missed each key. `set` is called from another thread, with no config but with the
         # very key object that missed, and that tells apart two users' runs with equal inputs.
         self._misses: SharedCache[FullKey, deque[_Miss]] = SharedCache(_MAX_MISSED_KEYS)

@@ -18,7 +18,7 @@ from turnkeep import DataError
 from turnkeep.kit import UnstorableError, class_name
 from turnkeep_langgraph import _objects
 from turnkeep_langgraph._shapes import cut_text, paste_text
-from turnkeep_langgraph._values import Codec, Values
+from turnkeep_langgraph._values import SerdeOptions, Values
 
 STOCK_CLASSES: dict[str, type[BaseMessage]] = {
     name + suffix: getattr(messages, name + suffix)
@@ -28,7 +28,7 @@ STOCK_CLASSES: dict[str, type[BaseMessage]] = {
 _MAX_JSON_DEPTH = 50
 
 
-def encode(message: Any, codec: Codec) -> tuple[str, dict[str, Any]]:
+def encode(message: Any, codec: SerdeOptions) -> tuple[str, dict[str, Any]]:
     """Return a message's text and the payload that rebuilds it from that text."""
     name, fields = _take_apart(message)
     text, fields["content"], cuts = cut_text(fields.get("content"))
@@ -47,7 +47,7 @@ def encode(message: Any, codec: Codec) -> tuple[str, dict[str, Any]]:
     return text, payload
 
 
-def decode(text: str, payload: dict[str, Any], codec: Codec) -> Any:
+def decode(text: str, payload: dict[str, Any], codec: SerdeOptions) -> Any:
     """Undo `encode`, using up the payload."""
     try:
         name, fields = payload["class"], payload["fields"]
@@ -67,11 +67,11 @@ def decode(text: str, payload: dict[str, Any], codec: Codec) -> Any:
     return Values(codec).build("model", name, fields)
 
 
-def to_text(value: Any, codec: Codec) -> str:
+def to_text(value: Any, codec: SerdeOptions) -> str:
     return b64encode(Values(codec).pack_part(value)).decode()
 
 
-def from_text(text: str, codec: Codec) -> Any:
+def from_text(text: str, codec: SerdeOptions) -> Any:
     return Values(codec).unpack(b64decode(text))
 
 

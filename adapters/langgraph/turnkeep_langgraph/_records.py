@@ -22,7 +22,7 @@ import ormsgpack
 from turnkeep import DataError, Draft, View
 from turnkeep_langgraph._blobs import Blobs
 from turnkeep_langgraph._turns import MessageIndex, MessageTurns
-from turnkeep_langgraph._values import Codec, Values
+from turnkeep_langgraph._values import SerdeOptions, Values
 
 Slot: TypeAlias = bytes | str
 
@@ -58,7 +58,7 @@ class StoredCheckpoint(NamedTuple):
 class Memo:
     """What the saver keeps about a thread for as long as the thread is cached."""
 
-    codec: Codec
+    codec: SerdeOptions
     messages: MessageIndex = field(default_factory=MessageIndex)
     indexed: bool = False
     """Whether `messages` has those of the checkpoint that a run starts from."""
@@ -94,7 +94,7 @@ def unpack(data: bytes) -> list[Any]:
 class CheckpointRecords:
     """One thread's checkpoints, within one block. Writing needs a `Draft`."""
 
-    def __init__(self, view: View, codec: Codec) -> None:
+    def __init__(self, view: View, codec: SerdeOptions) -> None:
         memo = view.memo.get(Memo)
         if memo is None or memo.codec.serde is not codec.serde:
             memo = view.memo[Memo] = Memo(codec)

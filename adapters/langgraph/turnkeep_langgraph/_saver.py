@@ -40,7 +40,7 @@ from turnkeep_langgraph._records import (
     CheckpointRecords,
     StoredCheckpoint,
 )
-from turnkeep_langgraph._values import Codec
+from turnkeep_langgraph._values import SerdeOptions
 
 _MAX_FORKS = 4096
 
@@ -328,7 +328,9 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
 
     def _records(self, view: View) -> CheckpointRecords:
         serde = self._own_serde
-        return CheckpointRecords(view, Codec(serde, self._allowed if serde is None else None))
+        return CheckpointRecords(
+            view, SerdeOptions(serde, self._allowed if serde is None else None)
+        )
 
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)

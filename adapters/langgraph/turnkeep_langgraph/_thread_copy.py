@@ -22,7 +22,7 @@ from turnkeep_langgraph._compat import (
 )
 from turnkeep_langgraph._owner import Threads, UserId
 from turnkeep_langgraph._saver import TurnkeepSaver
-from turnkeep_langgraph._values import Codec, Values
+from turnkeep_langgraph._values import SerdeOptions, Values
 
 
 class ThreadCopy:
@@ -194,5 +194,5 @@ def _same(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(_same, first, second))
-    values = Values(Codec())
+    values = Values(SerdeOptions())
     return values.pack(first, "value") == values.pack(second, "value")

@@ -24,7 +24,7 @@ from turnkeep.kit import UnstorableError
 from turnkeep_langgraph import _payloads
 from turnkeep_langgraph._compat import restore_model
 from turnkeep_langgraph._shapes import id_of, is_message, is_pair, speaker_of, text_of
-from turnkeep_langgraph._values import Codec, Values, pack_plain
+from turnkeep_langgraph._values import SerdeOptions, Values, pack_plain
 
 _INLINE_POINTERS = 3
 _ANCHORS = 4
@@ -88,7 +88,7 @@ class MessageIndex:
 class MessageTurns:
     """Saves and loads messages within one block. Saving needs a `Draft`."""
 
-    def __init__(self, view: View, index: MessageIndex, codec: Codec) -> None:
+    def __init__(self, view: View, index: MessageIndex, codec: SerdeOptions) -> None:
         self._view = view
         self._index = index
         self._codec = codec
@@ -202,7 +202,7 @@ class MessageTurns:
     def _slow_fingerprint(self, item: Any) -> bytes:
         # An encrypting serializer gives other bytes each time; the one inside it does not.
         serde = getattr(self._codec.serde, "serde", self._codec.serde)
-        codec = Codec(serde, verify=False)
+        codec = SerdeOptions(serde, verify=False)
         if serde is None and isinstance(item, BaseMessage):
             return Values(codec).pack_part(_payloads.encode(item, codec)) + b"m"
         return Values(codec).pack_part(item) + b"o"

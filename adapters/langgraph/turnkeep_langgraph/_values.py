@@ -31,7 +31,7 @@ _PLAIN = (
 _AS_IS = frozenset({type(None), bool, float, bytes})
 
 
-class Codec(NamedTuple):
+class SerdeOptions(NamedTuple):
     serde: SerializerProtocol | None = None
     """The user's own serializer. Nothing that a graph wrote is stored outside it."""
     allowed: Collection[tuple[str, ...]] | None = None
@@ -63,7 +63,7 @@ class Values(ValueCodec):
 
     kinds: ClassVar[dict[str, Kind]] = _objects.KINDS
 
-    def __init__(self, codec: Codec, messages: MessageStore | None = None) -> None:
+    def __init__(self, codec: SerdeOptions, messages: MessageStore | None = None) -> None:
         super().__init__()
         self._codec = codec
         self._messages = messages
@@ -154,7 +154,7 @@ class Values(ValueCodec):
         saved, self._saved = self._saved, {}
         if self._may_not_load and self._codec.verify and self._codec.serde is None:
             # With no allowlist, since a reader can widen that.
-            reader = Values(Codec())
+            reader = Values(SerdeOptions())
             reader._saved = saved
             reader.unpack(ormsgpack.packb(stored))
 

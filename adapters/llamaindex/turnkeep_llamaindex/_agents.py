@@ -36,7 +36,7 @@ class PendingReceipt(dict[str, Any]):
     """The receipt of an agent's last prompt, as its context holds it."""
 
 
-class Caller:
+class CallingAgent:
     """An agent, in a step in which it reads its memory to build a prompt."""
 
     def __init__(self, ctx: Context[Any], workflow: Any, agent: BaseWorkflowAgent) -> None:
@@ -45,7 +45,7 @@ class Caller:
         self._agent = agent
 
     @classmethod
-    async def of(cls, memory: BaseMemory) -> "Caller | None":
+    async def of(cls, memory: BaseMemory) -> "CallingAgent | None":
         ctx = current_step()
         if ctx is None or await ctx.store.get(_compat.MEMORY, default=None) is not memory:
             return None

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, PrivateAttr
 from turnkeep import Budget, ValidationError
 from turnkeep.context import OnRecall, OnRecallError, Prompter
 from turnkeep.kit import UserOption, checks_flags
-from turnkeep_llamaindex._agents import Caller
+from turnkeep_llamaindex._agents import CallingAgent
 from turnkeep_llamaindex._chat import Chat, Overflow, WithReceipts, checked
 from turnkeep_llamaindex._compat import archive_overflow, run_id
 from turnkeep_llamaindex._notes import without_notes
@@ -53,7 +53,7 @@ class TurnkeepMemory(Memory):
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         """Add messages. What they push out of the queue is archived in the same write."""
-        caller, receipt = await Caller.of(self) if self.prompter else None, None
+        caller, receipt = await CallingAgent.of(self) if self.prompter else None, None
         roles = [role_of(message) for message in checked(messages)]
         if caller and roles[:1] == ["user"]:
             # A run that was stopped has left these in the context that this one uses again.
@@ -64,12 +64,12 @@ class TurnkeepMemory(Memory):
         # A cancelled caller must not leave a finished exchange unsent.
         await asyncio.shield(self._put(chat, messages, receipt))
 
-    async def _put_steps(self, caller: Caller) -> None:
+    async def _put_steps(self, caller: CallingAgent) -> None:
         if steps := await caller.take_steps():
             await self.aput_messages(steps)
 
     async def _swap_receipt(
-        self, caller: Caller | None, receipt: dict[str, Any] | None
+        self, caller: CallingAgent | None, receipt: dict[str, Any] | None
     ) -> dict[str, Any] | None:
         if caller:
             return await caller.swap_receipt(receipt)
@@ -92,7 +92,7 @@ class TurnkeepMemory(Memory):
         if self.prompter is None:
             return await super().aget(input, **block_kwargs)
         outside, tools, user = [self.system_prompt], [], self.sql_store.user()
-        if caller := await Caller.of(self):
+        if caller := await CallingAgent.of(self):
             await self._put_steps(caller)
             outside, tools = outside + await caller.additions(), await caller.definitions()
         elif not self.system_prompt:

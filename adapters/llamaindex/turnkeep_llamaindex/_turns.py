@@ -12,9 +12,9 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from turnkeep import DataError, ThreadTurn
 from turnkeep.kit import TextSpans
 from turnkeep_llamaindex._compat import construct
-from turnkeep_llamaindex._values import Codec, block_fields, build_block
+from turnkeep_llamaindex._values import LlamaIndexValueCodec, block_fields, build_block
 
-_decode = Codec().decode
+_decode = LlamaIndexValueCodec().decode
 _ROLES = {role.value: role for role in MessageRole}
 _ALIASES = {"developer": "system", "function": "tool", "chatbot": "assistant", "model": "assistant"}
 
@@ -45,7 +45,9 @@ def to_turn(message: ChatMessage, *, from_tool: bool = False) -> tuple[str, str,
         if isinstance(block, TextBlock):
             blocks.append(lines.add(block.text))
             continue
-        blocks.append(fields := Codec().encode(block_fields(block), f"message.blocks[{i}]"))
+        blocks.append(
+            fields := LlamaIndexValueCodec().encode(block_fields(block), f"message.blocks[{i}]")
+        )
         if isinstance(block, ToolCallBlock) and role == "assistant":
             arguments = fields.pop("tool_kwargs")
             form = "text" if isinstance(arguments, str) else "json"
@@ -59,7 +61,9 @@ def to_turn(message: ChatMessage, *, from_tool: bool = False) -> tuple[str, str,
     if blocks != [[0, len(content)]]:
         payload["blocks"] = blocks
     if message.additional_kwargs:
-        payload["kwargs"] = Codec().encode(message.additional_kwargs, "message.additional_kwargs")
+        payload["kwargs"] = LlamaIndexValueCodec().encode(
+            message.additional_kwargs, "message.additional_kwargs"
+        )
     return role, content, payload or None
 
 

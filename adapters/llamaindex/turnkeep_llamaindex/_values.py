@@ -55,7 +55,7 @@ def _object(cls: type, fields: dict[str, Any]) -> Any:
     return cls.model_construct(**fields) if issubclass(cls, BaseModel) else rebuild(cls, fields)
 
 
-class Codec(ValueCodec):
+class LlamaIndexValueCodec(ValueCodec):
     kinds: ClassVar[dict[str, Kind]] = {
         "block": Kind(tuple(_BLOCKS.values()), block_fields, build_block),
         "object": Kind(

@@ -124,7 +124,7 @@ def _add(
         if draft.get(key) is None:
             draft.put(key, instructions)
 
-    def add_line(line: _turns.Line, ref: str, payload: Any) -> None:
+    def add_line(line: _turns.TranscriptLine, ref: str, payload: Any) -> None:
         at = line.occurred_at
         at = at if at is None or at.tzinfo else at.replace(tzinfo=UTC)
         is_new = at is None or at not in extracted

@@ -50,7 +50,7 @@ _ROLES: dict[type, str] = {
 
 
 @dataclass(repr=False)
-class Line:
+class TranscriptLine:
     """One turn of the transcript."""
 
     role: str
@@ -60,7 +60,7 @@ class Line:
 
 def split(
     message: ModelMessage, *, from_tools: Collection[int] = ()
-) -> tuple[dict[str, Any], list[Line]]:
+) -> tuple[dict[str, Any], list[TranscriptLine]]:
     """Return a message's JSON without its text, and the turns that hold the text.
 
     `from_tools` are the positions of prompt parts that a tool wrote.
@@ -70,11 +70,13 @@ def split(
     if isinstance(message, ModelResponse):
         return rest, [_cut_response(message, rest)]
     role = "tool" if message.state == "interrupted" else "system"
-    return rest, [*_cut_request(message, rest, from_tools)] or [Line(role, message.timestamp)]
+    return rest, [*_cut_request(message, rest, from_tools)] or [
+        TranscriptLine(role, message.timestamp)
+    ]
 
 
-def _cut_response(response: ModelResponse, rest: dict[str, Any]) -> Line:
-    line = Line("assistant", response.timestamp)
+def _cut_response(response: ModelResponse, rest: dict[str, Any]) -> TranscriptLine:
+    line = TranscriptLine("assistant", response.timestamp)
     for i, part in enumerate(response.parts):
         if isinstance(part, TextPart):
             line.content.cut(rest, ["parts", i, "content"])
@@ -88,13 +90,13 @@ def _cut_response(response: ModelResponse, rest: dict[str, Any]) -> Line:
 
 def _cut_request(
     request: ModelRequest, rest: dict[str, Any], from_tools: Collection[int]
-) -> Iterator[Line]:
+) -> Iterator[TranscriptLine]:
     for i, (part, fields) in enumerate(zip(request.parts, rest["parts"], strict=True)):
         role = next((role for kind, role in _ROLES.items() if isinstance(part, kind)), None)
         if role is None:
             continue
         said_at = getattr(part, "timestamp", request.timestamp)
-        line = Line("tool" if i in from_tools else role, said_at)
+        line = TranscriptLine("tool" if i in from_tools else role, said_at)
         name = "transcript" if isinstance(part, SpeechPart) else "content"
         has_items = isinstance(part, UserPromptPart) or (
             isinstance(part, ToolReturnPart) and part.files
@@ -110,7 +112,7 @@ def _cut_request(
         yield line
 
 
-def cuts_of(lines: Sequence[Line]) -> list[list[Any]]:
+def cuts_of(lines: Sequence[TranscriptLine]) -> list[list[Any]]:
     return [[path, i, *span] for i, line in enumerate(lines) for path, *span in line.content.spans]
 
 

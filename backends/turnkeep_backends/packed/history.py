@@ -15,7 +15,7 @@ from turnkeep_backends.packed import turns as packed
 from turnkeep_backends.packed.envelopes import envelope, pack_metadata
 from turnkeep_backends.packed.layout import PIN
 from turnkeep_backends.packed.registry import Registry
-from turnkeep_backends.packed.sessions import Sessions
+from turnkeep_backends.packed.sessions import PackedSessions
 from turnkeep_backends.packed.store import PlainStore, in_parallel
 from turnkeep_backends.packed.threads import PackedThread
 
@@ -25,7 +25,7 @@ _TURN_ID = re.compile(r"h_[0-9]{1,18}")
 class PackedHistory:
     """All of `HistoryStore` but `search` and `summary`."""
 
-    def __init__(self, store: PlainStore, registry: Registry, sessions: Sessions) -> None:
+    def __init__(self, store: PlainStore, registry: Registry, sessions: PackedSessions) -> None:
         self._store = store
         self._registry = registry
         self._sessions = sessions

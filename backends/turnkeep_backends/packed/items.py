@@ -63,7 +63,7 @@ def _sent_text(item: NewItem) -> str:
     return searched_text(item)
 
 
-class Items:
+class PackedItems:
     def __init__(self, store: PlainStore, registry: Registry) -> None:
         self._store = store
         self._registry = registry

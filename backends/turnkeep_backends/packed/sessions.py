@@ -17,7 +17,7 @@ from turnkeep_backends.wire import parsing
 
 
 @dataclass(slots=True)
-class Session:
+class PackedSessionInfo:
     """What the registry and the packs say of a session, whose turns may all have been deleted."""
 
     entries: dict[str, Item] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Session:
         return self.held is not None and not self.entries and not self.packs
 
 
-class Sessions:
+class PackedSessions:
     def __init__(self, store: PlainStore, registry: Registry, claims: PackedClaims) -> None:
         self._store = store
         self._registry = registry
@@ -56,14 +56,16 @@ class Sessions:
     def is_listed(self, key: ThreadKey) -> bool:
         return key in self._registry.sessions(*key.owner, key.session_id)
 
-    def of(self, owner: Owner, *, with_packs: bool = True) -> dict[str, Session]:
+    def of(self, owner: Owner, *, with_packs: bool = True) -> dict[str, PackedSessionInfo]:
         """Return the user's sessions. Call the store's `confirm` after it.
 
         Without `with_packs`, only the threads that the registry lacks have their packs read.
         """
         entries, survey = self._registry.sessions(*owner), self._store.survey(owner)
         held, packs = survey or ([], self._newest_packs(owner, () if with_packs else entries))
-        found = defaultdict[str, Session](lambda: Session(is_surveyed=survey is not None))
+        found = defaultdict[str, PackedSessionInfo](
+            lambda: PackedSessionInfo(is_surveyed=survey is not None)
+        )
         for info in held:
             found[info.id].held, found[info.id].pinned = info, info.pinned
         for key, entry in entries.items():
@@ -93,7 +95,9 @@ class Sessions:
         """Whether any of the user's sessions has a thread or a turn in parts."""
         return bool(self._store.namespaces(owner, CLIENT_SOURCE, (SESSIONS,)))
 
-    def describe(self, owner: Owner, session_id: str, session: Session) -> SessionInfo | None:
+    def describe(
+        self, owner: Owner, session_id: str, session: PackedSessionInfo
+    ) -> SessionInfo | None:
         """Return None if a session holds nothing. Call the store's `confirm` after it."""
         held, sources = session.held, []
         counts: list[int | None] = [held.turns] if held else []

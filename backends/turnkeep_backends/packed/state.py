@@ -9,7 +9,7 @@ from turnkeep._types import Deleted, Hit, Item
 from turnkeep_backends.packed.cached_state import CachedState, passes, take
 from turnkeep_backends.packed.envelopes import envelope, preview
 from turnkeep_backends.packed.item_cache import ItemCache, has_expired
-from turnkeep_backends.packed.items import Items, address, expiry, searched_text, ttl_of
+from turnkeep_backends.packed.items import PackedItems, address, expiry, searched_text, ttl_of
 from turnkeep_backends.packed.ranking import similar
 from turnkeep_backends.packed.registry import Registry
 from turnkeep_backends.packed.store import MAX_HITS, Page, PlainStore
@@ -22,7 +22,7 @@ class PackedState(CachedState):
         self._store = store
         self._registry = registry
         self._embedding = embedding
-        self.items = Items(store, registry)
+        self.items = PackedItems(store, registry)
 
     def put(self, owner: Owner, items: Sequence[NewItem]) -> builtins.list[Item]:
         return [self._put(owner, item) for item in items]

@@ -10,7 +10,7 @@ from turnkeep._types import Item, Removed
 from turnkeep_backends.packed.claims import PackedClaims
 from turnkeep_backends.packed.pack_log import PackLog
 from turnkeep_backends.packed.registry import Registry
-from turnkeep_backends.packed.sessions import Session, Sessions
+from turnkeep_backends.packed.sessions import PackedSessionInfo, PackedSessions
 from turnkeep_backends.packed.state import PackedState
 from turnkeep_backends.packed.store import PlainStore
 from turnkeep_backends.packed.threads import PackedThread
@@ -22,13 +22,13 @@ class PackedStores:
         self.store = store
         self.registry = Registry(store)
         self.claims = PackedClaims(store)
-        self.sessions = Sessions(store, self.registry, self.claims)
+        self.sessions = PackedSessions(store, self.registry, self.claims)
         self.state = PackedState(store, self.registry, embedding)
 
     def thread(self, key: ThreadKey) -> PackedThread:
         return PackedThread(self.store, self.sessions, key)
 
-    def count_records(self, owner: Owner, session_id: str, session: Session) -> int:
+    def count_records(self, owner: Owner, session_id: str, session: PackedSessionInfo) -> int:
         """Count the records of a session's threads. A damaged thread counts as none."""
         count = 0
         for source in session.packs:

@@ -16,7 +16,7 @@ from turnkeep_backends.packed import turns
 from turnkeep_backends.packed.envelopes import envelope, size
 from turnkeep_backends.packed.pack_log import PackLog
 from turnkeep_backends.packed.packs import Pack
-from turnkeep_backends.packed.sessions import Sessions
+from turnkeep_backends.packed.sessions import PackedSessions
 from turnkeep_backends.packed.store import PlainStore
 from turnkeep_backends.packed.turns import Upload
 
@@ -28,7 +28,7 @@ _WORKING_PACKS = 200
 
 
 class PackedThread:
-    def __init__(self, store: PlainStore, sessions: Sessions, key: ThreadKey) -> None:
+    def __init__(self, store: PlainStore, sessions: PackedSessions, key: ThreadKey) -> None:
         self._store = store
         self._sessions = sessions
         self._key = key

@@ -12,7 +12,7 @@ from turnkeep_backends.meter import Meter
 from turnkeep_backends.packed.either import EitherThread
 from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.history import SqlHistory
-from turnkeep_backends.sql.memory import Facts
+from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.opening import open_database
 from turnkeep_backends.sql.packed.data import PackedData
 from turnkeep_backends.sql.packed.history import EitherHistory
@@ -70,7 +70,7 @@ class Engine:
             policy=Policy() if policy is None else policy,
         )
         search = Search(tables)
-        self.memory = Facts(tables, search)
+        self.memory = SqlMemory(tables, search)
         self._removal = Removal(tables, self.memory, search, scrub=scrub)
         parts = tables, search, self._removal
         self.plain = TableStore(db, SqlHistory(*parts), SqlState(*parts))

@@ -10,7 +10,7 @@ from turnkeep._types import Deleted, Removed
 from turnkeep_backends.packed.layout import CLIENT_SOURCE
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Row, Tx
-from turnkeep_backends.sql.memory import Facts
+from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.packed_session import PackedSession
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
@@ -27,7 +27,7 @@ _EMPTY_GUESTS = (
 class Removal:
     """Methods that take a transaction expect the user to be locked in it."""
 
-    def __init__(self, tables: Tables, facts: Facts, search: Search, *, scrub: bool) -> None:
+    def __init__(self, tables: Tables, facts: SqlMemory, search: Search, *, scrub: bool) -> None:
         self._scrub = scrub
         self._db = tables.db
         self._jobs = tables.jobs

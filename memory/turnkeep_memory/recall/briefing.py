@@ -11,7 +11,7 @@ from turnkeep._brief import FACTS_HEADING, Brief, Line
 from turnkeep._types import Category
 from turnkeep.context.tokens import estimate_tokens
 from turnkeep_memory.extraction.dates import mentions_date
-from turnkeep_memory.recall.candidates import Candidate, merge
+from turnkeep_memory.recall.candidates import BriefCandidate, merge
 from turnkeep_memory.recall.ledger import Ledger
 from turnkeep_memory.recall.lines import Mention, fact_line, quote_line, within
 from turnkeep_memory.recall.quotes import QuotableTurn, RankedSentence, Sentence
@@ -75,10 +75,10 @@ def brief(
 def _in_order(
     ledger: Ledger,
     facts: Sequence[Ranked],
-    merged: Sequence[Candidate],
+    merged: Sequence[BriefCandidate],
     as_of: datetime | None,
     now: datetime,
-) -> Iterator[tuple[Candidate, float]]:
+) -> Iterator[tuple[BriefCandidate, float]]:
     """Yield candidates as they deserve room, each with the share of the budget to leave free."""
     timeline = ledger.timeline
     scores = {entry.version: entry.score for entry in facts}
@@ -88,8 +88,8 @@ def _in_order(
         reverse=True,
     )
 
-    def fact(version: Version) -> Candidate:
-        return Candidate.of_fact(ledger, version, now)
+    def fact(version: Version) -> BriefCandidate:
+        return BriefCandidate.of_fact(ledger, version, now)
 
     def is_useful(version: Version) -> bool:
         is_over = version.category == "event" and now - version.last_said(now) > _PAST_EVENT
@@ -122,15 +122,15 @@ class _Draft:
         self._query = query
         self._request = request
         self._now = now
-        self._chosen: dict[Version | QuotableTurn, list[Candidate]] = {}
+        self._chosen: dict[Version | QuotableTurn, list[BriefCandidate]] = {}
         self._told: set[Version] = set()
-        self._quotes: list[Candidate] = []
+        self._quotes: list[BriefCandidate] = []
         self._marks: dict[Version | QuotableTurn, bool] = {}
         """For the lines that may differ from another, whether each is the newer of two."""
         self._tokens = 0
         self.lines: dict[Version | QuotableTurn, Line] = {}
 
-    def lacks(self, candidate: Candidate) -> bool:
+    def lacks(self, candidate: BriefCandidate) -> bool:
         """Whether a candidate says something that neither the brief nor the prompt does."""
         if isinstance(version := candidate.source, Version):
             if version in self._told or all(map(self._is_shown, self._sides(version))):
@@ -138,7 +138,7 @@ class _Draft:
             return not any(map(candidate.adds_nothing_to, self._quotes))
         return not any(map(candidate.adds_nothing_to, self._best()))
 
-    def add(self, candidate: Candidate, budget: float) -> bool:
+    def add(self, candidate: BriefCandidate, budget: float) -> bool:
         """Add a candidate and the marks that it calls for, unless that would pass `budget`."""
         key = _key(candidate)
         starts_quote = isinstance(key, QuotableTurn) and key not in self.lines
@@ -176,7 +176,7 @@ class _Draft:
         # The estimate of a whole can exceed the sum of its parts'.
         return within(Brief(tuple(lines)), self._request.tokens)
 
-    def _best(self) -> Iterator[Candidate]:
+    def _best(self) -> Iterator[BriefCandidate]:
         return islice((each for group in self._chosen.values() for each in group), _COMPARED)
 
     def _is_shown(self, version: Version) -> bool:
@@ -196,7 +196,7 @@ class _Draft:
         sides = [version, *islice(opposed, _SIDES - 1)]
         return sorted(sides, key=lambda side: side.last_saying(self._now).place)
 
-    def _line(self, group: Sequence[Candidate], newer: bool | None) -> Line:
+    def _line(self, group: Sequence[BriefCandidate], newer: bool | None) -> Line:
         """`newer` is None unless the line may differ from another."""
         if isinstance(version := group[0].source, Version):
             sides = self._sides(version)
@@ -228,7 +228,7 @@ class _Draft:
         return Mention(ledger.fact(version), last.day if dated else None, replaces, newer, repeat)
 
 
-def _key(candidate: Candidate) -> Version | QuotableTurn:
+def _key(candidate: BriefCandidate) -> Version | QuotableTurn:
     source = candidate.source
     return source.turn if isinstance(source, Sentence) else source
 

@@ -31,7 +31,7 @@ _UPDATED = 3
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Candidate:
+class BriefCandidate:
     """A fact or a sentence."""
 
     source: Version | Sentence
@@ -45,7 +45,7 @@ class Candidate:
     bears: bool = False
 
     @classmethod
-    def of_fact(cls, ledger: Ledger, version: Version, now: datetime) -> Candidate:
+    def of_fact(cls, ledger: Ledger, version: Version, now: datetime) -> BriefCandidate:
         wording, last = ledger.wordings[version.sayings[0].wording], version.last_saying(now)
         return cls(
             source=version,
@@ -58,7 +58,7 @@ class Candidate:
         )
 
     @classmethod
-    def of_sentence(cls, ranked: RankedSentence) -> Candidate:
+    def of_sentence(cls, ranked: RankedSentence) -> BriefCandidate:
         sentence, turn = ranked.sentence, ranked.sentence.turn
         return cls(
             source=sentence,
@@ -81,13 +81,13 @@ class Candidate:
         """Sorts by when it was said. Of two turns of one instant, the later has the higher id."""
         return self.said_at, len(self.turn_id), self.turn_id
 
-    def adds_nothing_to(self, other: Candidate) -> bool:
+    def adds_nothing_to(self, other: BriefCandidate) -> bool:
         # Between turns, the one word that differs may be a "not" or a new date.
         if self.turn_id != other.turn_id:
             return self.text.casefold() == other.text.casefold()
         return _covers(other.keywords, self.keywords)
 
-    def may_differ_from(self, other: Candidate, query: QueryVector) -> bool:
+    def may_differ_from(self, other: BriefCandidate, query: QueryVector) -> bool:
         """Whether two turns speak of one thing, so that a reader needs to know which is newer."""
         if self.turn_id == other.turn_id:
             return False
@@ -111,11 +111,11 @@ def merge(
     query: QueryVector,
     as_of: datetime | None,
     now: datetime,
-) -> list[Candidate]:
+) -> list[BriefCandidate]:
     """Return what bears on the query, best first, with any fact that outranks one of those."""
-    by_version: dict[Version, Candidate] = {}
+    by_version: dict[Version, BriefCandidate] = {}
     for entry in facts:
-        fact = by_version[entry.version] = Candidate.of_fact(ledger, entry.version, now)
+        fact = by_version[entry.version] = BriefCandidate.of_fact(ledger, entry.version, now)
         is_preference = entry.version.category == "preference"
         fact.score = entry.score + _FACT_BONUS + _PREFERENCE_BONUS * is_preference
         fact.bears = entry.relevance >= FITS
@@ -140,9 +140,9 @@ def merge(
 def _quotes(
     ledger: Ledger,
     sentences: Sequence[RankedSentence],
-    facts: dict[Version, Candidate],
+    facts: dict[Version, BriefCandidate],
     as_of: datetime | None,
-) -> Iterable[Candidate]:
+) -> Iterable[BriefCandidate]:
     """Yield the sentences that still hold and are no fact. One that is passes its score to it."""
     if not sentences:
         return
@@ -152,7 +152,7 @@ def _quotes(
         if version.until and (as_of is None or version.until <= as_of)
     ]
     for ranked in sentences:
-        sentence, quote = ranked.sentence, Candidate.of_sentence(ranked)
+        sentence, quote = ranked.sentence, BriefCandidate.of_sentence(ranked)
         searched, is_quotable = sentence.searched_keywords, True
         for saying in ledger.timeline.by_source.get(quote.turn_id, ()):
             version, wording = (
@@ -171,7 +171,7 @@ def _quotes(
             yield quote
 
 
-def _promote_updates(merged: list[Candidate], query: QueryVector) -> None:
+def _promote_updates(merged: list[BriefCandidate], query: QueryVector) -> None:
     """Move a later sentence with other numbers up behind the statement that it may correct."""
     for older in [each for each in merged[:_UPDATED] if each.bears and each.numbers]:
         behind = merged.index(older) + 1

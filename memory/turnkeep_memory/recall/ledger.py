@@ -63,7 +63,7 @@ class Wording:
 
 
 @dataclass(slots=True, kw_only=True, repr=False)
-class Draft:
+class NewSaying:
     """A saying that is not stored yet."""
 
     wording: Wording

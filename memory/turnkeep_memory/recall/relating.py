@@ -11,7 +11,7 @@ from typing import TypeAlias, get_args
 from turnkeep._errors import ValidationError
 from turnkeep._models import Classifier, Verdict
 from turnkeep._types import RelationKind
-from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.relations import SIMILAR, judge
 from turnkeep_memory.relations.verdicts import NEW, UNSURE
 from turnkeep_memory.search.matches import Query
@@ -28,7 +28,7 @@ _REASON_LENGTH = 500
 
 
 def candidates(
-    ledger: Ledger, drafts: Sequence[Draft], *, among_drafts: bool = True, recent: int = 0
+    ledger: Ledger, drafts: Sequence[NewSaying], *, among_drafts: bool = True, recent: int = 0
 ) -> list[list[Pair]]:
     """Return for each draft the pairs, earlier first, that it makes and that have no verdict.
 
@@ -55,7 +55,7 @@ def candidates(
     return found
 
 
-def _near(ledger: Ledger, draft: Draft, recent: int) -> Iterator[Wording]:
+def _near(ledger: Ledger, draft: NewSaying, recent: int) -> Iterator[Wording]:
     ids = ledger.neighbours(draft.wording.keys, draft.said_at)
     ids.update(islice(reversed(ledger.wordings), recent))
     if draft.wording.vector is not None and ledger.wordings:

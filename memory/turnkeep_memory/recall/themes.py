@@ -40,7 +40,7 @@ _ASKING = "user favourite favorite like love prefer preferred preference use usu
 _ASKING_TERMS = frozenset(terms(_ASKING))
 
 
-class Question(NamedTuple):
+class LabelledQuery(NamedTuple):
     query: Query
     people: list[str]
     """The labels of the people or pets that it asks about, other than the user."""
@@ -59,7 +59,7 @@ def of_statement(text: str, reading: Reading) -> list[str]:
     return _labels("=", broad) + _labels("#", lex.topics(broad)) + [OF_ANOTHER] * bool(others)
 
 
-def question(text: str, vector: Vectors | None) -> Question:
+def question(text: str, vector: Vectors | None) -> LabelledQuery:
     lex, query = lexicon(), Query(text, vector)
     query.keywords = [
         term for term in query.keywords if term not in _ASKING_TERMS
@@ -73,7 +73,7 @@ def question(text: str, vector: Vectors | None) -> Question:
         people = [concept for concept in named if "pet" in lex.above([concept])]
         if not people:
             query.labels.append(OF_ANOTHER)
-    return Question(query, _labels("=", people))
+    return LabelledQuery(query, _labels("=", people))
 
 
 def _is_person(concept: str) -> bool:

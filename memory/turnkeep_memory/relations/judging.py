@@ -8,8 +8,8 @@ from turnkeep._models import Verdict
 from turnkeep._types import Vectors
 from turnkeep_memory.extraction.head import is_about_place
 from turnkeep_memory.relations import verdicts
-from turnkeep_memory.relations.claims import Claim, Cue, Reading, Terms, is_figure
 from turnkeep_memory.relations.lexicon import lexicon
+from turnkeep_memory.relations.propositions import Cue, Proposition, Reading, Terms, is_figure
 
 SIMILAR = 0.55
 """The cosine from which two statements count as being on one topic."""
@@ -30,7 +30,7 @@ def judge(
     if earlier.words == later.words:
         return verdicts.ANOTHER_DATE if redated else verdicts.SAME_WORDS
     if _restates(earlier, later):
-        happening = any(claim.stance in ("did", "wishes") for claim in later.stated)
+        happening = any(proposition.stance in ("did", "wishes") for proposition in later.stated)
         return verdicts.ANOTHER_DATE if redated and happening else verdicts.RESTATED
     if verdict := _clash(earlier, later, similarity):
         # "I moved to Linux" reads like a new home.
@@ -38,7 +38,9 @@ def judge(
         figurative = moved and vector is not None and not is_about_place(vector)
         return verdicts.UNSURE if later.temporary or figurative else verdict
     reordered = set(earlier.words) == set(later.words)
-    if not reordered and any(_details(old, new) for old in earlier.stated for new in later.claims):
+    if not reordered and any(
+        _details(old, new) for old in earlier.stated for new in later.propositions
+    ):
         return verdicts.DETAILED
     changed = later.cue >= Cue.NOW and not later.added and similarity >= SIMILAR
     if changed or reordered:
@@ -60,7 +62,7 @@ def _restates(earlier: Reading, later: Reading) -> bool:
     return all(any(_same(old, new) for old in earlier.stated) for new in later.stated)
 
 
-def _same(old: Claim, new: Claim) -> bool:
+def _same(old: Proposition, new: Proposition) -> bool:
     return (
         old.shares_subject(new)
         and new.who <= old.who
@@ -74,7 +76,7 @@ def _same(old: Claim, new: Claim) -> bool:
     )
 
 
-def _details(old: Claim, new: Claim) -> bool:
+def _details(old: Proposition, new: Proposition) -> bool:
     if not old.gist or not old.shares_subject(new) or old.negated != new.negated:
         return False
     more = old.gist == new.gist if new.implied else old.gist < new.covered
@@ -83,9 +85,9 @@ def _details(old: Claim, new: Claim) -> bool:
 
 def _clash(earlier: Reading, later: Reading, similarity: float) -> Verdict | None:
     """Return a verdict if the two statements cannot both be true now, or may not be."""
-    found: list[tuple[Claim, Verdict]] = []
-    for old in earlier.claims:
-        for new in later.claims:
+    found: list[tuple[Proposition, Verdict]] = []
+    for old in earlier.propositions:
+        for new in later.propositions:
             verdict = None
             if not old.shares_subject(new) or "wishes" in (old.stance, new.stance):
                 continue
@@ -113,7 +115,7 @@ def _clash(earlier: Reading, later: Reading, similarity: float) -> Verdict | Non
     return verdicts.UNSURE if found else None
 
 
-def _one_person(old: Claim, new: Claim, later: Reading) -> bool:
+def _one_person(old: Proposition, new: Proposition, later: Reading) -> bool:
     """Whether two mentions of a role are of one person: a wife, but not always a sister."""
     lex, role = lexicon(), old.subject.rpartition(" ")[2]
     if not role or (old.who and new.who) or lex.above([role]) & {"partner", "parent", "helper"}:
@@ -121,8 +123,8 @@ def _one_person(old: Claim, new: Claim, later: Reading) -> bool:
     return later.cue >= Cue.NOW and role not in lex.lists["crowd"]
 
 
-def _falls_with(old: Claim, gone: list[Claim], later: Reading) -> bool:
-    """Whether nothing is lost if `old` goes with the claims that were replaced."""
+def _falls_with(old: Proposition, gone: list[Proposition], later: Reading) -> bool:
+    """Whether nothing is lost if `old` goes with the propositions that were replaced."""
     return (
         old in gone
         or old.ended
@@ -133,8 +135,8 @@ def _falls_with(old: Claim, gone: list[Claim], later: Reading) -> bool:
     )
 
 
-def _denial(old: Claim, new: Claim, cue: Cue, names: Terms) -> Verdict | None:
-    """Compare a claim with one that may deny it."""
+def _denial(old: Proposition, new: Proposition, cue: Cue, names: Terms) -> Verdict | None:
+    """Compare a proposition with one that may deny it."""
     no, yes = (old, new) if old.negated else (new, old)
     # To have no pets is to have no dog, but one may dislike fish and still like tuna.
     covered = yes.terms if no.stance == "likes" else yes.covered
@@ -163,7 +165,7 @@ def _denial(old: Claim, new: Claim, cue: Cue, names: Terms) -> Verdict | None:
 
 
 def _new_value(
-    old: Claim, new: Claim, earlier: Reading, later: Reading, similarity: float
+    old: Proposition, new: Proposition, earlier: Reading, later: Reading, similarity: float
 ) -> Verdict | None:
     """Compare two values of one attribute."""
     was, now, cue = old.value - new.covered, new.value - old.covered, later.cue
@@ -190,7 +192,9 @@ def _new_value(
     return verdicts.NEW_VALUE
 
 
-def _may_be_another_sense(old: Claim, earlier: Reading, later: Reading, similarity: float) -> bool:
+def _may_be_another_sense(
+    old: Proposition, earlier: Reading, later: Reading, similarity: float
+) -> bool:
     """Whether a new name may be of another kind of thing than the old one."""
     fresh = set(later.words) - set(earlier.words)
     if old.slot == {"@home"}:
@@ -202,8 +206,10 @@ def _may_be_another_sense(old: Claim, earlier: Reading, later: Reading, similari
     return old.slot == {"name"} and "new" in fresh and "pet" in _kinds(old.subject)
 
 
-def _alternative(old: Claim, new: Claim, earlier: Reading, later: Reading) -> Verdict | None:
-    """Compare two claims that differ only in a member of one kind, a figure or a name."""
+def _alternative(
+    old: Proposition, new: Proposition, earlier: Reading, later: Reading
+) -> Verdict | None:
+    """Compare two propositions that differ only in a member of one kind, a figure or a name."""
     lex, cue = lexicon(), later.cue
     was, now = old.gist - new.covered, new.gist - old.covered
     if not (was and now) or old.slot or new.slot or old.does_otherwise(new):
@@ -235,8 +241,8 @@ def _alternative(old: Claim, new: Claim, earlier: Reading, later: Reading) -> Ve
     return verdicts.UNSURE if alike else None
 
 
-def _other_figure(old: Claim, new: Claim) -> bool:
-    """Whether two claims differ in their figures alone: "due on 10 May", "due on 20 May"."""
+def _other_figure(old: Proposition, new: Proposition) -> bool:
+    """Whether two propositions differ in their figures alone: "due on 10 May", "due on 20 May"."""
     differences = old.terms ^ new.terms
     return bool(differences and old.terms & new.terms) and all(map(is_figure, differences))
 

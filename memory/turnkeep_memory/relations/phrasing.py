@@ -6,7 +6,7 @@ A predicate is a clause without its subject, with "am", "have" and "do" in the f
 import re
 
 from turnkeep_memory.extraction.lexicon import COMMAND, KIN, any_of
-from turnkeep_memory.relations.claims import Arity, Cue
+from turnkeep_memory.relations.propositions import Arity, Cue
 
 _WHEN = r"(?:last|this|next) (?:week|weekend|month|year|night|summer|[a-z]+day)|yesterday|today"
 _HENCEFORTH = rf"from now on|going forward|in (?:the )?future|(?:starting|as of) (?:{_WHEN})"
@@ -31,7 +31,7 @@ TEMPORARY = re.compile(
     r"|\b(?:am \w+ing|(?:do|did|can) not)\b.*\b(?:today|tonight|yesterday|this week(?:end)?)\b"
 )
 NO_MORE = re.compile(any_of("no_longer any_?more"))
-# Words that cue or stress a claim, and are no part of it.
+# Words that cue or stress a proposition, and are no part of it.
 ASIDES = re.compile(
     rf"\b(?:{_HENCEFORTH}|{_WHEN}|{_NOW})\b|"
     + any_of("""

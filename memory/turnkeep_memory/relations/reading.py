@@ -1,4 +1,4 @@
-"""Reads a statement as claims: who, which attribute, what value, and whether it is denied."""
+"""Reads a statement as propositions: who, which attribute, what value, and whether it is denied."""
 
 import re
 import unicodedata
@@ -8,8 +8,8 @@ from dataclasses import replace
 from turnkeep_memory.extraction.dates import NUMBERS, strip_dates
 from turnkeep_memory.extraction.lexicon import PAST, is_english, spell_out
 from turnkeep_memory.relations import phrasing as say
-from turnkeep_memory.relations.claims import NO_TERMS, Arity, Claim, Cue, Reading, Terms
 from turnkeep_memory.relations.lexicon import lexicon
+from turnkeep_memory.relations.propositions import NO_TERMS, Arity, Cue, Proposition, Reading, Terms
 
 _MAX_CHARACTERS = 600
 """A longer text is no single statement. It is only ever the duplicate of the same words."""
@@ -41,121 +41,136 @@ def read(text: str) -> Reading:
             r"\b(?:(?:moved|live) (?:to|in)|work at) (?!an? |the )(\w+(?: \w+)?)\W*$", plain
         )
     names = _terms(" , ".join(capitals).lower())
-    claims: list[Claim] = []
+    propositions: list[Proposition] = []
     for clause in say.CLAUSE_BREAK.split(plain):
-        claims += _read_clause(clause, names, claims[-1].subject if claims else "")
+        propositions += _read_clause(
+            clause, names, propositions[-1].subject if propositions else ""
+        )
     cue = next((cue for cue, pattern in say.CUES.items() if pattern.search(plain)), Cue.NONE)
     return Reading(
         words=words,
         dates=dates,
-        claims=(*claims, *(implied for claim in claims for implied in _implied(claim))),
+        propositions=(
+            *propositions,
+            *(implied for proposition in propositions for implied in _implied(proposition)),
+        ),
         names=names,
-        cue=max(cue, Cue.NOW) if any(claim.ended for claim in claims) else cue,
+        cue=max(cue, Cue.NOW) if any(proposition.ended for proposition in propositions) else cue,
         added=bool(say.ADDED.search(plain)),
         temporary=bool(say.TEMPORARY.search(plain)),
     )
 
 
-def _read_clause(clause: str, names: Terms, last_subject: str) -> Iterator[Claim]:
+def _read_clause(clause: str, names: Terms, last_subject: str) -> Iterator[Proposition]:
     text = " ".join(say.ASIDES.sub("", clause).split()).strip(" ,").removesuffix(" please")
     if not text:
         return
     text = re.sub(r"^(?:oh|ok|well|so|yes|and|but|update|correction)\b\W*", "", text)
-    claim, text = _take_subject(_rewrite(_CLAUSES, text), names, last_subject)
+    proposition, text = _take_subject(_rewrite(_CLAUSES, text), names, last_subject)
     if attribute := say.ATTRIBUTE.fullmatch(text):
         name, text = attribute.groups()
         arity: Arity = "fixed" if say.FIXED_ATTRIBUTE.search(name) else "one"
         if denial := say.NOT.match(text):
             text = text[denial.end() :]
-        claim = replace(claim, slot=_terms(name), arity=arity, negated=bool(denial))
-        yield _with_value(claim, text)
+        proposition = replace(proposition, slot=_terms(name), arity=arity, negated=bool(denial))
+        yield _with_value(proposition, text)
         return
-    if claim.subject and re.match(r"(?:has )?(?:died|passed away)\b", text):
-        yield Claim(value=_terms(claim.subject), negated=True, ended=True, implied=True)
+    if proposition.subject and re.match(r"(?:has )?(?:died|passed away)\b", text):
+        yield Proposition(value=_terms(proposition.subject), negated=True, ended=True, implied=True)
     if swap := next(filter(None, (pattern.fullmatch(text) for pattern in say.SWAPS)), None):
-        yield replace(claim, value=_terms(swap["old"]), negated=True, ended=True, implied=True)
+        yield replace(
+            proposition, value=_terms(swap["old"]), negated=True, ended=True, implied=True
+        )
         text = (swap["verb"] + swap["new"]).strip()
     text = _rewrite(_PREDICATES, text)
-    if text.startswith("am ") and claim.subject and _is_name(text[3:], names):
+    if text.startswith("am ") and proposition.subject and _is_name(text[3:], names):
         text = f"am called {text[3:]}"
     if ending := say.QUIT.match(text):
-        claim, text = replace(claim, negated=True, ended=True), text[ending.end() :]
+        proposition, text = replace(proposition, negated=True, ended=True), text[ending.end() :]
     elif denial := say.NOT.match(text):
         ended = bool(say.NO_MORE.search(clause) or say.NO_MORE.match(text))
-        claim = replace(claim, negated=True, ended=ended)
+        proposition = replace(proposition, negated=True, ended=ended)
         text = f"{denial['verb'] or ''} {text[denial.end() :]}".lstrip()
-    yield from _read_predicate(claim, text)
+    yield from _read_predicate(proposition, text)
 
 
-def _take_subject(text: str, names: Terms, last_subject: str) -> tuple[Claim, str]:
-    """Return a claim about the clause's subject, and the rest of the clause."""
+def _take_subject(text: str, names: Terms, last_subject: str) -> tuple[Proposition, str]:
+    """Return a proposition about the clause's subject, and the rest of the clause."""
     if someone := say.SOMEONE.fullmatch(text):
-        claim, rest = Claim(subject=" ".join(lexicon().concepts(someone["role"]))), someone["rest"]
+        proposition, rest = (
+            Proposition(subject=" ".join(lexicon().concepts(someone["role"]))),
+            someone["rest"],
+        )
         first, _, after = rest.partition(" ")
         if someone["owns"]:
-            return claim, f"my {rest}"
+            return proposition, f"my {rest}"
         if after and _is_name(first, names):
-            return replace(claim, who=_terms(first)), after
-        return claim, rest
+            return replace(proposition, who=_terms(first)), after
+        return proposition, rest
     order = say.ORDER.match(text)
     if order and (order[0] or say.IMPERATIVE.match(text)):
-        return Claim(stance="prefers"), text[order.end() :]
+        return Proposition(stance="prefers"), text[order.end() :]
     first, _, rest = text.partition(" ")
     if first in ("i", "we"):
-        return Claim(), rest
+        return Proposition(), rest
     if first in ("he", "she", "it", "they"):
-        return Claim(subject=last_subject or "someone"), rest
-    return Claim(subject=first if _terms(first) & names else last_subject), text
+        return Proposition(subject=last_subject or "someone"), rest
+    return Proposition(subject=first if _terms(first) & names else last_subject), text
 
 
-def _read_predicate(claim: Claim, text: str) -> Iterator[Claim]:
+def _read_predicate(proposition: Proposition, text: str) -> Iterator[Proposition]:
     for pattern, slot, arity in _FRAMES:
         if frame := pattern.match(text):
             # "A nurse at St Mary's" and "at Acme as an analyst" each fill two slots.
-            yield from _fill(claim, slot, arity, text[frame.end() :])
+            yield from _fill(proposition, slot, arity, text[frame.end() :])
             return
     noun = list(lexicon().concepts(say.QUALIFIER.split(text)[0].partition(" of ")[0]))[-1:]
     if re.match(r"am (?:an?|the) ", text) and "job" in lexicon().above(noun):
-        yield from _fill(claim, "job", "usually one", text[3:])
+        yield from _fill(proposition, "job", "usually one", text[3:])
         return
     if liking := say.LIKES.match(text):
         prefers = liking["prefers"] or liking["best"]
-        claim, text = replace(claim, stance="prefers" if prefers else "likes"), liking["rest"]
-    elif claim.stance == "holds" and say.WISHES.match(text):
-        claim = replace(claim, stance="wishes")
-    elif claim.stance == "holds" and _PAST.match(text) and not claim.negated:
-        claim = replace(claim, stance="did")
-    yield _with_value(claim, text)
+        proposition, text = (
+            replace(proposition, stance="prefers" if prefers else "likes"),
+            liking["rest"],
+        )
+    elif proposition.stance == "holds" and say.WISHES.match(text):
+        proposition = replace(proposition, stance="wishes")
+    elif proposition.stance == "holds" and _PAST.match(text) and not proposition.negated:
+        proposition = replace(proposition, stance="did")
+    yield _with_value(proposition, text)
 
 
-def _fill(claim: Claim, slot: str, arity: Arity, text: str) -> Iterator[Claim]:
-    claim = replace(claim, stance="did" if slot == "@visit" and not claim.negated else "holds")
+def _fill(proposition: Proposition, slot: str, arity: Arity, text: str) -> Iterator[Proposition]:
+    proposition = replace(
+        proposition, stance="did" if slot == "@visit" and not proposition.negated else "holds"
+    )
     if slot == "job" and len(parts := re.split(" (?:at|for) (?!night)", text, maxsplit=1)) > 1:
         text = parts[0]
-        yield from _fill(claim, "@employer", "one", parts[1])
+        yield from _fill(proposition, "@employer", "one", parts[1])
     elif slot == "@employer" and len(parts := text.split(" as ", 1)) > 1:
         text = parts[0]
-        yield from _fill(claim, "job", "usually one", parts[1])
-    claim = replace(claim, slot=frozenset([slot]), arity=arity)
-    yield _with_value(claim, re.sub(" years? old$", "", text))
+        yield from _fill(proposition, "job", "usually one", parts[1])
+    proposition = replace(proposition, slot=frozenset([slot]), arity=arity)
+    yield _with_value(proposition, re.sub(" years? old$", "", text))
 
 
-def _with_value(claim: Claim, text: str) -> Claim:
+def _with_value(proposition: Proposition, text: str) -> Proposition:
     """Part `text` into the value, up to the first qualifier that follows one, and its scope."""
     terms, lex = _terms(text), lexicon()
     spare = lex.lists["engaging"] | lex.obvious(terms)
     heads = (_terms(text[: qualifier.start()]) for qualifier in say.QUALIFIER.finditer(text))
     value = next((head & terms for head in heads if head - spare), terms)
-    return replace(claim, value=value, scope=terms - value)
+    return replace(proposition, value=value, scope=terms - value)
 
 
-def _implied(claim: Claim) -> Iterator[Claim]:
-    if claim.subject:
-        yield Claim(value=_terms(claim.subject.split()[-1]), implied=True)
-    if claim.stance == "holds" and not claim.negated and len(claim.gist) == 1:
-        for thing in lexicon().rules_out.get(min(claim.gist), ()):
+def _implied(proposition: Proposition) -> Iterator[Proposition]:
+    if proposition.subject:
+        yield Proposition(value=_terms(proposition.subject.split()[-1]), implied=True)
+    if proposition.stance == "holds" and not proposition.negated and len(proposition.gist) == 1:
+        for thing in lexicon().rules_out.get(min(proposition.gist), ()):
             eaten = frozenset(["eat", thing])
-            yield Claim(subject=claim.subject, value=eaten, negated=True, implied=True)
+            yield Proposition(subject=proposition.subject, value=eaten, negated=True, implied=True)
 
 
 def _is_name(text: str, names: Terms) -> bool:

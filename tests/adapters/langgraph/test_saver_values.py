@@ -39,7 +39,7 @@ from langgraph.types import Command, Interrupt, Overwrite, Send
 import turnkeep
 from tests.adapters.langgraph.graphs import chat, file_bytes, on, say, texts, transcript
 from turnkeep_langgraph import TurnkeepSaver, _payloads
-from turnkeep_langgraph._values import Codec, Values
+from turnkeep_langgraph._values import SerdeOptions, Values
 
 T = TypeVar("T")
 ODD_TEXT = "a\0b\ud800c\udc00 😀"
@@ -162,11 +162,13 @@ blocks = st.lists(any_text | st.fixed_dictionaries({"type": st.just("text"), "te
 
 @given(data, any_text | blocks)
 def test_any_data_and_any_content_keep_their_exact_types(value, content):
-    values = Values(Codec())
+    values = Values(SerdeOptions())
     assert repr(values.unpack(values.pack(value, "value"))) == repr(value)
 
     message = ToolMessage(content, tool_call_id="c", artifact=value)
-    assert repr(_payloads.decode(*_payloads.encode(message, Codec()), Codec())) == repr(message)
+    assert repr(
+        _payloads.decode(*_payloads.encode(message, SerdeOptions()), SerdeOptions())
+    ) == repr(message)
 
 
 @pytest.mark.backends("sqlite")
@@ -175,7 +177,7 @@ def test_a_payload_has_no_text_and_survives_a_change_of_fields(keep, ann):
     assert ann.history.list("t")[0].payload == {"class": "HumanMessage", "fields": {"id": "1"}}
 
     old = {"class": "AIMessage", "fields": {"id": "1", "example": True}}
-    assert _payloads.decode("hi", old, Codec()) == AIMessage("hi", id="1", example=True)
+    assert _payloads.decode("hi", old, SerdeOptions()) == AIMessage("hi", id="1", example=True)
 
 
 @pytest.mark.backends("sqlite")
@@ -271,7 +273,7 @@ def test_stored_bytes_that_name_a_callable_run_nothing(monkeypatch, kind, name):
     stored = ormsgpack.packb(ormsgpack.Ext(3, ormsgpack.packb([kind, name, {}])))
 
     with pytest.raises(turnkeep.DataError):
-        Values(Codec()).unpack(stored)
+        Values(SerdeOptions()).unpack(stored)
     assert calls == []
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from turnkeep._errors import UnavailableError
-from turnkeep_backends.sql.search import scopes
+from turnkeep_backends.sql.search import corpora
 
 pytestmark = pytest.mark.backends("sqlite", "postgres")
 
@@ -26,7 +26,7 @@ def keep(place):
 def loaded(monkeypatch):
     """The ids of the rows that are read into indexes."""
     row_ids = []
-    for scope in (scopes.Turns, scopes.Items, scopes.OwnVectors):
+    for scope in (corpora.TurnCorpus, corpora.ItemCorpus, corpora.OwnVectors):
 
         def load(self, index, batch, load=scope.load):
             row_ids.extend(batch)
@@ -123,7 +123,7 @@ def test_a_search_reads_only_its_scope_and_then_only_what_changed(keep, ann, loa
 
 def test_an_update_that_failed_halfway_is_finished_by_the_next(keep, ann, monkeypatch):
     ann.history.append("a", [{"role": "user", "content": "tea"}] * 200)
-    load, calls = scopes.Turns.load, []
+    load, calls = corpora.TurnCorpus.load, []
 
     def fail_once(self, index, batch):
         calls.append(batch)
@@ -131,7 +131,7 @@ def test_an_update_that_failed_halfway_is_finished_by_the_next(keep, ann, monkey
             raise UnavailableError("gone")
         return load(self, index, batch)
 
-    monkeypatch.setattr(scopes.Turns, "load", fail_once)
+    monkeypatch.setattr(corpora.TurnCorpus, "load", fail_once)
     assert len(ann.history.search("tea", limit=1000)) == 200
     ann.history.append("a", [{"role": "user", "content": "tea"}] * 200)
     with pytest.raises(UnavailableError):

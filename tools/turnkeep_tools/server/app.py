@@ -27,7 +27,7 @@ from turnkeep_tools.server.api import (
 )
 from turnkeep_tools.server.errors import handle_errors
 from turnkeep_tools.server.gate import KEY_HEADER, Gate
-from turnkeep_tools.server.replies import Reply, problems
+from turnkeep_tools.server.replies import JsonReply, problems
 
 _THREADS = 256
 _DESCRIPTION = f"""\
@@ -90,7 +90,7 @@ def create_api(
     app.state.require_end_user = require_end_user
     app.add_middleware(Gate, engine=engine, keys=keys, version=app.version, rate_limit=rate_limit)
     handle_errors(app)
-    app.add_exception_handler(IsPackedError, lambda *_: Reply(wire.IS_PACKED))
+    app.add_exception_handler(IsPackedError, lambda *_: JsonReply(wire.IS_PACKED))
     for module in (state, history, memory, end_user, extensions, stores, threads, service):
         app.include_router(module.routes, responses=_REFUSALS)
     app.include_router(service.open_routes)

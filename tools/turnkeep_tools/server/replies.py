@@ -18,15 +18,15 @@ class Problem(TypedDict):
     detail: str
 
 
-class Reply(Response):
+class JsonReply(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
         return wire.encode(content)
 
 
-def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Reply:
-    return Reply(Problem(detail=detail), status, headers)
+def refuse(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JsonReply:
+    return JsonReply(Problem(detail=detail), status, headers)
 
 
 def problems(reasons: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
@@ -43,7 +43,7 @@ class Routes(APIRouter):
     def add_api_route(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         @functools.wraps(endpoint)
         def reply(**arguments: Any) -> Response:
-            return Reply(endpoint(**arguments))
+            return JsonReply(endpoint(**arguments))
 
         options["response_model"] = inspect.signature(endpoint).return_annotation
         options["operation_id"] = endpoint.__name__

@@ -1,5 +1,5 @@
 """Facts on SQL: dated sayings and the verdicts between them, read through a cached ledger."""
 
-from turnkeep_backends.sql.memory.facts import Facts
+from turnkeep_backends.sql.memory.facts import SqlMemory
 
-__all__ = ["Facts"]
+__all__ = ["SqlMemory"]

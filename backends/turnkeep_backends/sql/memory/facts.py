@@ -27,7 +27,7 @@ from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.extraction import rules
 from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.recall.briefing import brief, candidates
-from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.recall.lines import restore_fact_line
 from turnkeep_memory.recall.ranking import FITS, Ranked, rank
 from turnkeep_memory.recall.timeline import Details, Version
@@ -40,7 +40,7 @@ _SPARE_HITS = 200
 """So many more facts than were asked for are weighed, since feedback may lift any of them."""
 
 
-class Facts:
+class SqlMemory:
     """The `MemoryStore`. Methods that take a transaction expect the user to be locked in it."""
 
     def __init__(self, tables: Tables, search: Search) -> None:
@@ -171,7 +171,7 @@ class Facts:
         wording = Wording.of(resolve_dates(text, said_at))
         known = users.find(self._db, owner)
         store = self._forming.prepare(
-            known and known.id, [Draft(wording=wording, said_at=said_at, details=details)]
+            known and known.id, [NewSaying(wording=wording, said_at=said_at, details=details)]
         )
         with self._db.write() as tx:
             user_id = users.lock(tx, owner).id

@@ -20,7 +20,7 @@ from turnkeep_memory.extraction.authorship import own_words
 from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.extraction.extractor import DefaultExtractor
 from turnkeep_memory.recall import relating
-from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.recall.timeline import Details
 from turnkeep_memory.search.embedder import Embedding, pack, unpack
 
@@ -36,7 +36,7 @@ class Forming:
         self._rows = rows
         self._stones = stones
 
-    def extract(self, jobs: Sequence[Job]) -> Iterator[Draft]:
+    def extract(self, jobs: Sequence[Job]) -> Iterator[NewSaying]:
         """Yield what the extractor finds in the jobs' words and the policy allows."""
         extractor, policy = self._tables.extractor, self._tables.policy
         embedder = self._tables.embedding.embedder
@@ -61,7 +61,7 @@ class Forming:
             origins = tombstones.origins(job, words)
             for text, category in statements.items():
                 if not policy.excludes(text, embedder):
-                    yield Draft(
+                    yield NewSaying(
                         wording=Wording.of(resolve_dates(text, words.occurred_at)),
                         said_at=words.occurred_at,
                         source_id=job.subject,
@@ -77,7 +77,7 @@ class Forming:
                     )
 
     def prepare(
-        self, user_id: int | None, drafts: Sequence[Draft]
+        self, user_id: int | None, drafts: Sequence[NewSaying]
     ) -> Callable[[Tx, int], list[int]]:
         """Embed and classify. Return what stores the drafts for a locked user, giving their ids."""
         if not drafts:
@@ -109,7 +109,9 @@ class Forming:
 
         return store
 
-    def unforgotten(self, db: Reader, user_id: int, drafts: Sequence[Draft]) -> Sequence[Draft]:
+    def unforgotten(
+        self, db: Reader, user_id: int, drafts: Sequence[NewSaying]
+    ) -> Sequence[NewSaying]:
         if drafts and drafts[0].job_id is None:
             return drafts  # To add a fact by name is to say it anew.
         reworded = not isinstance(self._tables.extractor, DefaultExtractor)

@@ -14,7 +14,7 @@ from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.user_cache import UserCache
-from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.recall.timeline import Details, Saying
 from turnkeep_memory.search.embedder import pack, unpack
 
@@ -103,7 +103,7 @@ class Rows:
         tx: Tx,
         user_id: int,
         ledger: Ledger,
-        drafts: Sequence[Draft],
+        drafts: Sequence[NewSaying],
         verdicts: Mapping[tuple[str, str], Verdict],
     ) -> list[int]:
         """Store sayings, and the verdicts between texts that are then held. Return their ids."""

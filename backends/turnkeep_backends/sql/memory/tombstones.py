@@ -14,7 +14,7 @@ from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.queue import ExtractionInput, Job
 from turnkeep_memory.extraction.dates import strip_dates
-from turnkeep_memory.recall.ledger import Draft
+from turnkeep_memory.recall.ledger import NewSaying
 
 
 class Tombstone(NamedTuple):
@@ -41,7 +41,9 @@ def origins(job: Job, words: ExtractionInput) -> list[str]:
     return [_fingerprint(*mark) for mark in marks]
 
 
-def forgotten(drafts: Iterable[Draft], kept: Iterable[Draft]) -> list[tuple[str | None, str]]:
+def forgotten(
+    drafts: Iterable[NewSaying], kept: Iterable[NewSaying]
+) -> list[tuple[str | None, str]]:
     """Return the source and the text of each draft that `Tombstones.sift` did not keep."""
     passed = set(map(id, kept))
     return [(draft.source_id, draft.wording.text) for draft in drafts if id(draft) not in passed]
@@ -76,8 +78,8 @@ class Tombstones:
         return sorted(Tombstone(self._codec.unpack_text(row[0]), *row[1:]) for row in rows)
 
     def sift(
-        self, db: Reader, user_id: int, drafts: Sequence[Draft], *, reworded: bool
-    ) -> Sequence[Draft]:
+        self, db: Reader, user_id: int, drafts: Sequence[NewSaying], *, reworded: bool
+    ) -> Sequence[NewSaying]:
         """Return the drafts that do not replay something forgotten.
 
         An extractor that rewords may not do so twice alike, so with `reworded` the whole of a
@@ -100,7 +102,7 @@ class Tombstones:
 
 
 def _bars(
-    db: Reader, find: Callable[[str], Tombstone | None], draft: Draft, *, reworded: bool
+    db: Reader, find: Callable[[str], Tombstone | None], draft: NewSaying, *, reworded: bool
 ) -> bool:
     words = find(of_words(draft.wording.text))
     if words and clock.to_micros(draft.said_at) <= words.said_at:
@@ -115,7 +117,7 @@ def _bars(
     return where is not None and not _said_anew(db, draft, where, keyed=bool(key))
 
 
-def _said_anew(db: Reader, draft: Draft, stone: Tombstone, *, keyed: bool) -> bool:
+def _said_anew(db: Reader, draft: NewSaying, stone: Tombstone, *, keyed: bool) -> bool:
     """Whether the same words in the same session can be told from a replay of the turn."""
     if draft.source_id is None:
         return True

@@ -18,7 +18,7 @@ from turnkeep_backends.sql.memory.rows import Rows
 from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten
 from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_memory.recall import relating
-from turnkeep_memory.recall.ledger import Draft, Ledger, Wording
+from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.recall.quotes import Question, QuotableTurn, Sentence, Span
 from turnkeep_memory.recall.timeline import Details
 
@@ -151,7 +151,7 @@ def load(
     entries: Iterable[Mapping[str, Any]],
     source_ids: Mapping[str, str],
 ) -> int:
-    drafts: list[Draft] = []
+    drafts: list[NewSaying] = []
     verdicts: relating.Verdicts = {}
     buried: list[Tombstone] = []
     for entry in map(parse_entry, entries):
@@ -167,7 +167,7 @@ def load(
             buried.append(Tombstone(entry.fingerprint, clock.to_micros(entry.said_at), source_id))
         else:
             drafts.append(
-                Draft(
+                NewSaying(
                     wording=Wording.of(entry.text),
                     said_at=entry.said_at,
                     created_at=entry.created_at,

@@ -15,9 +15,9 @@ from turnkeep._types import Hit, Item, Turn, Vectors
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.items import UNEXPIRED, load_items, with_keys
 from turnkeep_backends.sql.queue import Apply, Job
+from turnkeep_backends.sql.search.corpora import Corpus, ItemCorpus, OwnVectors, TurnCorpus, X
 from turnkeep_backends.sql.search.indexing import embed_jobs, request
 from turnkeep_backends.sql.search.mirror import Mirror, reread
-from turnkeep_backends.sql.search.scopes import Items, OwnVectors, Scope, Turns, X
 from turnkeep_backends.sql.search.summaries import session_summary
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
@@ -54,16 +54,16 @@ class Search:
         self, user: UserRow, query: str, vector: Vectors | None, session_id: str | None, wait: Wait
     ) -> Matches[int]:
         """Compare a query with a user's turns, or one session's, for `rank_turns`."""
-        scope = Turns(self._tables, user.id, _width(vector), session_id)
-        return self._match(user, scope, turn_query(query, vector), wait)
+        corpus = TurnCorpus(self._tables, user.id, _width(vector), session_id)
+        return self._match(user, corpus, turn_query(query, vector), wait)
 
     def items(self, owner: Owner, text: str, query: ItemQuery, wait: Wait) -> list[Hit[Item]]:
         with users.reading(self._db, owner) as user:
             if user is None or query.limit == 0 or not text.strip():
                 return []
             vector = self._tables.embedding.query(text)
-            scope = Items(self._tables, user.id, _width(vector), query)
-            matches = self._match(user, scope, Query(text, vector), wait)
+            corpus = ItemCorpus(self._tables, user.id, _width(vector), query)
+            matches = self._match(user, corpus, Query(text, vector), wait)
             return self._page(matches.ranked(matches.similarity()), query)
 
     def nearest(
@@ -75,22 +75,22 @@ class Search:
     def _nearest(
         self, user: UserRow, vector: Vectors, metric: Metric, query: ItemQuery
     ) -> list[Hit[Item]]:
-        scope = OwnVectors(self._tables, user.id, query)
+        corpus = OwnVectors(self._tables, user.id, query)
 
         def rank(index: VectorIndex[int]) -> Iterator[tuple[int, float]]:
             try:
                 return index.nearest(vector, metric)
             except ValidationError:
                 # An expired vector of another length is no reason to refuse.
-                for row_id in scope.expired():
+                for row_id in corpus.expired():
                     index.remove(row_id)
                 return index.nearest(vector, metric)
 
         if query.keys is not None:
-            few = scope.new_index()
-            scope.load(few, with_keys(self._db, user.id, query))
+            few = corpus.new_index()
+            corpus.load(few, with_keys(self._db, user.id, query))
             return self._page(rank(few), query)
-        with self._mirror(user, scope) as mirror:
+        with self._mirror(user, corpus) as mirror:
             chunks = []
             for index in mirror.indexes(user):
                 if mirror.fits:
@@ -110,25 +110,27 @@ class Search:
         self._cache.drop(user_ids)
         self._tables.embedding.drop_cache()
 
-    def _mirror(self, user: UserRow, scope: Scope[X]) -> AbstractContextManager[Mirror[X]]:
-        # Not all of it, so that one large scope does not push out every other.
+    def _mirror(self, user: UserRow, corpus: Corpus[X]) -> AbstractContextManager[Mirror[X]]:
+        # Not all of it, so that one large corpus does not push out every other.
         budget = self._cache.max_bytes * 7 // 8
-        return self._cache.use(user.key, scope.key, lambda: Mirror(self._db, scope, budget))
+        return self._cache.use(user.key, corpus.key, lambda: Mirror(self._db, corpus, budget))
 
-    def _match(self, user: UserRow, scope: Turns | Items, query: Query, wait: Wait) -> Matches[int]:
-        """Compare the query with the scope, giving rows that lack an embedding time to get one."""
-        with self._mirror(user, scope) as mirror:
+    def _match(
+        self, user: UserRow, corpus: TurnCorpus | ItemCorpus, query: Query, wait: Wait
+    ) -> Matches[int]:
+        """Compare the query with the corpus, giving rows that lack an embedding time to get one."""
+        with self._mirror(user, corpus) as mirror:
             matches = Matches.join(index.match(query) for index in mirror.indexes(user))
             if not mirror.lacking:
                 return matches
             lacking, now = [], time.monotonic()
             if mirror.requested_at is None or now - mirror.requested_at > _REQUEST_AGAIN_SECONDS:
                 lacking, mirror.requested_at = sorted(mirror.lacking, reverse=True), now
-        request(self._tables, scope, lacking)
+        request(self._tables, corpus, lacking)
         self._tables.settle(user.id, "index", wait)
         if not wait.seconds or (latest := reread(self._db, user)) == user:
             return matches
-        with self._mirror(user, scope) as mirror:
+        with self._mirror(user, corpus) as mirror:
             return Matches.join(index.match(query) for index in mirror.indexes(latest))
 
     def _page(self, ranked: Iterator[tuple[int, float]], query: ItemQuery) -> list[Hit[Item]]:

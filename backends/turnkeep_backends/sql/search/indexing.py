@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from turnkeep_backends.sql import ids, users
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.queue import Apply, Job
-from turnkeep_backends.sql.search.scopes import Items, Turns
+from turnkeep_backends.sql.search.corpora import ItemCorpus, TurnCorpus
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.search.embedder import pack
 
@@ -56,18 +56,18 @@ def embed_jobs(tables: Tables, jobs: Sequence[Job]) -> Apply:
     return apply
 
 
-def request(tables: Tables, scope: Turns | Items, row_ids: Sequence[int]) -> None:
+def request(tables: Tables, corpus: TurnCorpus | ItemCorpus, row_ids: Sequence[int]) -> None:
     """Queue those of the rows that have no job: they were written under another model, or none."""
 
     def neglected(row_ids: Sequence[int]) -> list[int]:
         sql = "SELECT subject FROM jobs WHERE user_id = ? AND kind = 'index'"
-        queued = {subject for (subject,) in tables.db.query(sql, scope.user_id)}
-        return [row_id for row_id in row_ids if scope.subject(row_id) not in queued]
+        queued = {subject for (subject,) in tables.db.query(sql, corpus.user_id)}
+        return [row_id for row_id in row_ids if corpus.subject(row_id) not in queued]
 
     row_ids = neglected(row_ids) if row_ids else []
     # A job that was not found may have just ended.
-    embedded = scope.embeddings(row_ids)
+    embedded = corpus.embeddings(row_ids)
     if row_ids := [row_id for row_id in row_ids if row_id not in embedded]:
         with tables.db.write() as tx:
-            if users.lock_id(tx, scope.user_id):
-                tables.jobs.index(tx, scope.user_id, map(scope.subject, neglected(row_ids)), None)
+            if users.lock_id(tx, corpus.user_id):
+                tables.jobs.index(tx, corpus.user_id, map(corpus.subject, neglected(row_ids)), None)

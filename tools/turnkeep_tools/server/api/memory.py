@@ -53,7 +53,7 @@ class QueryMemories(ForUser):
     k: HowMany = 10
 
 
-class Recall(QueryMemories):
+class RecallMemories(QueryMemories):
     types: list[str] | None = Field(
         None, max_length=100, description="Categories; unknown ones are dropped."
     )
@@ -172,7 +172,7 @@ def add_turn(request: Request, caller: Calling, body: AddTurn) -> TurnAdded:
 
 
 @routes.post("/recall")
-def recall_memories(caller: Calling, body: Recall, options: Options) -> Recalled:
+def recall_memories(caller: Calling, body: RecallMemories, options: Options) -> Recalled:
     """Find the facts that bear on a prompt, also as text to put in it. One retrieval."""
     owner, memory = caller.owner(body), caller.engine.memory
     if not caller.may_retrieve():

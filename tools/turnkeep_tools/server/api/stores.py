@@ -116,7 +116,7 @@ class Sessions(TypedDict):
     sessions: list[SessionInfo]
 
 
-class Receipt(TypedDict):
+class PutResult(TypedDict):
     """What the server adds to an item that was put."""
 
     id: str
@@ -126,7 +126,7 @@ class Receipt(TypedDict):
     created: bool
 
 
-class StoredItem(Receipt):
+class StoredItem(PutResult):
     namespace: list[str]
     key: str
     source: str
@@ -136,7 +136,7 @@ class StoredItem(Receipt):
 
 
 class Receipts(TypedDict):
-    items: list[Receipt]
+    items: list[PutResult]
 
 
 class OneItem(TypedDict):
@@ -229,8 +229,8 @@ def _new_item(owner: Owner, item: ItemInput) -> NewItem:
     return wire.read(NewItem, {**dict(item), "vectors": checked})
 
 
-def _receipt(item: Item) -> Receipt:
-    return Receipt(
+def _receipt(item: Item) -> PutResult:
+    return PutResult(
         id=item.id,
         created_at=item.created_at,
         updated_at=item.updated_at,

@@ -26,7 +26,7 @@ class Cue(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Claim:
+class Proposition:
     """What one clause says."""
 
     subject: str = ""
@@ -64,23 +64,23 @@ class Claim:
         """The terms without those that go without saying."""
         return self.terms - lexicon().obvious(self.terms) - self.verbs or self.terms
 
-    def shares_subject(self, other: "Claim") -> bool:
+    def shares_subject(self, other: "Proposition") -> bool:
         named = self.who and other.who
         return self.subject == other.subject and (not named or self.who == other.who)
 
-    def does_otherwise(self, other: "Claim") -> bool:
+    def does_otherwise(self, other: "Proposition") -> bool:
         """Whether one plays what the other watches."""
         return bool(self.verbs and other.verbs and not self.verbs & other.verbs)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Reading:
-    """A statement, parsed. One that is not English has its words and no claims."""
+    """A statement, parsed. One that is not English has its words and no propositions."""
 
     words: tuple[str, ...]
     dates: Terms = NO_TERMS
     """The dates that were resolved for it."""
-    claims: tuple[Claim, ...] = ()
+    propositions: tuple[Proposition, ...] = ()
     names: Terms = NO_TERMS
     cue: Cue = Cue.NONE
     added: bool = False
@@ -89,13 +89,17 @@ class Reading:
     """It is about another time or a short while, and so leaves the present as it was."""
 
     @cached_property
-    def stated(self) -> list[Claim]:
-        return [claim for claim in self.claims if not claim.implied]
+    def stated(self) -> list[Proposition]:
+        return [proposition for proposition in self.propositions if not proposition.implied]
 
     @cached_property
     def keys(self) -> Terms:
         """What to index it by. Keys are stored, so their form and the slots' names are fixed."""
-        keys = {f"{claim.subject}:{term[:5]}" for claim in self.claims for term in claim.covered}
+        keys = {
+            f"{proposition.subject}:{term[:5]}"
+            for proposition in self.propositions
+            for term in proposition.covered
+        }
         # "I use Vim" shares no word with "I switched to Emacs".
         keys |= {":@name" for c in self.stated if not c.slot and c.gist and c.gist <= self.names}
         return frozenset(keys or {f":{t[:5]}" for t in terms(" ".join(self.words[:20]))} or {""})

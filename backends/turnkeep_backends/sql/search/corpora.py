@@ -29,19 +29,19 @@ class AnyIndex(Protocol):
 X = TypeVar("X", bound=AnyIndex)
 
 
-class Scope(Protocol[X]):
+class Corpus(Protocol[X]):
     """Some of one user's rows. Each has a stamp, which is higher for a later commit."""
 
     @property
     def key(self) -> Hashable:
-        """Equal for scopes that can share an index."""
+        """Equal for corpora that can share an index."""
 
     def new_index(self) -> X: ...
 
     def stamps(self, after: int, *, few_writes: bool) -> list[Row]:
         """Return the id and stamp of each row with a stamp past `after`, in any order.
 
-        `few_writes` says that the user has since made fewer writes than the scope has rows.
+        `few_writes` says that the user has since made fewer writes than the corpus has rows.
         """
 
     def load(self, index: X, row_ids: Sequence[int]) -> list[int]:
@@ -82,7 +82,7 @@ class _Embedded:
 
 
 @dataclass(frozen=True)
-class Turns(_Embedded):
+class TurnCorpus(_Embedded):
     """A user's turns, or one session's."""
 
     session: str | None
@@ -129,7 +129,7 @@ class Turns(_Embedded):
 
 
 @dataclass(frozen=True)
-class Items(_Embedded):
+class ItemCorpus(_Embedded):
     """The items under a prefix. Expired ones are left out when hits are loaded."""
 
     query: ItemQuery
