@@ -184,6 +184,22 @@ def test_on_recall_is_given_what_went_into_a_prompt_once(start, ann):
 
 
 @pairs("anthropic")
+def test_a_shared_memory_is_recalled_under_its_own_heading_until_forgotten(start, provider, ann):
+    team = ann.keep.user("travel desk")
+    ann.memory.add("I prefer window seats.")
+    rule = team.memory.add("We book economy seats.")
+    start(shared=[team]).ask("Which seats?")
+    start(shared=[team]).ask("Thanks.")
+    [note] = notes(provider.requests[-1])
+    assert re.search(r"(?s)window.*shared memory 'travel desk':\n- We book economy", note)
+    assert provider.extending_share == 1
+
+    team.memory.forget(rule.id)
+    start(shared=[team]).ask("Which seats?")
+    assert "window" in provider.requests[-1].text and "economy" not in provider.requests[-1].text
+
+
+@pairs("anthropic")
 def test_a_failed_recall_raises_or_is_passed_over(start, provider, ann, monkeypatch, caplog):
     def fail(*arguments, **options):
         raise turnkeep.UnavailableError("Memory is down.")

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from crewai.flow.flow import Flow
 from crewai.tools import BaseTool
 from pydantic import BaseModel
 
-from turnkeep import ValidationError
+from turnkeep import User, ValidationError
 from turnkeep.context import (
     Budget,
     DictCodec,
@@ -65,6 +65,7 @@ class TurnkeepContext:
         role: str | None = None,
         recall_tokens: int = 200,
         quotes: bool = True,
+        shared: Sequence[User] = (),
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -77,6 +78,7 @@ class TurnkeepContext:
             role=role,
             recall_tokens=recall_tokens,
             quotes=quotes,
+            shared=shared,
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )

@@ -20,7 +20,7 @@ from langgraph.config import get_config
 from langgraph.constants import TAG_NOSTREAM
 from pydantic import BaseModel
 
-from turnkeep import Keep, ValidationError, async_twin
+from turnkeep import Keep, User, ValidationError, async_twin
 from turnkeep.context import Budget, OnRecall, OnRecallError, Prompter, Session
 from turnkeep.kit import checks_flags, recall_function
 from turnkeep_langgraph._interrupted import RESULTS, with_finished_results
@@ -46,15 +46,8 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         keep: Where to recall from. The middleware never closes it.
         user: A user, or a function from the call's config to one. By default the user as
             `TurnkeepSaver` finds it, and else the thread's owner.
-        budget: One limit for the system prompt, tool definitions, output schema, history and
-            notes. The agent gets a tool to read the results that it cuts.
-        scratchpad: A model of the task's state, shown with each turn if it has changed. The agent
-            gets a tool to update it.
-        role: Whose scratchpad it is, where several agents share a thread.
-        recall_tokens: The most that one turn may recall; 0 turns recall off.
-        quotes: With False, facts are recalled without quotes of the user's own sentences.
-        on_recall: A function that is given each `Brief` that goes into a prompt.
-        on_recall_error: With "continue", a store that fails is logged and no note is sent.
+
+    The other options are those of `Prompter`. The agent gets the tools that they call for.
     """
 
     @checks_flags
@@ -68,6 +61,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         role: str | None = None,
         recall_tokens: int = 200,
         quotes: bool = True,
+        shared: Sequence[User] = (),
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -81,6 +75,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             role=role,
             recall_tokens=recall_tokens,
             quotes=quotes,
+            shared=shared,
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )

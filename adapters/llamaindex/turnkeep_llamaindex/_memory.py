@@ -12,7 +12,7 @@ from llama_index.core.memory.memory import DEFAULT_FLUSH_SIZE, DEFAULT_TOKEN_LIM
 from llama_index.core.utils import get_tokenizer
 from pydantic import BaseModel, Field, PrivateAttr
 
-from turnkeep import Budget, ValidationError
+from turnkeep import Budget, User, ValidationError
 from turnkeep.context import OnRecall, OnRecallError, Prompter
 from turnkeep.kit import UserOption, checks_flags
 from turnkeep_llamaindex._agents import CallingAgent
@@ -153,6 +153,7 @@ def create_memory(
     scratchpad: type[BaseModel] | None = None,
     role: str | None = None,
     quotes: bool = True,
+    shared: Sequence[User] = (),
     on_recall: OnRecall | None = None,
     on_recall_error: OnRecallError = "raise",
     system_prompt: str = "",
@@ -180,6 +181,7 @@ def create_memory(
         role=role,
         recall_tokens=recall_tokens,
         quotes=quotes,
+        shared=shared,
         on_recall=on_recall,
         on_recall_error=on_recall_error,
     )
@@ -199,7 +201,7 @@ def create_memory(
         prompter=prompter if budget or scratchpad or recall_tokens else None,
         system_prompt=system_prompt,
     )
-    if quotes and on_recall_error == "raise" and not (budget or scratchpad or on_recall):
+    if quotes and on_recall_error == "raise" and not (budget or scratchpad or shared or on_recall):
         memory._recall_tokens = recall_tokens
     if chat_history is not None:
         Chat(store.user(), session_id).replace(chat_history)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -58,15 +58,8 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
 
     Args:
         user: A `User`, or a function from the `RunContext` to one, called once for each run.
-        budget: One limit for instructions, tool definitions, the output schema, history and notes.
-            The agent gets a tool to read the results that it cuts.
-        scratchpad: A model of the task's state, shown with each turn if it has changed. The agent
-            gets a tool to update it.
-        role: Whose scratchpad it is, where several agents share a conversation.
-        recall_tokens: The most that one turn may recall; 0 turns recall off.
-        quotes: With False, facts are recalled without quotes of the user's own sentences.
-        on_recall: A function that is given each `Brief` that goes into a prompt.
-        on_recall_error: With "continue", a recall that fails is logged and no note is sent.
+
+    The other options are those of `Prompter`. The agent gets the tools that they call for.
     """
 
     @checks_flags
@@ -79,6 +72,7 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
         role: str | None = None,
         recall_tokens: int = 200,
         quotes: bool = True,
+        shared: Sequence[User] = (),
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -90,6 +84,7 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
             role=role,
             recall_tokens=recall_tokens,
             quotes=quotes,
+            shared=shared,
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, get_args
 
@@ -55,6 +55,7 @@ class Prompter(Generic[M]):
         role: Whose scratchpad it is, where several agents share a session.
         recall_tokens: The most that one turn may recall; 0 turns recall off.
         quotes: With False, facts are recalled without quotes of the user's own sentences.
+        shared: Further users to recall from, such as a team, each under a heading of its own.
         on_recall: A function that is given each `Brief` that goes into a prompt, once.
         on_recall_error: With "continue", a store that fails is logged and the prompt has no notes.
     """
@@ -69,6 +70,7 @@ class Prompter(Generic[M]):
         role: str | None = None,
         recall_tokens: int = 200,
         quotes: bool = True,
+        shared: Sequence[User] = (),
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -87,6 +89,7 @@ class Prompter(Generic[M]):
             self._recall_tokens = min(recall_tokens, budget.tokens // 4)
         self._has_notes = bool(self._recall_tokens or self._model)
         self._quotes = quotes
+        self._shared = tuple(_checked(user, "shared") for user in _check.many(shared, "shared"))
         self._on_recall = on_recall
         self._on_recall_error = on_recall_error
 
@@ -152,8 +155,6 @@ class Prompter(Generic[M]):
         run_id: Hashable,
         store: bool,
     ) -> Prompt[M]:
-        if not (user is None or isinstance(user, User)):
-            raise ValidationError(f"user must be from keep.user(id), not {type(user).__name__}")
         sources = describe(_check.many(messages, "messages"), self._codec)
         if self._has_notes:
             sources = [notes.escaped(source, self._codec) for source in sources]
@@ -163,7 +164,7 @@ class Prompter(Generic[M]):
             messages, receipt = request.write(None if store else self._carried(request))
             return Prompt(messages, receipt.to_json())
 
-        key = user, session_id, run_id, request.turn
+        key = _checked(user, "user"), session_id, run_id, request.turn
         run = user._scope.recalls.get(key, Run, fresh=run_id is None and request.starts_turn)
         try:
             messages, receipt = self._with_memory(request, user, session_id, run, store)
@@ -188,7 +189,8 @@ class Prompter(Generic[M]):
         if session and reads_session:
             session._refresh(run.id)
         pad = session.scratchpad(self._model, role=self._role) if session and self._model else None
-        recall = Recall(user, session_id, run, pad, self._recall_tokens, self._quotes)
+        shared = tuple(other for other in self._shared if other != user)
+        recall = Recall(user, shared, session_id, run, pad, self._recall_tokens, self._quotes)
         if store and not self._has_notes:
             return request.write(None, recall, session)
         if not (store and session):
@@ -204,6 +206,12 @@ class Prompter(Generic[M]):
 
     def _carried(self, request: Request) -> dict[Step, Receipt]:
         return carried(request.steps, self._codec)
+
+
+def _checked(user: object, what: str) -> User:
+    if not isinstance(user, User):
+        raise ValidationError(f"{what} must be from keep.user(id), not {type(user).__name__}")
+    return user
 
 
 def _preamble(system: str, tools: Iterable[Any]) -> str:
