@@ -7,11 +7,11 @@
 from typing import Any, TypeVar
 
 from llama_index.core.base.llms.types import ChatMessage, TextBlock
-from llama_index.core.instrumentation.dispatcher import active_instrument_tags
 from llama_index.core.memory import Memory
 from llama_index.core.storage.chat_store.base import BaseChatStore
 from llama_index.core.storage.chat_store.loading import RECOGNIZED_CHAT_STORES
 from llama_index.core.workflow import Context
+from llama_index_instrumentation.dispatcher import active_instrument_tags
 from pydantic import BaseModel
 
 M = TypeVar("M", bound=BaseModel)

@@ -111,7 +111,9 @@ class TurnkeepMemory(Memory):
             user=user,
             session_id=self.session_id,
             # Each is a message of its own, and the separator stands for its framing.
-            system="\n\n[message]\n\n".join(filter(None, [*outside, question and _NOTED.content])),
+            system="\n\n[message]\n\n".join(
+                filter(None, [*outside, _NOTED.content if question else ""])
+            ),
             tools=tools,
             run=run_id() if caller else None,
         )

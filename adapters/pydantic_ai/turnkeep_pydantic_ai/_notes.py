@@ -5,6 +5,7 @@ that a hook changed. So a note is a part of its own until then, and joins the us
 """
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +39,7 @@ def with_note(request: ModelMessage, text: str) -> ModelMessage:
     """Return a copy of a request with a note before the user's prompt."""
     parts: list[Any] = list(request.parts)
     parts.insert(_position(request), _Note(text))
-    return replace(request, parts=parts)
+    return _with_parts(request, parts)
 
 
 def joined(message: ModelMessage) -> ModelMessage:
@@ -52,7 +53,13 @@ def joined(message: ModelMessage) -> ModelMessage:
             content = f"{note}\n\n{words}" if isinstance(words, str) else [note, *words]
             part = replace(part, content=content)
         parts.append(part)
-    return replace(message, parts=parts)
+    return _with_parts(message, parts)
+
+
+def _with_parts(message: ModelMessage, parts: list[Any]) -> ModelMessage:
+    edited = copy(message)
+    edited.parts = parts
+    return edited
 
 
 def _position(message: ModelMessage) -> int:

@@ -61,7 +61,8 @@ class Request:
             refs = {turn: sent[turn].note for turn in chosen.steps if turn in sent}
             found = recall.repeat([ref for note in refs.values() for ref in note])
             lines = {turn: [found[r] for r in note if r in found] for turn, note in refs.items()}
-        if recall and (turn := self._opener):
+        if recall and self._opener:
+            turn = self._opener
             is_repeated = turn in sent and sent[turn].prefix == prefix_hashes(
                 io.alternate(self._with_notes(chosen.steps, lines)[0]), self._preamble
             ).get(last_replies[turn])

@@ -62,3 +62,14 @@ async def test_a_memory_archives_its_overflow_by_the_count_that_we_override():
 @pytest.mark.backends("sqlite")
 def test_a_registered_store_is_found_by_its_name(ann):
     assert type(load_chat_store(TurnkeepChatStore(ann).to_dict())) is TurnkeepChatStore
+
+
+async def test_each_run_on_one_context_has_an_id_of_its_own():
+    class OneStep(Workflow):
+        @step
+        async def only(self, event: StartEvent) -> StopEvent:
+            return StopEvent(result=_compat.run_id())
+
+    workflow = OneStep()
+    ctx = Context(workflow)
+    assert len({await workflow.run(ctx=ctx), await workflow.run(ctx=ctx), None}) == 3
