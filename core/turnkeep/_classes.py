@@ -51,7 +51,7 @@ def class_name(cls: Any) -> str:
     return f"{name}::{json.dumps([*map(class_name, args)])}" if args else name
 
 
-def class_named(name: str, check: Callable[[Any], None]) -> Any:
+def class_named(name: str, check: Callable[[Any], None] = lambda cls: None) -> Any:
     """Undo `class_name`, calling `check` with the class and with each of its arguments."""
     name, _, listed = name.partition("::")
     if name == ":Literal":
@@ -78,9 +78,12 @@ def _find(name: str) -> Any:
             if cls_of_name.__module__ == module:
                 cls = _local_classes[name] = cls_of_name
     if cls is None and qualname.endswith("]"):
-        # Format 1 has only the name that Pydantic displays for a generic model, `Page[Row]`.
+        # Format 1, and LlamaIndex's contexts, have only the name that Pydantic shows: `Page[Row]`.
         origin, _, shown = qualname[:-1].partition("[")
-        args = [_subclasses_named(BaseModel, arg) for arg in shown.split(", ")]
+        args = [
+            [own] if (own := imported_class(module, arg)) else _subclasses_named(BaseModel, arg)
+            for arg in shown.split(", ")
+        ]
         cls = imported_class(module, origin)
         with suppress(TypeError):
             cls = cls[tuple(found[0] if len(found) == 1 else Any for found in args)]
@@ -88,10 +91,11 @@ def _find(name: str) -> Any:
 
 
 def _subclasses_named(base: type, qualname: str) -> list[type]:
-    classes, seen = [base], set()
+    classes, seen = [base], {id(base)}
     for cls in classes:
-        classes += [child for child in type.__subclasses__(cls) if id(child) not in seen]
-        seen.update(map(id, type.__subclasses__(cls)))
+        children: list[type] = type.__subclasses__(cls)
+        classes += [child for child in children if id(child) not in seen]
+        seen.update(map(id, children))
     return [cls for cls in classes if cls.__qualname__ == qualname]
 
 

@@ -32,8 +32,8 @@ T = TypeVar("T")
 STORED = Path(__file__).parents[1] / "data" / "format-1-values.json"
 READERS = {
     "crewai": crewai.decode,
-    "langgraph": lambda text: langgraph.Values(langgraph.Codec()).unpack(b64decode(text)),
-    "llamaindex": llamaindex.Codec().decode,
+    "langgraph": lambda text: langgraph.Values(langgraph.SerdeOptions()).unpack(b64decode(text)),
+    "llamaindex": llamaindex.LlamaIndexValueCodec().decode,
 }
 
 

@@ -39,8 +39,8 @@ class _Codec(ValueCodec):
 
 def encode(value: dict[str, Any] | BaseModel, name: str) -> Any:
     """Return JSON. A model validates its own fields, so they need no class names."""
-    codec = _Codec(classes=not isinstance(value, BaseModel))
-    codec.name = name
+    codec = _Codec()
+    codec.name, codec.classes = name, not isinstance(value, BaseModel)
     return codec.encode(value, name)
 
 

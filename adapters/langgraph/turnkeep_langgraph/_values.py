@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.types import Send
 from ormsgpack import Ext
 
 from turnkeep import DataError, TurnkeepError
@@ -62,15 +63,14 @@ class Values(ValueCodec):
     """Packs and unpacks values. With no `messages`, a message is an object like any other."""
 
     kinds: ClassVar[dict[str, Kind]] = _objects.KINDS
+    _failure: Exception | None = None
+    _keeps_tuples = False
 
     def __init__(self, codec: SerdeOptions, messages: MessageStore | None = None) -> None:
-        super().__init__()
         self._codec = codec
         self._messages = messages
-        self._failure: Exception | None = None
         self._saved: dict[bytes, Any] = {}
         """The messages inside the object that is being packed, whose turns cannot be read yet."""
-        self._keeps_tuples = self._may_not_load = False
 
     def pack(self, value: Any, name: str) -> bytes:
         """Raise `ValidationError`, with its path from `name`, for what cannot be stored."""
@@ -104,7 +104,7 @@ class Values(ValueCodec):
             return value
         if cls is int:
             return value if -(2**63) <= value < 2**64 else Ext(_INTEGER, hex(value).encode())
-        if self._messages is not None and is_message(value):
+        if cls is not list and self._messages is not None and is_message(value):
             return self._pointer(_MESSAGE, self._messages.save(value), value)
         if cls is dict:
             return self._lower_dict(value)
@@ -112,6 +112,9 @@ class Values(ValueCodec):
             if self._messages is not None and _is_conversation(value, key):
                 return self._pointer(_MESSAGES, self._messages.save_all(value), value)
             return self.lower_each(enumerate(value))
+        if cls is Send:
+            # Every tool call makes one, and it cannot fail to load.
+            return _ext(_OBJECT, ["send", None, self.lower(self.kinds["send"].parts(value), key)])
         if isinstance(value, set | frozenset) and not self._keeps_tuples:
             return self._lower_hashed(value)
         if not isinstance(value, Enum):
@@ -147,12 +150,11 @@ class Values(ValueCodec):
         return True
 
     def write_object(self, kind: str, name: str | None, parts: Any) -> Any:
-        self._may_not_load |= kind not in ("send", "snapshot", "transcript")
         return _ext(_OBJECT, [kind, name, parts])
 
     def read_back(self, stored: Any) -> None:
         saved, self._saved = self._saved, {}
-        if self._may_not_load and self._codec.verify and self._codec.serde is None:
+        if self._codec.verify and self._codec.serde is None:
             # With no allowlist, since a reader can widen that.
             reader = Values(SerdeOptions())
             reader._saved = saved

@@ -6,7 +6,7 @@ as a pointer to its session, and the serializer that stays with the loaded conte
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from llama_index.core.agent.workflow import AgentInput, AgentSetup
@@ -17,9 +17,9 @@ from llama_index.core.workflow import Context, JsonSerializer, Workflow
 from pydantic import BaseModel
 from workflows.context.serializers import BaseSerializer
 
-from turnkeep import DataError, User, ValidationError, async_twin, imported_class
+from turnkeep import DataError, User, ValidationError, async_twin
 from turnkeep.context import Prompter
-from turnkeep.kit import UserOption, resolve_user
+from turnkeep.kit import UserOption, class_named, resolve_user
 from turnkeep_llamaindex._agents import PendingReceipt
 from turnkeep_llamaindex._chat import SOURCE
 from turnkeep_llamaindex._memory import TurnkeepMemory, create_memory
@@ -183,15 +183,19 @@ class _Serializer(JsonSerializer):
             yield
 
     def resolve_class(self, qualified_name: str) -> type[Any]:
-        module, _, name = qualified_name.rpartition(".")
-        cls = imported_class(module, name)
-        if cls is None or not issubclass(cls, BaseModel | Exception):
-            self.failure = DataError(
-                f"The saved context holds a {qualified_name!r}, which is not a model that this "
-                "process has imported."
-            )
-            raise self.failure
-        return self._allowlist.resolve_class(qualified_name)
+        origin, bracket, args = qualified_name.partition("[")
+        try:
+            cls: type[Any] = class_named(":".join(origin.rsplit(".", 1)) + bracket + args)
+            if not issubclass(cls, BaseModel | Exception):
+                raise DataError(f"The saved context holds a {qualified_name!r}, which is no model.")
+        except DataError as error:
+            self.failure = error
+            raise
+        with suppress(ImportError, AttributeError, ValueError):
+            return self._allowlist.resolve_class(qualified_name)
+        # The framework finds `Page[Row]` only if it was registered, so `Page` is what it checks.
+        self._allowlist.resolve_class(origin)
+        return cls
 
 
 def _is_buffer_of_ours(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """What every adapter is made from. `docs/adapters.md` shows a whole one."""
 
 from turnkeep._check import checks_flags
-from turnkeep._classes import class_name
+from turnkeep._classes import class_name, class_named
 from turnkeep._filters import compile_filter
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
@@ -30,6 +30,7 @@ __all__ = [
     "check_user",
     "checks_flags",
     "class_name",
+    "class_named",
     "compile_filter",
     "paste_text",
     "recall_function",

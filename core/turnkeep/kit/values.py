@@ -6,7 +6,6 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from turnkeep._check import checks_flags
 from turnkeep._classes import LOCAL, class_name, class_named
 from turnkeep._errors import DataError, ValidationError
 from turnkeep.kit.value_kinds import KINDS, Kind
@@ -37,25 +36,20 @@ class ValueCodec:
 
     Every such object is read back as it is encoded, and refused if that fails. Subclass the codec
     to add `kinds`, or to change a step. An instance is for one thread at a time.
-
-    Args:
-        classes: False to store only the parts of the user's objects, as for a model's fields,
-            which it validates itself. A class that was made in a function is always stored so.
     """
 
     kinds: ClassVar[dict[str, Kind]] = KINDS
     """A subclass lists its own, which come before the others or replace those of their name."""
 
+    classes = True
+    """Whether the user's objects keep their classes. If not, they come back as their parts."""
+    depth = 0
+    """How many lists and dicts are around the value that is being lowered."""
+    open_objects = 0
+    """How many objects are around it."""
+
     def __init_subclass__(cls) -> None:
         cls.kinds = {"enum": KINDS["enum"]} | cls.kinds | KINDS | cls.kinds
-
-    @checks_flags
-    def __init__(self, *, classes: bool = True) -> None:
-        self._classes = classes
-        self.depth = 0
-        """How many lists and dicts are around the value that is being lowered."""
-        self.open_objects = 0
-        """How many objects are around it."""
 
     def encode(self, value: Any, name: str) -> Any:
         """Return `value` as JSON, or raise `ValidationError` with the path from `name`."""
@@ -109,7 +103,7 @@ class ValueCodec:
     def lower_object(self, value: Any, key: Any) -> Any:
         """Lower a value by its kind, or if it has none, its `substitute`."""
         try:
-            kind = _kind_of(type(self), type(value))
+            kind = _kind_of(type(self), type(value))  # type: ignore[arg-type]
             parts = self.kinds[kind].parts(value)
         except (LookupError, ValueError, TypeError):
             return self.lower(self.substitute(value), key)
@@ -134,9 +128,11 @@ class ValueCodec:
         raise UnstorableError(f"is of type {type(value).__name__}, which cannot be stored")
 
     def stores_class(self, name: str) -> bool:
-        return self._classes and LOCAL not in name
+        """By default a class that was made in a function is left out: a restart may lack it."""
+        return self.classes and LOCAL not in name
 
     def write_object(self, kind: str, name: str | None, parts: Any) -> Any:
+        """Return the stored form of an object, given its lowered parts."""
         return {"$": kind, "v": parts} | ({"class": name.split(":", 1)} if name else {})
 
     def read_object(self, stored: Any) -> Any:
@@ -144,6 +140,7 @@ class ValueCodec:
         return self.build(stored["$"], name, self.decode(stored.get("v")))
 
     def read_back(self, stored: Any) -> None:
+        """Raise `DataError` if what `write_object` returned would not load."""
         self.read_object(stored)
 
     def build(self, kind: str, name: str | None, parts: Any) -> Any:

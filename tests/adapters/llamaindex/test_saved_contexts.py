@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from typing import Generic, TypeVar
 
 import pytest
 from llama_index.core.agent.workflow import AgentInput, FunctionAgent
@@ -40,6 +41,22 @@ BOOKED = [
 
 class Trip(BaseModel):
     city: str
+
+
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    rows: list[T]
+
+
+@pytest.mark.backends("sqlite")
+async def test_a_generic_model_comes_back_with_its_rows(ann):
+    agent = weather_agent()
+    ctx = Context(agent)
+    await ctx.store.set("page", Page[Trip](rows=[{"city": "Oslo"}]))
+    save_context(ann, "s", ctx)
+    assert (await load_context(ann, "s", agent).store.get("page")).rows == [Trip(city="Oslo")]
 
 
 async def pause(who, memory, agent=None):
