@@ -96,7 +96,7 @@ class Database(Reader, ProcessAware):
         """Run a statement that only reads, in this thread's transaction if one is open."""
         if (tx := self._current.tx) is not None:
             return tx.query(sql, *params)
-        return self._autocommit(sql, params)
+        return self._read(sql, params)
 
     def write(self, *, durable: bool = True) -> AbstractContextManager[Tx]:
         """Open a transaction that is durable once the block ends.
@@ -112,7 +112,7 @@ class Database(Reader, ProcessAware):
         if (tx := self._current.tx) is not None:
             tx.after_commit.append(then)
             return tx.query(sql, *params)
-        rows = self._autocommit(sql, params)
+        rows = self._write_chain(sql, params)
         then()
         return rows
 
@@ -135,8 +135,11 @@ class Database(Reader, ProcessAware):
             action()
 
     @abstractmethod
-    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]:
-        """Run one statement as a transaction of its own. A lost connection may repeat it."""
+    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]: ...
+
+    def _write_chain(self, sql: str, params: Sequence[Any]) -> list[Row]:
+        with self.write() as tx:
+            return tx.query(sql, *params)
 
     @abstractmethod
     def _transaction(self, *, write: bool, durable: bool) -> AbstractContextManager[Tx]: ...

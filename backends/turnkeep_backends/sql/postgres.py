@@ -1,4 +1,4 @@
-"""The PostgreSQL dialect. It keeps no session state, so a pooler in transaction mode works."""
+"""The PostgreSQL dialect. Behind a pooler it keeps no session state, so transaction mode works."""
 
 import functools
 import itertools
@@ -57,6 +57,8 @@ class Connection(psycopg.Connection[Row]):
     """Gives up on a server that does not answer, which no setting on the server can do."""
 
     timeout = math.inf
+    is_direct = False
+    """Whether it has one server process to itself, and so can keep prepared statements."""
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         try:
@@ -93,6 +95,20 @@ class _PostgresTx(Tx):
         cursor = self.cursor.execute(self._rewrite(sql), params, binary=True)
         return [] if cursor.rownumber is None else cursor.fetchall()
 
+    def query_prepared(self, sql: str, *params: Any) -> list[Row]:
+        """Like `query`, for a statement that takes longer to plan than to run."""
+        connection = cast(Connection, self.cursor.connection)
+        if not connection.is_direct:
+            return self.query(sql, *params)
+        connection.prepare_threshold = 0
+        try:
+            # In a pipeline, preparing costs no round trip of its own.
+            with connection.pipeline():
+                self.cursor.execute(self._rewrite(sql), params, binary=True)
+        finally:
+            connection.prepare_threshold = None
+        return self.cursor.fetchall()
+
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         if len(rows := list(rows)) > 1:
             self.cursor.executemany(self._rewrite(sql), rows)
@@ -125,7 +141,9 @@ class Postgres(Database):
         self._schema = _check.name(schema, "schema", _MAX_SCHEMA_BYTES)
         self._quoted = '"' + schema.replace('"', '""') + '"'
         self._timeout = timeout
+        url, pooler_hints = re.subn(r"(?<=[?&])pgbouncer=\w*(&|$)", "", url)
         given = _parse(url)
+        self._configure = functools.partial(_configure, timeout=timeout, pooled=pooler_hints > 0)
         self._where = f"{given.get('host', 'localhost')}/{given.get('dbname', '')}"
         self._options: dict[str, Any] = {
             "connect_timeout": max(2, round(timeout)),
@@ -154,6 +172,7 @@ class Postgres(Database):
                 self._pool = ConnectionPool(
                     connection_class=Connection,
                     kwargs=self._options,
+                    configure=self._configure,
                     min_size=1,
                     max_size=_MAX_CONNECTIONS,
                     timeout=self._timeout,
@@ -172,7 +191,6 @@ class Postgres(Database):
             # After a restart, every connection in the pool is dead.
             for tries_left in range(_MAX_CONNECTIONS + 1, -1, -1):
                 connection = pool.getconn()
-                connection.timeout = self._timeout
                 try:
                     tx = _PostgresTx(connection, self._rewrite)
                     try:
@@ -189,10 +207,14 @@ class Postgres(Database):
             # The driver's error may quote a row.
             raise self._translate(error) from None
 
-    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]:
+    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]:
+        with self._started(lambda tx: tx.query(sql, *params)) as (_, rows):
+            return rows
+
+    def _write_chain(self, sql: str, params: Sequence[Any]) -> list[Row]:
         def run(tx: _PostgresTx) -> list[Row]:
             try:
-                return tx.query(sql, *params)
+                return tx.query_prepared(sql, *params)
             except psycopg.errors.SerializationFailure:
                 # The server's default isolation level applied, and is stricter than ours.
                 tx.cursor.execute(b"BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -291,6 +313,13 @@ class Postgres(Database):
         return f"PostgreSQL database {self._where} (schema {self._schema})"
 
 
+def _configure(connection: Connection, *, timeout: float, pooled: bool) -> None:
+    connection.timeout = timeout
+    # A pooler makes up the process id that it gives a client, in order to route cancellations.
+    server = connection.execute("SELECT pg_backend_pid()").fetchone()
+    connection.is_direct = not pooled and server == (connection.info.backend_pid,)
+
+
 def _parse(url: str) -> Mapping[str, Any]:
     """Return a URL's connection parameters. No error quotes the URL, which may hold a password."""
     # The driver would take the rest of such a password for the host, and errors name the host.
@@ -298,8 +327,6 @@ def _parse(url: str) -> Mapping[str, Any]:
         raise ValidationError(
             "The PostgreSQL URL is malformed. In a password, write @ as %40 and / as %2F."
         )
-    # Hosts add this to ask for no prepared statements, and we never make any.
-    url = re.sub(r"(?<=[?&])pgbouncer=\w*(&|$)", "", url)
     try:
         return conninfo_to_dict(url)
     except psycopg.Error:

@@ -151,7 +151,7 @@ class Sqlite(Database):
                     self._close_idle()
                 self._pool.notify_all()
 
-    def _autocommit(self, sql: str, params: Sequence[Any]) -> list[Row]:
+    def _read(self, sql: str, params: Sequence[Any]) -> list[Row]:
         with self._connection() as connection:
             return connection.execute(sql, params).fetchall()
 

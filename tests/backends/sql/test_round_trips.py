@@ -66,3 +66,14 @@ def test_a_warm_langgraph_exchange_is_at_most_six_round_trips(wire):
         counts.append(proxy.round_trips - before)
     # One check and three commits, or as many as five if LangGraph's pool lets none be joined.
     assert max(counts[1:]) <= 6
+
+
+@pytest.mark.parametrize(("query", "prepares"), [("application_name=a", 1), ("pgbouncer=true", 0)])
+def test_a_commit_is_prepared_unless_the_url_declares_a_pooler(place, query, prepares):
+    url = f"{place.url}{'&' if '?' in place.url else '?'}{query}"
+    with turnkeep.connect(url, worker=False, **place.options) as keep:
+        for _ in range(12):
+            keep.user("ann").thread("t", source="test").update(lambda draft: draft.put("a", 1))
+        # The pool lends its connections in turn.
+        count = "SELECT count(*) FROM pg_prepared_statements"
+        assert max(keep._backend.tables.db.value(count) for _ in range(10)) == prepares
