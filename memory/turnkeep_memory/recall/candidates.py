@@ -21,7 +21,7 @@ _PREFERENCE_BONUS = 0.08
 """A preference bears on requests that share no word with it, so its score is low for its use."""
 _GENERIC = 0.7
 """Small talk is a little like every query, so likeness to the other candidates counts against."""
-_COVERED = 0.7
+_COVERED = 0.8
 """A text adds nothing once this share of its keywords has been told."""
 # Two statements may differ from the first similarity, or from the second if their numbers do.
 _SAME_SUBJECT = 0.6

@@ -71,7 +71,7 @@ def restore_fact_line(ref: str, find: Callable[[str, int], Fact | None]) -> Line
 
 def quote_line(sentences: Sequence[Sentence], newer: bool) -> Line:
     """Return the line for some sentences of one turn, given in order."""
-    turn, question = sentences[0].turn, sentences[0].question and sentences[0].question.text
+    turn, question = sentences[0].turn, asked.text if (asked := sentences[0].question) else None
     text = sentences[0].text
     for before, sentence in pairwise(sentences):
         gap = turn.content[before.span.stop : sentence.span.start]

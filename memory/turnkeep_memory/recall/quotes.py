@@ -30,7 +30,7 @@ _SHORT_ANSWER_TOKENS = 12
 
 # What each signal adds to a sentence's score.
 _MEANING = 0.6
-_WORDS = 0.2
+_WORDS = 0.05
 _TURN = 1.7
 _ASKS = -0.12
 _SHARED_VECTOR = -0.06

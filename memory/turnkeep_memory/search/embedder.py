@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -51,7 +51,7 @@ _CHANCE = 0.1
 """What the default model gives unrelated texts."""
 _NARROWEST = 0.1
 
-C = TypeVar("C", float, Vectors)
+C = TypeVar("C", bound=float | Vectors)
 
 
 class QueryVector(NamedTuple):
@@ -64,7 +64,8 @@ class QueryVector(NamedTuple):
         """Bring any model's cosines to the default model's range, so that one threshold serves."""
         if self.chance <= _CHANCE:
             return cosines
-        return _CHANCE + (1 - _CHANCE) * (cosines - self.chance) / max(1 - self.chance, _NARROWEST)
+        scale = (1 - _CHANCE) / max(1 - self.chance, _NARROWEST)
+        return cast(C, _CHANCE + scale * (cosines - self.chance))
 
     def similarity(self, a: Vectors | None, b: Vectors | None) -> float | None:
         """Return the rescaled cosine of two texts, or None where words must decide."""
