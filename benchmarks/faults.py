@@ -19,6 +19,9 @@ from tests.support.server import running_server
 
 def on_any(url: str, options: dict[str, Any], kills: int) -> Iterator[tuple[str, faults.Report]]:
     yield f"{kills} kills", faults.kill_at_random(url, options, kills=kills)
+    # Starting the crowds' 72 processes would take most of a quick run.
+    if kills <= 1:
+        return
     for label, shared, exclusive in [
         ("8 processes, 8 threads", False, False),
         ("8 processes, 1 thread", True, False),

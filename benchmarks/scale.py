@@ -135,7 +135,7 @@ def compare(places: list[tuple[str, str | None]], users: int) -> list[list[objec
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, users=100)
+    parser = harness.parser(__doc__, users=20)
     parser.add_argument("--users", type=int, default=10_000, help="in the larger database")
     users = parser.parse_args().users
     columns = ["Call", f"{users // 10:,} users (ms)", f"{users:,} users (ms)", f"At most {TARGET}×"]

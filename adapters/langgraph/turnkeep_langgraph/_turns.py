@@ -10,7 +10,8 @@ A value holds a *pointer* in a message's place:
 
 import gc
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import attrgetter, not_
@@ -238,13 +239,15 @@ class MessageTurns:
         """Return new objects, which the caller may change."""
         pointers = self.load_list(saved) if isinstance(saved, str) else saved
         restorable = list(map(self._index.restorable.get, pointers))
-        items = _restore_all(restorable)
+        with _gc_paused(len(pointers)):
+            items = [entry and _restore(*entry) for entry in restorable]
         if cold := _missing(restorable):
             refs = [ref for i in cold if (ref := pointers[i].partition(":")[0])]
             turns = dict(zip(refs, self._view.turns(refs), strict=True))
-            for i in cold:
-                items[i] = self._decode(pointers[i], turns)
-                self._learn(items[i], pointers[i])
+            with _gc_paused(len(cold)):
+                for i in cold:
+                    items[i] = self._decode(pointers[i], turns)
+                    self._learn(items[i], pointers[i])
         return items
 
     def _decode(self, pointer: str, turns: Mapping[str, ThreadTurn]) -> Any:
@@ -301,14 +304,18 @@ def _class_of(item: Any) -> type | None:
     return type(item) if type(item) in _STOCK else None
 
 
-def _restore_all(entries: list[tuple[type | None, bytes] | None]) -> list[Any]:
-    # None of these objects is garbage, yet making thousands would set off collections of the whole
-    # heap, which at 10,000 messages take twice as long as the rest of the run.
-    pause = len(entries) >= _MANY and gc.isenabled()
+@contextmanager
+def _gc_paused(messages: int) -> Iterator[None]:
+    """Pause the garbage collector while many messages are built.
+
+    None of them is garbage, yet they would set off collections of the whole heap, which at 10,000
+    messages take twice as long as the rest of the run.
+    """
+    pause = messages >= _MANY and gc.isenabled()
     try:
         if pause:
             gc.disable()
-        return [entry and _restore(*entry) for entry in entries]
+        yield
     finally:
         if pause:
             gc.enable()
