@@ -2,11 +2,16 @@ import pytest
 from crewai.flow.persistence.factory import set_flow_persistence_factory
 from crewai.memory.storage.factory import set_memory_storage_factory
 
+from turnkeep.kit import SharedCache
+from turnkeep_crewai import _embedder
+
 
 @pytest.fixture(autouse=True)
 def crewai_defaults(tmp_path, monkeypatch):
     """Keep CrewAI's own files in the test's folder, and undo its process-wide settings."""
     monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path / "crewai"))
+    # A short vector of one test can equal one that another test's model made.
+    monkeypatch.setattr(_embedder, "_makers", SharedCache(1024))
     yield
     set_memory_storage_factory(None)
     set_flow_persistence_factory(None)
