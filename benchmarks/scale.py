@@ -28,13 +28,13 @@ WORDS = ["flight", "hotel", "seat", "train", "museum", "dinner", "refund", "lugg
 
 
 class Store:
-    def __init__(self, url: str, schema: str | None, users: int) -> None:
+    def __init__(self, url: str, schema: str | None, users: int, measured: int) -> None:
         self._keep = turnkeep.connect(url, schema=schema)
         graph = StateGraph(MessagesState).add_node("model", self._answer).add_edge(START, "model")
         self._graph = graph.compile(checkpointer=TurnkeepSaver(self._keep))
         self._chance = random.Random(0)
-        self._names = itertools.cycle(f"measured {i}" for i in range(MEASURED))
-        self._users = users
+        self._names = itertools.cycle(f"measured {i}" for i in range(measured))
+        self._users, self._measured = users, measured
 
     def _text(self) -> str:
         return " ".join(self._chance.choices(WORDS, k=12))
@@ -43,15 +43,15 @@ class Store:
         return {"messages": [AIMessage(self._text())]}
 
     def fill(self) -> int:
-        for step in range(MEASURED * TURNS // 2):
-            self.exchange(step // MEASURED % SESSIONS)
+        for step in range(self._measured * TURNS // 2):
+            self.exchange(step // self._measured % SESSIONS)
         self.drain()
         db = engine_of(self._keep).tables.db
         with db.write(durable=False) as tx:
             model = tx.value("SELECT min(id) FROM users")
             tx.many(
                 "INSERT INTO users (tenant, name) VALUES ('default', ?)",
-                ([f"other {i}"] for i in range(self._users - MEASURED)),
+                ([f"other {i}"] for i in range(self._users - self._measured)),
             )
             first = tx.value("SELECT id FROM users WHERE name = 'other 0'")
             tx.query(
@@ -106,8 +106,10 @@ class Store:
 
 def compare(places: list[tuple[str, str | None]], users: int) -> list[list[object]]:
     sizes = {"small": users // 10, "large": users}
+    measured = min(MEASURED, sizes["small"])
+    rounds = 10 * measured
     factories = {
-        name: partial(Store, *place, count)
+        name: partial(Store, *place, count, measured)
         for (name, count), place in zip(sizes.items(), places, strict=True)
     }
     with Contenders(factories) as stores:
@@ -118,10 +120,10 @@ def compare(places: list[tuple[str, str | None]], users: int) -> list[list[objec
                 connection.execute("VACUUM ANALYZE")
                 connection.execute("CHECKPOINT")
         timings = {
-            "First search": stores.time("search", rounds=MEASURED),
-            "Warm search": stores.time("search", rounds=100),
-            "Session list": stores.time("sessions", rounds=100),
-            "Exchange": stores.time("exchange", rounds=100, then="drain"),
+            "First search": stores.time("search", rounds=measured),
+            "Warm search": stores.time("search", rounds=rounds),
+            "Session list": stores.time("sessions", rounds=rounds),
+            "Exchange": stores.time("exchange", rounds=rounds, then="drain"),
         }
     return [
         [
@@ -135,7 +137,7 @@ def compare(places: list[tuple[str, str | None]], users: int) -> list[list[objec
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, users=20)
+    parser = harness.parser(__doc__, users=10)
     parser.add_argument("--users", type=int, default=10_000, help="in the larger database")
     users = parser.parse_args().users
     columns = ["Call", f"{users // 10:,} users (ms)", f"{users:,} users (ms)", f"At most {TARGET}×"]
