@@ -38,6 +38,8 @@ GUEST_PREFIX = RESERVED_PREFIX + "guest:"
 """Followed by a session id, this is the user of a thread that was started without one."""
 WORKING_SOURCE = RESERVED_PREFIX + "working"
 """The source of a session's working memory. It is deleted with the session's turns."""
+AGENT_SOURCE = "agent"
+"""The source of a fact that a model saved with a tool."""
 
 Namespace: TypeAlias = tuple[str, ...]
 Metric: TypeAlias = Literal["cosine", "l2"]
@@ -53,6 +55,10 @@ class Owner(NamedTuple):
     def is_guest(self) -> bool:
         """A guest's facts are deleted with its thread, so that a reused id starts with none."""
         return self.user.startswith(GUEST_PREFIX)
+
+    def other(self, speaker: str | None) -> str | None:
+        """Return a speaker as it is stored, which is None for this user."""
+        return None if speaker == self.user else speaker
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -164,6 +170,9 @@ class HistoryStore(Protocol):
 
     def pin(self, owner: Owner, session_id: str, pinned: bool) -> None: ...
 
+    def update(self, owner: Owner, session_id: str, *, remember: bool) -> None:
+        """Change a session's settings. It need not exist yet."""
+
     def delete_session(
         self, owner: Owner, session_id: str, source: str | None, delete_derived_facts: bool
     ) -> Deleted:
@@ -249,6 +258,16 @@ class MemoryStore(Protocol):
     ) -> Fact | None:
         """Store `text` as one fact. Return the fact that holds it, or None if it is excluded."""
 
+    def correct(self, owner: Owner, fact_id: str, text: str) -> Fact | None:
+        """Store a fact's next version. Return None if there is no such fact or it is excluded."""
+
+    def save(
+        self, owner: Owner, text: str, session_id: str | None, replaces: str | None
+    ) -> Fact | None:
+        """Like `add` or `correct` for an agent, whom a pause or a temporary chat also stops."""
+
+    def set_paused(self, owner: Owner, paused: bool) -> None: ...
+
     def forget(self, owner: Owner, fact_id: str) -> builtins.list[str]:
         """Return the ids removed: the fact's and its versions'."""
 
@@ -296,8 +315,15 @@ class Commit:
     records: dict[str, bytes | None] = field(default_factory=dict)
     """None deletes the record."""
     removed_turns: list[str] = field(default_factory=list)
+    retracted: dict[str, bool] = field(default_factory=dict)
+    """By ref: True takes a turn back, and False restores it. It applies after `turns`."""
     uncontended: bool = False
     """A store sets this if it found the thread at `expected`, so that cached records still hold."""
+
+    @property
+    def only_marks(self) -> bool:
+        """Whether it changes nothing that a reader of the thread can see."""
+        return not (self.turns or self.records or self.removed_turns)
 
     @property
     def revises(self) -> bool:

@@ -21,6 +21,8 @@ class Quote:
     occurred_at: datetime
     question: str | None = field(default=None, repr=False)
     """What the assistant had asked, if the quote is a short answer."""
+    speaker: str | None = None
+    """Who said it, if it was not the user whose memory holds it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

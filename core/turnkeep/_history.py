@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._backend import HistoryStore, Wait
 from turnkeep._errors import ValidationError
-from turnkeep._messages import read_turn
+from turnkeep._messages import read_turn, speaker_of
 from turnkeep._scope import Scope
 from turnkeep._types import Deleted, Hit, SessionInfo, Turn
 
@@ -43,7 +44,8 @@ class History:
         not stored again: the stored one is returned, with `created` false.
 
         With `extract`, facts are drawn from the user's turns in the background, and carry the
-        scalar values of `metadata`. If any turn is invalid, none is stored.
+        scalar values of `metadata`. A user message's `name` is its speaker. If any turn is
+        invalid, none is stored.
         """
         session_id, source = _check.name(session_id, "session_id"), _check.label(source, "source")
         checked = [
@@ -53,7 +55,13 @@ class History:
         details = _check.metadata(metadata)
         if not checked:
             return []
-        return self._store.append(self._scope.owner, session_id, source, checked, details)
+        stored = self._store.append(self._scope.owner, session_id, source, checked, details)
+        return [self._with_speaker(turn) for turn in stored]
+
+    def _with_speaker(self, turn: Turn) -> Turn:
+        if turn.role != "user" or turn.speaker:
+            return turn
+        return replace(turn, speaker=speaker_of(turn.payload) or self._scope.user)
 
     def list(
         self, session_id: str, *, source: str | None = None, limit: int | None = None
@@ -62,12 +70,13 @@ class History:
 
         `limit` keeps the last so many; None or 0 keeps all. With no `source`, all are read.
         """
-        return self._store.list(
+        turns = self._store.list(
             self._scope.owner,
             _check.name(session_id, "session_id"),
             _source(source),
             _check.limit(limit) or None,
         )
+        return [self._with_speaker(turn) for turn in turns]
 
     def search(
         self, query: str, *, session_id: str | None = None, limit: int = 10, wait: float = 2.0
@@ -76,13 +85,14 @@ class History:
 
         Waits up to `wait` seconds for new turns to be embedded; until then words find them.
         """
-        return self._store.search(
+        hits = self._store.search(
             self._scope.owner,
             _check.query(query),
             None if session_id is None else _check.name(session_id, "session_id"),
             _check.count(limit, "limit"),
             Wait(_check.seconds(wait, "wait")),
         )
+        return [Hit(self._with_speaker(hit.item), hit.score) for hit in hits]
 
     def sessions(
         self, *, source: str | None = None, limit: int | None = 100, offset: int = 0
@@ -95,6 +105,20 @@ class History:
     def summary(self, session_id: str) -> str:
         """Return a short summary of a session, or "" if it has no turns."""
         return self._store.summary(self._scope.owner, _check.name(session_id, "session_id"))
+
+    @_check.checks_flags
+    def update(self, session_id: str, *, remember: bool | None = None) -> None:
+        """Change a session's settings, before or after its first turn.
+
+        With `remember=False` it keeps its transcript and teaches nothing, and what it has taught
+        is taken back. `True` restores that, but turns that were said meanwhile are never learnt.
+        """
+        scope, session_id = self._scope, _check.name(session_id, "session_id")
+        if remember is None:
+            raise ValidationError("Give a setting to change: remember")
+        scope.threads.send_held(scope.owner, session_id)
+        self._store.update(scope.owner, session_id, remember=remember)
+        scope.recalls.clear()
 
     @_check.checks_flags
     def pin(self, session_id: str, *, pinned: bool = True) -> None:
@@ -113,7 +137,7 @@ class History:
         """Delete a session with its threads and working memory, or the turns with `ids`.
 
         Facts stay unless `delete_derived_facts` is set, which removes those that rest on the
-        deleted turns alone.
+        deleted turns alone, even if the session had been deleted already.
         """
         if (session_id is None) == (ids is None):
             raise ValidationError("Give either session_id or ids, not both or neither")
@@ -137,6 +161,7 @@ class History:
     asearch = async_twin(search)
     asessions = async_twin(sessions)
     asummary = async_twin(summary)
+    aupdate = async_twin(update)
     apin = async_twin(pin)
     adelete = async_twin(delete)
 

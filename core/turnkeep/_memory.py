@@ -153,6 +153,49 @@ class Memory:
         self._scope.recalls.clear()
         return fact
 
+    def update(self, fact_id: str, text: str) -> Fact:
+        """Correct a fact, and return its next version. The earlier ones stay in `versions`.
+
+        Raise `ValidationError` if there is no such fact, or if the policy excludes `text`.
+        """
+        fact = self._store.correct(
+            self._scope.owner, _check.name(fact_id, "fact_id"), _check.fact_text(text, "text")
+        )
+        if fact is None:
+            cause = "the policy excludes the text" if self.get(fact_id) else "it does not exist"
+            raise ValidationError(f"Fact {fact_id!r} was not updated: {cause}")
+        self._scope.recalls.clear()
+        return fact
+
+    def _save(
+        self, text: str, *, session_id: str | None, replaces: str | None = None
+    ) -> Fact | None:
+        """Store a fact that a model wrote, marked as the agent's, or the next version of one.
+
+        Return None, having stored nothing, if the user is paused, the session does not remember,
+        the policy excludes the text, or there is no fact `replaces`.
+        """
+        fact = self._store.save(
+            self._scope.owner,
+            _check.fact_text(text, "text"),
+            None if session_id is None else _check.name(session_id, "session_id"),
+            None if replaces is None else _check.name(replaces, "fact_id"),
+        )
+        self._scope.recalls.clear()
+        return fact
+
+    def pause(self) -> None:
+        """Learn nothing from what the user says until `resume`. What is known is still recalled."""
+        self._set_paused(True)
+
+    def resume(self) -> None:
+        """Learn again, from the turns that follow. Those said during the pause are never learnt."""
+        self._set_paused(False)
+
+    def _set_paused(self, paused: bool) -> None:
+        self._scope.threads.send_held(self._scope.owner)
+        self._store.set_paused(self._scope.owner, paused)
+
     def forget(self, fact_id: str) -> builtins.list[str]:
         """Remove a fact and its versions, and return their ids. A replay does not restore it."""
         removed = self._store.forget(self._scope.owner, _check.name(fact_id, "fact_id"))
@@ -184,6 +227,9 @@ class Memory:
     acontext = async_twin(context)
     acontext_for_turn = async_twin(context_for_turn)
     aadd = async_twin(add)
+    aupdate = async_twin(update)
+    apause = async_twin(pause)
+    aresume = async_twin(resume)
     aforget = async_twin(forget)
     afeedback = async_twin(feedback)
     aversions = async_twin(versions)

@@ -1,6 +1,7 @@
 """Reads the turns given to `append`: plain ones, and OpenAI- and Anthropic-style messages."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from turnkeep import _check, _json
@@ -52,6 +53,14 @@ def read_turn(message: object, path: str, *, extract: bool) -> NewTurn:
         idempotency_key=key,
         extract=extract and role == "user" and spoken and not message.get("tool_call_id"),
     )
+
+
+def speaker_of(message: object) -> str | None:
+    """Return the `name` of a user's message, if it has one that could be a user's id."""
+    if isinstance(message, Mapping) and message.get("role") == "user" and message.get("name"):
+        with suppress(ValidationError):
+            return _check.name(message["name"], "name")
+    return None
 
 
 def _text_of(content: object, path: str) -> tuple[str, bool]:

@@ -35,6 +35,8 @@ class Turn:
     created_at: datetime
     created: bool = field(default=False, compare=False)
     """Whether the `append` that returned this turn stored it, rather than found it stored."""
+    speaker: str | None = None
+    """Who said a user turn: whoever its writer named, or else the session's owner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,8 @@ class ThreadTurn:
     occurred_at: datetime | None = None
     extract: bool = field(default=False, compare=False)
     """Whether it goes to extraction when it is committed."""
+    speaker: str | None = None
+    """Who said a user turn, if it was not the thread's owner."""
 
     @property
     def payload(self) -> Any:
@@ -67,6 +71,8 @@ class SessionInfo:
     created_at: datetime
     updated_at: datetime
     pinned: bool = False
+    remember: bool = True
+    """False for a temporary chat, which memory does not rest on."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,6 +118,8 @@ class Fact:
     favourite: bool = False
     tags: tuple[str, ...] = field(default=(), repr=False)
     importance: float | None = None
+    speaker: str | None = None
+    """Who said it, if it was not the user whose memory holds it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -123,6 +123,7 @@ class PackedSessions:
             created_at=min(times),
             updated_at=max(times),
             pinned=session.pinned,
+            remember=held is None or held.remember,
         )
 
     def _last(self, owner: Owner, session_id: str, source: str) -> Page[Turn]:

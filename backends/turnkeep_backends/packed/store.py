@@ -1,5 +1,6 @@
 """The interface that the packed form is built on: plain turns and items, with no transactions."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from turnkeep._backend import Namespace, Owner
 from turnkeep._types import Deleted, Hit, Item, SessionInfo, Turn
 from turnkeep_backends.packed.layout import CLIENT_SOURCE
+
+logger = logging.getLogger("turnkeep")
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,6 +44,14 @@ class PlainStore(ABC):
     To pay for that only once, pass `confirm=False` to several reads and call it after the last.
     """
 
+    _warned: frozenset[str] = frozenset()
+
+    def warn_once(self, limitation: str) -> None:
+        """Log what this store cannot do, where raising would end an agent's run."""
+        if limitation not in self._warned:
+            self._warned |= {limitation}
+            logger.warning("%s A database or `turnkeep serve` can.", limitation)
+
     @abstractmethod
     def confirm(self, tenant: str) -> None:
         """Raise `QuotaError` unless the store is answering reads."""
@@ -48,6 +59,10 @@ class PlainStore(ABC):
     @abstractmethod
     def is_turnkeep(self) -> bool:
         """Whether the store is a Turnkeep database, which can erase users without the registry."""
+
+    @abstractmethod
+    def tracks_words(self) -> bool:
+        """Whether the store can take back a turn's facts, and keeps speakers' facts apart."""
 
     @abstractmethod
     def survey(self, owner: Owner) -> Survey | None:
@@ -89,6 +104,10 @@ class PlainStore(ABC):
     def delete_turns(
         self, owner: Owner, ids: Sequence[str], source: str | None, facts: bool
     ) -> Deleted: ...
+
+    @abstractmethod
+    def set_retracted(self, owner: Owner, marks: Mapping[str, bool]) -> None:
+        """Take back or restore turns by id. Call it only if `tracks_words`."""
 
     @abstractmethod
     def put(

@@ -6,6 +6,7 @@ overwritten: a commit that turns out not to count deletes what it wrote.
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from turnkeep._backend import WORKING_SOURCE, Commit, Head, KeyRange, ThreadKey
@@ -134,7 +135,10 @@ class PackedThread:
 
     def _open(self, turn: Turn) -> ThreadTurn:
         content, payload = turns.read(self._store, self._key, turn)
-        return ThreadTurn(_ref(turn), turn.role, content, payload, turn.occurred_at)
+        speaker = turns.speaker_in(turn.payload)
+        return ThreadTurn(
+            _ref(turn), turn.role, content, payload, turn.occurred_at, speaker=speaker
+        )
 
     def commit(self, commit: Commit) -> Head:
         packs, starts = self._packs, commit.incarnation is None
@@ -144,13 +148,14 @@ class PackedThread:
                 raise _conflict(self._key, deleted=True)
         doomed = self._find(commit.removed_turns)
         pack = Pack(commit.records, removed={turn.id: _ref(turn) for turn in doomed})
-        if commit.id not in packs:
+        if commit.id not in packs and (starts or commit.turns or commit.revises):
             if commit.conditional and packs.has_unlisted:
                 self._check_nothing_was_missed()
             claimed = starts and self._sessions.start_thread(self._key)
             contested = commit.conditional or pack.removes or (starts and not claimed)
             self._write(commit, pack, contested)
         # A repeat gets here too, in case the first try failed after its commit point.
+        self._mark(commit)
         self._delete_turns([turn for turn in doomed if turn.id in packs.replay.removed])
         if None in commit.records.values():
             self._compact()
@@ -160,6 +165,18 @@ class PackedThread:
         if packs.head is None:
             raise _conflict(self._key, deleted=True)
         return packs.head
+
+    def _mark(self, commit: Commit) -> None:
+        marks = commit.retracted
+        if marks and self._store.tracks_words():
+            self._store.set_retracted(
+                self._key.owner, {turn.id: marks[_ref(turn)] for turn in self._find([*marks])}
+            )
+        elif {ref for ref in marks if marks[ref]} - {turn.ref for turn in commit.turns}:
+            self._store.warn_once(
+                "A message was edited or taken back, and the facts drawn from it stay until "
+                "`memory.forget` removes them. This service cannot take back a turn's facts."
+            )
 
     def _check_nothing_was_missed(self) -> None:
         """Raise `ConflictError` if another writer committed before our latest commit, unseen."""
@@ -221,7 +238,9 @@ class PackedThread:
         for turn in commit.turns:
             is_held = turn.ref in self._held or turn.ref in self._packs.replay.refs
             if not is_held or turn.ref in removed:
-                fresh.setdefault(turn.ref, turn)
+                # A store that cannot take a turn back must not learn from it in the first place.
+                is_barred = commit.retracted.get(turn.ref) and not self._store.tracks_words()
+                fresh.setdefault(turn.ref, replace(turn, extract=False) if is_barred else turn)
         return list(fresh.values())
 
     def _anchor_was_deleted(self, anchor: Turn, stored: list[Turn], incarnation: str) -> None:

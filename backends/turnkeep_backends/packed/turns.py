@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from turnkeep import _json
+from turnkeep import _json, _messages
 from turnkeep._backend import RESERVED_PREFIX, NewTurn, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import ThreadTurn, Turn
@@ -51,12 +51,19 @@ def of_history(turn: NewTurn, idempotency_key: str | None, *, is_new: bool) -> O
 def of_thread(turn: ThreadTurn, key: ThreadKey, scope: str) -> Outgoing:
     """Return a thread's turn. It counts for as long as the commit `scope` is part of the thread."""
     name, about = _key_of(key, scope, turn.ref), {"ref": turn.ref, "in": scope}
+    about |= {"speaker": turn.speaker} if turn.speaker else {}
     # As text, a payload keeps the order of its keys and the form of its numbers.
     payload = turn.payload_json.decode("utf-8", "surrogatepass")
     if is_plain([turn.content, payload]) and size([turn.content, payload]) <= ROOM:
         return _outgoing(turn, turn.content, wrap(about | {"json": payload}), name, True, None)
     content, chunks = _split(turn.content, turn.payload_json, name)
     return _outgoing(turn, content, wrap(about | chunks.fields), name, True, chunks)
+
+
+def speaker_in(payload: Any) -> str | None:
+    """Return the speaker that a stored payload names, in its envelope or as a whole message."""
+    named = {"role": "user", "name": envelope(payload).get("speaker")}
+    return _messages.speaker_of(named) or _messages.speaker_of(payload)
 
 
 def probe(key: ThreadKey, stored: Turn) -> Outgoing:
@@ -130,7 +137,9 @@ def restore(store: PlainStore, key: ThreadKey, turn: Turn) -> Turn:
     if not envelope(turn.payload):
         return turn
     content, payload = read(store, key, turn)
-    return replace(turn, content=content, payload=_json.decode(payload))
+    return replace(
+        turn, content=content, payload=_json.decode(payload), speaker=speaker_in(turn.payload)
+    )
 
 
 def delete_parts(store: PlainStore, key: ThreadKey, payloads: Sequence[Any]) -> None:
@@ -150,6 +159,12 @@ class Upload:
 
     def send(self, metadata: dict[str, Any] | None = None) -> None:
         store, key = self._store, self._key
+        speakers = (speaker_in(t.fields.get("payload")) for t in self._turns if t.extract)
+        if any(map(key.owner.other, speakers)) and not store.tracks_words():
+            store.warn_once(
+                "A turn names another speaker than its thread's owner. This service cannot keep "
+                "their facts apart from the owner's, nor erase them with the speaker."
+            )
         for batch, extract in _batches(self._turns):
             for turn in batch:
                 if turn.chunks:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import builtins
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC
 from typing import Any
 
 from turnkeep import _check, _json
 from turnkeep._backend import WORKING_SOURCE, NewTurn, Owner, Wait
 from turnkeep._types import Deleted, Hit, SessionInfo, Turn
+from turnkeep_backends.packed.turns import speaker_in
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.removal import Removal
@@ -53,7 +54,7 @@ class SqlHistory:
             session = open_session(tx, users.lock(tx, owner).id, session_id, source)
             for turn in turns:
                 stored.append(
-                    self._find(tx, session, turn) or self._add(tx, session, turn, metadata)
+                    self._find(tx, session, turn) or self._add(tx, owner, session, turn, metadata)
                 )
                 if stored[-1].created and turn.seq is not None:
                     session = session._replace(top_seq=max(session.top_seq, turn.seq))
@@ -84,9 +85,14 @@ class SqlHistory:
         return next((held for held in found if held.content == turn.content), None)
 
     def _add(
-        self, tx: Tx, session: SessionRow, turn: NewTurn, metadata: dict[str, Any] | None
+        self,
+        tx: Tx,
+        owner: Owner,
+        session: SessionRow,
+        turn: NewTurn,
+        metadata: dict[str, Any] | None,
     ) -> Turn:
-        now = clock.now()
+        now, speaker = clock.now(), owner.other(speaker_in(turn.payload))
         packed = pack_turn(
             self._tables,
             session.source,
@@ -99,6 +105,7 @@ class SqlHistory:
             seq=turn.seq,
             idempotency_key=turn.idempotency_key,
             metadata=metadata,
+            speaker=speaker,
         )
         row_id = insert_turn(self._tables, tx, session, packed)
         assert row_id is not None
@@ -113,6 +120,7 @@ class SqlHistory:
             occurred_at=turn.occurred_at and turn.occurred_at.astimezone(UTC),
             created_at=clock.from_micros(now),
             created=True,
+            speaker=speaker,
         )
 
     def list(
@@ -173,6 +181,12 @@ class SqlHistory:
                 *owner,
                 values=[name for (name,) in page],
             )
+            temporary = tx.query_in(
+                f"SELECT name FROM session_settings s WHERE {_OF_USER} AND remember = 0"
+                " AND s.name IN (...)",
+                *owner,
+                values=[name for (name,) in page],
+            )
         pinned = {name for name, is_pinned, *_ in rows if is_pinned}
         parts = defaultdict(list)
         for name, _, listed, *part in rows:
@@ -189,6 +203,7 @@ class SqlHistory:
                     created_at=clock.from_micros(min(created)),
                     updated_at=clock.from_micros(max(updated)),
                     pinned=name in pinned,
+                    remember=(name,) not in temporary,
                 )
             )
         return infos
@@ -197,6 +212,16 @@ class SqlHistory:
         with self._db.write() as tx:
             session = open_session(tx, users.lock(tx, owner).id, session_id, WORKING_SOURCE)
             tx.query("UPDATE sessions SET pinned = ? WHERE id = ?", int(pinned), session.id)
+
+    def update(self, owner: Owner, session_id: str, *, remember: bool) -> None:
+        with self._db.write() as tx:
+            self._removal.marks.set_remember(tx, users.lock(tx, owner).id, session_id, remember)
+
+    def set_retracted(self, owner: Owner, marks: Mapping[str, bool]) -> None:
+        """Take back or restore turns by id, for a thread in packs. Rows do it in their commit."""
+        with self._db.write() as tx:
+            if user := users.lock_existing(tx, owner):
+                self._removal.marks.set_retracted(tx, user.id, marks)
 
     def delete_session(
         self, owner: Owner, session_id: str, source: str | None, delete_derived_facts: bool

@@ -23,6 +23,16 @@ _QUICK_RETRIES = (0.1, 0.5, 2.0)
 _RETRIES = (*_QUICK_RETRIES, 15.0, 60.0, 300.0, 1800.0, 7200.0)
 _IN_LINE = f"(attempts <= {len(_QUICK_RETRIES)} AND due_at IS NOT NULL)"
 _HOLDS_UP = f"({_IN_LINE} OR worker IS NOT NULL)"
+_PARKED = "withheld"
+"""The kind of an "extract" job while its words are taken back. No worker takes it."""
+
+MUTED = (
+    "CASE WHEN EXISTS (SELECT 1 FROM users mu WHERE mu.id = {user} AND mu.paused = 1) OR EXISTS"
+    " (SELECT 1 FROM session_settings ms"
+    " WHERE ms.user_id = {user} AND ms.name = {session} AND ms.remember = 0) THEN 1 ELSE 0 END"
+)
+"""SQL for whether what is said now, by this user's id in this session, may not be learnt."""
+IS_EXTRACTION = f"kind IN ('extract', '{_PARKED}')"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +47,7 @@ class ExtractionInput:
     """The scalar values of the write's metadata."""
     replay_key: str | None = None
     """The writer's own id for the turn, if any. A second turn with the same id is a replay."""
+    speaker: str | None = None
 
     @classmethod
     def unpack(cls, codec: ColumnCodec, stored: bytes | None) -> "ExtractionInput":
@@ -54,6 +65,8 @@ class Job:
     attempts: int
     stored_words: bytes | None = field(repr=False)
     codec: ColumnCodec = field(repr=False)
+    muted: bool = False
+    """Whether its words teach nothing. A request to forget is still obeyed."""
 
     @property
     def words(self) -> ExtractionInput:
@@ -110,12 +123,13 @@ class JobQueue:
         source: str,
         metadata: dict[str, Any] | None,
         replay_key: str | None = None,
+        speaker: str | None = None,
     ) -> list[NewJob]:
         """Return the job that finds facts in a user's own words, or none if it has no work."""
         if "extract" not in self.kinds or not text.strip():
             return []
         scalars = {k: v for k, v in (metadata or {}).items() if not isinstance(v, dict | list)}
-        words = [text, occurred_at.isoformat(), source, scalars, replay_key]
+        words = [text, occurred_at.isoformat(), source, scalars, replay_key, speaker]
         return [NewJob("extract", self._codec.pack_json(words))]
 
     def index(self, tx: Tx, user_id: int, subjects: Iterable[str], session_id: str | None) -> None:
@@ -130,10 +144,11 @@ class JobQueue:
         text: str,
         *,
         session_id: str | None,
+        muted: bool | None = None,
         **details: Any,
     ) -> None:
         """Queue the extraction of a user's own words. `details` are those of `extraction`."""
-        self.add(tx, user_id, session_id, [subject], self.extraction(text, **details))
+        self.add(tx, user_id, session_id, [subject], self.extraction(text, **details), muted=muted)
 
     def add(
         self,
@@ -142,34 +157,75 @@ class JobQueue:
         session_id: str | None,
         subjects: Iterable[str | None],
         jobs: Sequence[NewJob],
+        *,
+        muted: bool | None = None,
     ) -> None:
-        """Queue each of the jobs for each of the subjects."""
+        """Queue each of the jobs for each of the subjects. The switches decide `muted` if None."""
         if jobs:
+            muted_now = MUTED.format(user="?", session="?")
+            switches = None if muted is None else int(muted), user_id, user_id, session_id
             tx.many(
-                "INSERT INTO jobs (user_id, session, subject, kind, payload, due_at)"
-                " VALUES (?, ?, ?, ?, ?, 0)",
-                [(user_id, session_id, subject, *job) for subject in subjects for job in jobs],
+                "INSERT INTO jobs (user_id, session, subject, kind, payload, due_at, muted)"
+                f" VALUES (?, ?, ?, ?, ?, 0, coalesce(?, {muted_now}))",
+                [
+                    (user_id, session_id, subject, *job, *switches)
+                    for subject in subjects
+                    for job in jobs
+                ],
             )
             if self.on_queued not in tx.after_commit:
                 tx.after_commit.append(self.on_queued)
 
     def cancel_extraction(self, tx: Tx, user_id: int, subjects: Sequence[str]) -> None:
         tx.query_in(
-            "DELETE FROM jobs WHERE user_id = ? AND kind = 'extract' AND subject IN (...)",
+            f"DELETE FROM jobs WHERE user_id = ? AND {IS_EXTRACTION} AND subject IN (...)",
             user_id,
             values=subjects,
         )
 
+    def cancel(self, tx: Tx, jobs: Iterable[Job]) -> None:
+        tx.query_in("DELETE FROM jobs WHERE id IN (...)", values=[job.id for job in jobs])
+
+    def extractions(self, tx: Tx, user_id: int) -> list[Job]:
+        """Return a user's "extract" jobs, the parked ones included."""
+        rows = tx.query(
+            "SELECT id, subject, session, attempts, payload FROM jobs"
+            f" WHERE user_id = ? AND {IS_EXTRACTION}",
+            user_id,
+        )
+        return [
+            Job(job_id, user_id, subject, session, attempts, payload, self._codec)
+            for job_id, subject, session, attempts, payload in rows
+        ]
+
+    def park(
+        self, tx: Tx, user_id: int, is_withheld: Callable[[str | None, str | None], bool]
+    ) -> None:
+        """Set aside the extractions for which `is_withheld(subject, session)`, and no others.
+
+        A job keeps its id and so its place, and a worker that is running it loses its lease.
+        """
+        sql = f"SELECT id, kind, subject, session FROM jobs WHERE user_id = ? AND {IS_EXTRACTION}"
+        moves = [
+            (wanted, job_id)
+            for job_id, kind, subject, session in tx.query(sql, user_id)
+            if kind != (wanted := _PARKED if is_withheld(subject, session) else "extract")
+        ]
+        if moves:
+            sql = "UPDATE jobs SET kind = ?, worker = NULL, due_at = 0, error = NULL WHERE id = ?"
+            tx.many(sql, moves)
+            tx.after_commit.append(self.on_queued)
+
     def orphan(
         self, tx: Tx, user_id: int, subjects: Sequence[str], session_id: str | None = None
     ) -> None:
-        """Drop the failed jobs of deleted turns or items, which hold copies of their words.
+        """Drop the failed and parked jobs of deleted turns or items, which hold their words.
 
         The others still run, as facts outlive their turns. A session's jobs that have no subject
         count as its turns'.
         """
         for sql in (
-            "DELETE FROM jobs WHERE error IS NOT NULL AND user_id = ? AND",
+            f"DELETE FROM jobs WHERE (error IS NOT NULL OR kind = '{_PARKED}') AND user_id = ? AND",
             "UPDATE jobs SET orphaned = 1 WHERE user_id = ? AND",
         ):
             tx.query_in(f"{sql} subject IN (...)", user_id, values=subjects)
@@ -220,7 +276,7 @@ class JobQueue:
     def _next_batch(self, tx: Tx, kind: Kind, user_id: int) -> list[Job]:
         now = clock.now()
         rows = tx.query(
-            "SELECT due_at, id, subject, session, attempts, payload FROM jobs"
+            "SELECT due_at, id, subject, session, attempts, payload, muted FROM jobs"
             f" WHERE user_id = ? AND kind = ? AND (due_at <= ? OR {_HOLDS_UP}) ORDER BY id LIMIT ?",
             user_id,
             kind,
@@ -228,11 +284,13 @@ class JobQueue:
             _BATCH,
         )
         batch: list[Job] = []
-        for due_at, job_id, subject, session, attempts, payload in rows:
+        for due_at, job_id, subject, session, attempts, payload, muted in rows:
             # A job that has failed runs alone, so that it cannot take others down with it.
             if due_at > now or (batch and (attempts or batch[0].attempts)):
                 break
-            batch.append(Job(job_id, user_id, subject, session, attempts, payload, self._codec))
+            batch.append(
+                Job(job_id, user_id, subject, session, attempts, payload, self._codec, bool(muted))
+            )
         return batch
 
     def _lease(self, tx: Tx, batch: Sequence[Job], worker: str) -> None:
@@ -316,7 +374,8 @@ class JobQueue:
 
     def pending(self) -> int:
         """Return how many jobs have not failed and are still to run."""
-        return int(self._db.value("SELECT count(*) FROM jobs WHERE error IS NULL"))
+        sql = f"SELECT count(*) FROM jobs WHERE error IS NULL AND kind <> '{_PARKED}'"
+        return int(self._db.value(sql))
 
     def failed(self) -> list[FailedJob]:
         """Return the jobs whose last attempt failed."""

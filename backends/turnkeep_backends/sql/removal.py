@@ -33,12 +33,14 @@ class Removal:
         self._jobs = tables.jobs
         self._facts = facts
         self._search = search
+        self.marks = facts.marks
+        """For taking words back without deleting them."""
 
     def facts_of(self, tx: Tx, user_id: int, source_ids: Sequence[str]) -> list[str]:
         """Remove the facts that rest only on these turns or items, and those still to come."""
         users.lock_id(tx, user_id)
         self._jobs.cancel_extraction(tx, user_id, source_ids)
-        return self._facts.delete_derived(tx, user_id, source_ids)
+        return self._facts.forgetting.delete_derived(tx, user_id, source_ids)
 
     def turns(
         self,
@@ -74,7 +76,14 @@ class Removal:
         tx.query_in("DELETE FROM sessions WHERE id IN (...)", values=doomed)
         self._jobs.orphan(tx, user_id, [], name)
         row_ids = [row_id for (row_id,) in turns]
-        return self._after_turns(tx, user_id, [name], row_ids, delete_derived_facts)
+        deleted = self._after_turns(tx, user_id, [name], row_ids, delete_derived_facts)
+        if source is None:
+            # Settings outlast one source's thread, so that a temporary chat can be cleared.
+            self.marks.delete_settings(tx, user_id, name)
+        if delete_derived_facts and source != WORKING_SOURCE:
+            earlier = self._facts.forgetting.delete_session(tx, user_id, name, source)
+            deleted = Deleted(deleted.ids, deleted.fact_ids + earlier)
+        return deleted
 
     def _after_turns(
         self, tx: Tx, user_id: int, sessions: list[str], row_ids: list[int], with_facts: bool
@@ -86,6 +95,7 @@ class Removal:
         tx.query_in(sql, user_id, values=sessions)
         turn_ids = [ids.turn_id(row_id) for row_id in sorted(row_ids)]
         self._jobs.orphan(tx, user_id, turn_ids)
+        self.marks.delete_withheld(tx, user_id, turn_ids)
         return Deleted(turn_ids, self.facts_of(tx, user_id, turn_ids) if with_facts else [])
 
     def after_items(self, tx: Tx, user_id: int, rows: Sequence[Row], with_facts: bool) -> Deleted:

@@ -9,6 +9,7 @@ from typing import Any
 
 from turnkeep._backend import ThreadKey
 from turnkeep_backends.sql import clock, ids
+from turnkeep_backends.sql.queue import MUTED
 from turnkeep_backends.sql.turns import TURN_COLUMNS, PackedTurn
 
 MAX_ROWS = 256
@@ -26,8 +27,9 @@ _TURNS = f"""new_turns AS (
     FROM session s CROSS JOIN (VALUES {{}}) v (n, {", ".join(TURN_COLUMNS)}) ORDER BY v.n
     ON CONFLICT DO NOTHING RETURNING id, ref)"""
 _JOBS = f"""new_jobs AS (
-    INSERT INTO jobs (user_id, session, subject, kind, payload, due_at)
-    SELECT s.user_id, s.name, {ids.TURN_ID_SQL}, v.kind, v.payload, 0
+    INSERT INTO jobs (user_id, session, subject, kind, payload, due_at, muted)
+    SELECT s.user_id, s.name, {ids.TURN_ID_SQL}, v.kind, v.payload, 0,
+        {MUTED.format(user="s.user_id", session="s.name")}
     FROM session s CROSS JOIN new_turns t JOIN (VALUES {{}}) v (ref, kind, payload) USING (ref)
     ORDER BY t.id)"""
 _RECORDS = """new_records AS (

@@ -17,7 +17,9 @@ _NAMED = (
     "user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?) AND source = ? AND name = ?"
 )
 _OF_THREAD = f"session_id = (SELECT id FROM sessions WHERE {_NAMED})"
-_SELECT_TURNS = f"SELECT ref, role, content, payload, occurred_at FROM turns WHERE {_OF_THREAD}"
+_SELECT_TURNS = (
+    f"SELECT ref, role, content, payload, occurred_at, speaker FROM turns WHERE {_OF_THREAD}"
+)
 _LOCK_SESSION = f"SELECT id, user_id, top_seq, revision, epoch FROM sessions WHERE {_NAMED}"
 _SELECT_CLAIMS = (
     "SELECT c.name, u.name FROM claims c JOIN sessions s ON s.id = c.session_id"
@@ -77,13 +79,14 @@ class SqlThread:
         return [self._read_turn(row) for row in rows if row[0] is not None]
 
     def _read_turn(self, row: Row) -> ThreadTurn:
-        ref, role, content, payload, occurred_at = row
+        ref, role, content, payload, occurred_at, speaker = row
         return ThreadTurn(
             ref,
             role,
             self._codec.unpack_text(content),
             b"null" if payload is None else self._codec.unpack(payload),
             clock.from_micros(occurred_at),
+            speaker=speaker,
         )
 
     def commit(self, commit: Commit) -> Head:
@@ -107,6 +110,7 @@ class SqlThread:
             created_at=now,
             extract=turn.extract,
             ref=turn.ref,
+            speaker=self._key.owner.other(turn.speaker),
         )
 
     def _commit_at_once(
@@ -117,7 +121,7 @@ class SqlThread:
             self._db.chains_writes
             and commit.incarnation
             and commit.expected
-            and not (commit.removed_turns or None in commit.records.values())
+            and not (commit.removed_turns or commit.retracted or None in commit.records.values())
             and len(turns) + len(puts) <= single_commit.MAX_ROWS
             and len({turn.ref for turn in commit.turns}) == len(turns)
         ):
@@ -135,7 +139,7 @@ class SqlThread:
         owner, source, name = self._key
         if commit.incarnation is None:
             open_session(tx, users.lock(tx, owner).id, name, source)
-        elif commit.turns or commit.removed_turns:
+        elif commit.turns or commit.removed_turns or commit.retracted:
             # Records alone need only the session's lock, which saves writing the user's page.
             users.advance(tx, owner)
         if (row := tx.one(_LOCK_SESSION + self._db.for_update, *self._names)) is None:
@@ -166,6 +170,11 @@ class SqlThread:
         )
         sql = "DELETE FROM records WHERE session_id = ? AND key IN (...)"
         tx.query_in(sql, row_id, values=deletes)
+        if commit.retracted:
+            sql = "SELECT id, ref FROM turns WHERE session_id = ? AND ref IN (...)"
+            found = tx.query_in(sql, row_id, values=[*commit.retracted])
+            marks = {ids.turn_id(turn_row): commit.retracted[ref] for turn_row, ref in found}
+            self._removal.marks.set_retracted(tx, user_id, marks)
         if commit.removed_turns:
             sql = "SELECT id FROM turns WHERE session_id = ? AND ref IN (...)"
             found = tx.query_in(sql, row_id, values=commit.removed_turns)

@@ -13,7 +13,7 @@ from turnkeep_backends.sql.tables import Tables
 
 SELECT_TURNS = (
     "SELECT t.id, s.name, s.source, t.role, t.content, t.payload, t.seq, t.occurred_at,"
-    " t.created_at FROM turns t JOIN sessions s ON s.id = t.session_id"
+    " t.created_at, t.speaker FROM turns t JOIN sessions s ON s.id = t.session_id"
 )
 """Yields the rows that `read_turn` takes."""
 TURN_COLUMNS = {
@@ -26,6 +26,7 @@ TURN_COLUMNS = {
     "content": "bytea",
     "payload": "bytea",
     "metadata": "bytea",
+    "speaker": "text",
 }
 """The columns that a writer gives, with their types on PostgreSQL."""
 
@@ -51,7 +52,7 @@ class SessionRow(NamedTuple):
 
 
 def read_turn(codec: ColumnCodec, row: Row) -> Turn:
-    row_id, session_id, source, role, content, payload, seq, occurred_at, created_at = row
+    row_id, session_id, source, role, content, payload, seq, occurred_at, created_at, speaker = row
     return Turn(
         id=ids.turn_id(row_id),
         session_id=session_id,
@@ -62,6 +63,7 @@ def read_turn(codec: ColumnCodec, row: Row) -> Turn:
         seq=seq,
         occurred_at=clock.from_micros(occurred_at),
         created_at=clock.from_micros(created_at),
+        speaker=speaker,
     )
 
 
@@ -95,6 +97,7 @@ def pack_turn(
     ref: str | None = None,
     idempotency_key: str | None = None,
     metadata: dict[str, Any] | None = None,
+    speaker: str | None = None,
 ) -> PackedTurn:
     """Compress and encrypt a turn. This needs no transaction."""
     codec = tables.codec
@@ -108,6 +111,7 @@ def pack_turn(
         "content": codec.pack_text(content),
         "payload": None if payload_json == b"null" else codec.pack(payload_json),
         "metadata": codec.pack_json(metadata),
+        "speaker": speaker,
     }
     jobs = tables.jobs.indexing() if content else []
     if extract:
@@ -116,6 +120,7 @@ def pack_turn(
             occurred_at=occurred_at or clock.from_micros(created_at),
             source=source,
             metadata=metadata,
+            speaker=speaker,
             replay_key=_writers_name(idempotency_key)
             or ref
             or (None if seq is None else f"seq {seq}"),

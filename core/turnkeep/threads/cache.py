@@ -5,11 +5,11 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from turnkeep._backend import WORKING_SOURCE, Backend, Owner, ThreadKey
-from turnkeep._errors import TurnkeepError
+from turnkeep._errors import ConflictError, TurnkeepError, ValidationError
 from turnkeep._process import ProcessAware
 from turnkeep.threads.replica import Replica
 
@@ -110,6 +110,14 @@ class ThreadCache(ProcessAware):
             if owner in (None, key.owner) and session_id in (None, key.session_id):
                 with replica.lock:
                     replica.invalidate()
+
+    def send_held(self, owner: Owner, session_id: str | None = None) -> None:
+        """Send a user's or a session's open exchanges, ahead of a write that must follow them."""
+        for key, replica in self._replicas():
+            if key.owner == owner and session_id in (None, key.session_id):
+                # A refusal is for the exchange's own writer, who is told by its next send.
+                with replica.lock, suppress(ConflictError, ValidationError):
+                    replica.send(background=True)
 
     def send_all(self) -> None:
         """Try to send every open exchange, then raise the first failure."""

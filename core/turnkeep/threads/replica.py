@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from turnkeep._backend import Commit, Head, KeyRange, ThreadStore
 from turnkeep._errors import ConflictError, DataError, TurnkeepError, ValidationError
 from turnkeep._types import ThreadTurn
-from turnkeep.threads.lists import ListCache
+from turnkeep.threads.lists import ListCache, mint
 from turnkeep.threads.record_cache import RecordCache
 
 MAX_HELD_TURNS = 100
@@ -211,6 +212,12 @@ class Replica:
             self.send()
             self._store(commit)
             return
+        if commit.retracted and commit.incarnation:
+            # The run's own recall must obey the marks, and alone they are free. If this fails,
+            # the held commit still carries them.
+            marks = Commit(id=mint(), incarnation=commit.incarnation, retracted=commit.retracted)
+            with suppress(TurnkeepError):
+                self.store.commit(marks)
         if self._mergeable and self._unsent:
             _merge(self._unsent[-1], commit)
         else:
@@ -283,3 +290,4 @@ def _merge(held: Commit, later: Commit) -> None:
     held.conditional |= later.conditional
     held.turns += later.turns
     held.records |= later.records
+    held.retracted |= later.retracted

@@ -83,14 +83,16 @@ class Thread:
             replica.check(cached=cached)
             commit = Commit(id=mint(), conditional=exclusive)
             try:
-                yield Draft(replica, commit)
-                if commit.turns or commit.records or commit.removed_turns:
+                yield Draft(replica, commit, self._scope.owner)
+                if not commit.only_marks or (commit.retracted and replica.revision):
                     replica.commit(commit, through=through)
             except BaseException:
                 # The memo and the lists may now refer to things that were never stored.
                 if commit.turns or commit.records:
                     replica.invalidate()
                 raise
+        if commit.retracted:
+            self._scope.recalls.clear()
 
     def update(self, change: Callable[[Draft], T]) -> T:
         """Run `change` and store its commit, again from a fresh read if another writer came first.

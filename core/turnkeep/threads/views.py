@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turnkeep import _check, _json
-from turnkeep._backend import Commit, KeyRange
+from turnkeep._backend import Commit, KeyRange, Owner
 from turnkeep._errors import ValidationError
 from turnkeep._types import ThreadTurn
 from turnkeep.threads.lists import KEY_PREFIX, mint
@@ -97,8 +97,9 @@ class View:
 class Draft(View):
     """A view that also gathers one commit. Its reads do not show what it has gathered."""
 
-    def __init__(self, replica: Replica, commit: Commit) -> None:
+    def __init__(self, replica: Replica, commit: Commit, owner: Owner) -> None:
         super().__init__(replica)
+        self._owner = owner
         self._commit = commit
 
     @_check.checks_flags
@@ -111,13 +112,16 @@ class Draft(View):
         extract: bool = True,
         ref: str | None = None,
         occurred_at: _check.When | None = None,
+        speaker: str | None = None,
     ) -> str:
         """Add a turn and return its ref. One under a `ref` that is taken is not stored again.
 
         Only the user's own words may have the role `user`, because that role is extracted. Pass
-        `extract=False` for a copy, an edit or a replay.
+        `extract=False` for a copy or a replay. `speaker` says whose words they are: the user that
+        the run named, or else the message's own name. None is the thread's owner.
         """
         role = _check.role(role, "role")
+        speaker = None if speaker is None else _check.name(speaker, "speaker")
         turn = ThreadTurn(
             mint() if ref is None else _check.name(ref, "ref", MAX_REF_BYTES),
             role,
@@ -125,6 +129,7 @@ class Draft(View):
             _json.encode_checked(payload, "payload"),
             _check.when(occurred_at, "occurred_at"),
             extract and role == "user",
+            self._owner.other(speaker) if role == "user" else None,
         )
         self._commit.turns.append(turn)
         return turn.ref
@@ -177,8 +182,19 @@ class Draft(View):
         self._commit.records |= dict.fromkeys(map(_key, _check.many(keys, "keys")))
 
     def delete_turns(self, refs: Iterable[str]) -> None:
-        """Delete turns from history. Their facts stay."""
+        """Delete turns from history. Their facts stay, unless the turns were retracted."""
         self._commit.removed_turns += _check.names(refs, "refs")
+
+    def retract(self, refs: Iterable[str]) -> None:
+        """Take turns back: they stay in history, but no fact or quote rests on them.
+
+        For an edit, a redaction, a fork or a blocked message. An unknown ref is ignored.
+        """
+        self._commit.retracted |= dict.fromkeys(_check.names(refs, "refs"), True)
+
+    def restore(self, refs: Iterable[str]) -> None:
+        """Undo `retract`. What the turns taught comes back, unless it has been forgotten."""
+        self._commit.retracted |= dict.fromkeys(_check.names(refs, "refs"), False)
 
 
 def _key(key: str) -> str:

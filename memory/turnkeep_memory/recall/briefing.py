@@ -83,7 +83,7 @@ def _in_order(
     timeline = ledger.timeline
     scores = {entry.version: entry.score for entry in facts}
     pinned = sorted(
-        {v for wording in ledger.pinned for v in timeline.by_wording[wording] if v.holds(as_of)},
+        {v for w in ledger.pinned for v in timeline.by_wording.get(w, ()) if v.holds(as_of)},
         key=lambda version: (scores.get(version, 0), version.sayings[0].place),
         reverse=True,
     )
@@ -224,7 +224,7 @@ class _Draft:
             )
         )
         newer = newer or (self._request.quotes and any(place < last.place for place in unsure))
-        repeat = ledger.timeline.by_wording[version.sayings[0].wording].index(version)
+        repeat = ledger.timeline.said_by(version.speaker, version.sayings[0].wording).index(version)
         return Mention(ledger.fact(version), last.day if dated else None, replaces, newer, repeat)
 
 

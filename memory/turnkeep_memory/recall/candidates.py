@@ -39,6 +39,7 @@ class BriefCandidate:
     keywords: frozenset[str]
     turn_id: str
     session_id: str | None
+    speaker: str | None
     said_at: datetime
     vector: Vectors | None
     score: float = 0
@@ -53,6 +54,7 @@ class BriefCandidate:
             keywords=wording.keywords,
             turn_id=last.source_id or "",
             session_id=last.details.session_id,
+            speaker=version.speaker,
             said_at=last.said_at,
             vector=wording.vector,
         )
@@ -66,6 +68,7 @@ class BriefCandidate:
             keywords=sentence.keywords,
             turn_id=turn.id,
             session_id=turn.session_id,
+            speaker=turn.speaker,
             said_at=turn.said_at,
             vector=sentence.vector,
             score=ranked.score,
@@ -84,12 +87,12 @@ class BriefCandidate:
     def adds_nothing_to(self, other: BriefCandidate) -> bool:
         # Between turns, the one word that differs may be a "not" or a new date.
         if self.turn_id != other.turn_id:
-            return self.text.casefold() == other.text.casefold()
+            return self.speaker == other.speaker and self.text.casefold() == other.text.casefold()
         return _covers(other.keywords, self.keywords)
 
     def may_differ_from(self, other: BriefCandidate, query: QueryVector) -> bool:
         """Whether two turns speak of one thing, so that a reader needs to know which is newer."""
-        if self.turn_id == other.turn_id:
+        if self.turn_id == other.turn_id or self.speaker != other.speaker:
             return False
         shared = len(self.keywords & other.keywords)
         similarity = query.similarity(self.vector, other.vector)
@@ -147,7 +150,7 @@ def _quotes(
     if not sentences:
         return
     replaced = [
-        (version.until, ledger.wordings[version.sayings[0].wording].keywords)
+        (version.speaker, version.until, ledger.wordings[version.sayings[0].wording].keywords)
         for version in ledger.timeline.versions
         if version.until and (as_of is None or version.until <= as_of)
     ]
@@ -166,7 +169,8 @@ def _quotes(
                 if (fact := facts.get(version)) and quote.bears and version.votes >= 0:
                     fact.score, fact.bears = max(fact.score, quote.score), True
         if is_quotable and not any(
-            quote.said_at < until and restates(searched, words) for until, words in replaced
+            speaker == quote.speaker and quote.said_at < until and restates(searched, words)
+            for speaker, until, words in replaced
         ):
             yield quote
 

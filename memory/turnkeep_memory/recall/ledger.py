@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -13,6 +13,7 @@ from turnkeep._brief import fingerprint
 from turnkeep._models import Verdict
 from turnkeep._types import Fact, Vectors
 from turnkeep_memory.extraction.dates import strip_dates
+from turnkeep_memory.recall.lines import speaker_tag
 from turnkeep_memory.recall.themes import of_statement
 from turnkeep_memory.recall.timeline import Details, Saying, Timeline, Version
 from turnkeep_memory.relations import Reading, read
@@ -72,6 +73,7 @@ class NewSaying:
     source_id: str | None = None
     job_id: int | None = None
     created_at: datetime | None = None
+    speaker: str | None = None
 
 
 class Ledger:
@@ -88,6 +90,8 @@ class Ledger:
         self.by_text: dict[str, Wording] = {}
         self._by_fingerprint: dict[str, Wording] = {}
         self.sayings: dict[int, Saying] = {}
+        self.withheld: set[Saying] = set()
+        """Those of `sayings` that the timeline leaves out."""
         self.verdicts: dict[int, dict[int, Verdict]] = {}
         self.index: Index[int] = Index()
         self.unembedded: set[int] = set()
@@ -106,7 +110,8 @@ class Ledger:
     @property
     def timeline(self) -> Timeline:
         if self._timeline is None:
-            self._timeline = Timeline(self.sayings.values(), self.verdicts)
+            standing = (saying for saying in self.sayings.values() if not saying.withheld)
+            self._timeline = Timeline(standing, self.verdicts)
         return self._timeline
 
     def put_wording(self, wording: Wording) -> None:
@@ -134,10 +139,16 @@ class Ledger:
             self.pinned.add(saying.wording)
         if known := self.sayings.get(saying.id):
             known.details = saying.details
+            if known.withheld != saying.withheld:
+                known.withheld, self._timeline = saying.withheld, None
+                self.withheld ^= {known}
             return
         self.sayings[saying.id] = saying
         self._bytes += _ROW_BYTES
         self.post(self.wordings[saying.wording], saying.said_at)
+        if saying.withheld:
+            self.withheld.add(saying)
+            return
         if self._timeline and (last := self._timeline.last) and saying.place < last.place:
             self._timeline = None
         if self._timeline:
@@ -149,8 +160,10 @@ class Ledger:
         gone = {self.sayings.pop(saying.id) for saying in sayings}
         self._bytes -= _ROW_BYTES * len(gone)
         affected = {saying.wording for saying in gone}
-        versions = {v for wording in affected for v in timeline.by_wording[wording]}
+        versions = {v for wording in affected for v in timeline.by_wording.get(wording, ())}
         left = [s for version in versions for s in version.sayings if s not in gone]
+        self.withheld -= gone
+        left += [saying for saying in self.withheld if saying.wording in affected]
         if left or any(self._is_bound(wording, affected) for wording in affected):
             self._timeline = None
         else:
@@ -164,12 +177,16 @@ class Ledger:
 
     def _is_bound(self, wording: int, group: set[int]) -> bool:
         """Whether a wording repeats or replaces one outside `group`, or the other way round."""
-        return any(
-            verdict.kind in ("duplicate", "replaces")
-            for other in self._joined[wording] - group
+        others = self._joined[wording] - group
+        return any(self._kinds(wording, other) & {"duplicate", "replaces"} for other in others)
+
+    def _kinds(self, wording: int, other: int) -> set[str]:
+        """Return the kinds of the verdicts between two wordings, in either order."""
+        return {
+            verdict.kind
             for later, earlier in ((wording, other), (other, wording))
             if (verdict := self.verdicts.get(later, {}).get(earlier))
-        )
+        }
 
     def _remove_wording(self, wording: Wording) -> None:
         self.by_text.pop(wording.text, None)
@@ -218,6 +235,10 @@ class Ledger:
         valid = prefix == "m" and number.isascii() and number.isdecimal() and len(number) < 20
         return self.timeline.by_number.get(int(number)) if valid else None
 
+    def current(self, fact_id: str) -> Version | None:
+        """Return the version of a fact that holds now, given the id of any version."""
+        return (version := self.find(fact_id)) and version.standing(None)
+
     def lineages(self, fact_ids: Iterable[str]) -> list[Version]:
         """Return those of the facts that exist, with all their versions."""
         found: dict[Version, None] = {}
@@ -226,11 +247,35 @@ class Ledger:
                 found |= dict.fromkeys(version.lineage())
         return list(found)
 
-    def find_by_text(self, text_fingerprint: str, repeat: int) -> Fact | None:
-        """Return the `repeat`th fact, current or not, that was said in these words."""
+    def sayings_behind(self, fact_ids: Collection[str]) -> list[Saying]:
+        """Return the sayings of these facts' versions, and the withheld ones that repeat them."""
+        found = [saying for version in self.lineages(fact_ids) for saying in version.sayings]
+        found += [saying for saying in self.withheld if f"m_{saying.number}" in fact_ids]
+        said = {(saying.speaker, saying.wording) for saying in found}
+        said |= {
+            (speaker, other)
+            for speaker, wording in said
+            for other in self._joined[wording]
+            if "duplicate" in self._kinds(wording, other)
+        }
+        repeats = [s for s in self.withheld if (s.speaker, s.wording) in said]
+        return list(dict.fromkeys(found + repeats))
+
+    def is_withheld(self, wording: Wording) -> bool:
+        """Whether every saying of a stored wording has been taken back."""
+        is_stored = self.wordings.get(wording.id) is wording
+        return bool(self.withheld) and is_stored and wording.id not in self.timeline.by_wording
+
+    def find_by_text(self, text_fingerprint: str, repeat: int, speaker: str) -> Fact | None:
+        """Return the `repeat`th fact, current or not, that was said in these words.
+
+        `speaker` is the `speaker_tag` of whoever said it.
+        """
         if (wording := self._by_fingerprint.get(text_fingerprint)) is None:
             return None
-        versions = self.timeline.by_wording[wording.id]
+        anyones = self.timeline.by_wording.get(wording.id, ())
+        if not (versions := [v for v in anyones if speaker_tag(v.speaker) == speaker]):
+            return None
         # An earlier turn that arrived since may have given the fact other words.
         return replace(self.fact(versions[min(repeat, len(versions) - 1)]), text=wording.text)
 
@@ -256,4 +301,5 @@ class Ledger:
             favourite=version.favourite,
             tags=tuple(version.marks["tags"]),
             importance=version.importance,
+            speaker=version.speaker,
         )

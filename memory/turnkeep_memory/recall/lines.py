@@ -13,12 +13,13 @@ from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
+from turnkeep._backend import AGENT_SOURCE
 from turnkeep._brief import FACTS_HEADING, QUOTES_HEADING, Brief, Line, Quote, fingerprint, one_line
 from turnkeep._types import Fact
 from turnkeep.context.tokens import estimate_tokens
 from turnkeep_memory.recall.quotes import QuotableTurn, Sentence
 
-_FACT = re.compile(r"f([\w-]{8})([0-9]{0,9}):([0-9]{8})?(r?)(n?)", re.ASCII)
+_FACT = re.compile(r"f([\w-]{8})([0-9]{0,9})((?:@[\w-]{8})?):([0-9]{8})?(r?)(n?)a?", re.ASCII)
 _QUOTE = re.compile(r"q[\w-]{8}:(-?[0-9a-f]{1,15})((?:\.[0-9]{1,9})+)(n?)", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -35,15 +36,27 @@ class Mention(NamedTuple):
     """How many earlier versions had the same words."""
 
 
+def speaker_tag(speaker: str | None) -> str:
+    """Return what a ref holds to tell another speaker's words from the same words of the user."""
+    return "" if speaker is None else f"@{fingerprint(speaker)}"
+
+
+def _attributed(speaker: str | None, text: str) -> str:
+    return text if speaker is None else f"Said by {one_line(speaker)!r}: {text}"
+
+
 def fact_line(mentions: Sequence[Mention]) -> Line:
     """Return the line for one fact, or for several that contradict each other."""
     names, marks, texts = [], [], []
     for fact, day, replaces, newer, repeat in mentions:
-        names.append(f"f{fingerprint(fact.text)}{repeat or ''}")
-        marks.append(_stamp(day) + "r" * replaces + "n" * newer)
+        names.append(f"f{fingerprint(fact.text)}{repeat or ''}{speaker_tag(fact.speaker)}")
+        # A fact that rests on a turn is the user's, whatever that turn's source is called.
+        by_agent = fact.source == AGENT_SOURCE and not fact.source_ids
+        marks.append(_stamp(day) + "r" * replaces + "n" * newer + "a" * by_agent)
         notes = [f"said {day}"] * bool(day) + ["replaces an earlier statement"] * replaces
-        notes += ["newer"] * newer
-        texts.append(one_line(fact.text) + (f" ({'; '.join(notes)})" if notes else ""))
+        notes += ["newer"] * newer + ["saved by the assistant"] * by_agent
+        text = _attributed(fact.speaker, one_line(fact.text))
+        texts.append(text + (f" ({'; '.join(notes)})" if notes else ""))
     return Line(
         ref=f"{'+'.join(names)}:{'+'.join(marks)}",
         heading=FACTS_HEADING,
@@ -52,18 +65,18 @@ def fact_line(mentions: Sequence[Mention]) -> Line:
     )
 
 
-def restore_fact_line(ref: str, find: Callable[[str, int], Fact | None]) -> Line | None:
-    """Write a line again. `find` looks a fact up by its text's fingerprint and its `repeat`."""
+def restore_fact_line(ref: str, find: Callable[[str, int, str], Fact | None]) -> Line | None:
+    """Write a line again. `find` takes a text's fingerprint, a `repeat` and a `speaker_tag`."""
     names, _, marks = ref.partition(":")
     mentions = []
     try:
         for name, mark in zip(names.split("+"), marks.split("+"), strict=True):
             if not (match := _FACT.fullmatch(f"{name}:{mark}")):
                 return None
-            repeat, day = int(match[2] or 0), date.fromisoformat(match[3]) if match[3] else None
-            if (fact := find(match[1], repeat)) is None:
+            repeat, day = int(match[2] or 0), date.fromisoformat(match[4]) if match[4] else None
+            if (fact := find(match[1], repeat, match[3])) is None:
                 return None
-            mentions.append(Mention(fact, day, bool(match[4]), bool(match[5]), repeat))
+            mentions.append(Mention(fact, day, bool(match[5]), bool(match[6]), repeat))
     except ValueError:
         return None
     return fact_line(mentions)
@@ -76,7 +89,7 @@ def quote_line(sentences: Sequence[Sentence], newer: bool) -> Line:
     for before, sentence in pairwise(sentences):
         gap = turn.content[before.span.stop : sentence.span.start]
         text += (" … " if gap.strip() else " " * bool(gap)) + sentence.text
-    told = f'(asked "{question}") {text}' if question else text
+    told = _attributed(turn.speaker, f'(asked "{question}") {text}' if question else text)
     starts = "".join(f".{sentence.span.start}" for sentence in sentences)
     said_at = (turn.said_at - _EPOCH) // _MICROSECOND
     return Line(
@@ -89,6 +102,7 @@ def quote_line(sentences: Sequence[Sentence], newer: bool) -> Line:
             session_id=turn.session_id,
             occurred_at=turn.said_at.astimezone(UTC),
             question=question,
+            speaker=turn.speaker,
         ),
     )
 

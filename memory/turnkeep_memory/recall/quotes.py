@@ -68,6 +68,7 @@ class QuotableTurn:
     said_at: datetime
     """With the offset that the writer gave."""
     content: str
+    speaker: str | None = None
     vector: Vectors | None = None
     sentences: list[Sentence] = field(default_factory=list)
 

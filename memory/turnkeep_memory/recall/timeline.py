@@ -60,6 +60,10 @@ class Saying:
     said_at: datetime
     created_at: datetime
     details: Details
+    speaker: str | None = None
+    """None for the user whose memory this is."""
+    withheld: bool = False
+    """Whether it has been taken back. It is kept so that it can be restored, and is in no fact."""
 
     @property
     def place(self) -> tuple[datetime, int]:
@@ -113,6 +117,10 @@ class Version:
             "votes": self.votes,
             "favourite": self.favourite,
         }
+
+    @property
+    def speaker(self) -> str | None:
+        return self.sayings[0].speaker
 
     @property
     def category(self) -> Category:
@@ -189,14 +197,14 @@ class Timeline:
             if old.until is None and verdict.kind not in ("duplicate", "new") and old != version:
                 self._link(old, version, verdict, saying)
         self.by_number[saying.number] = version
-        if version not in (known := self.by_wording.setdefault(saying.wording, []))[-1:]:
-            known.append(version)
+        if version not in self.said_by(saying.speaker, saying.wording)[-1:]:
+            self.by_wording.setdefault(saying.wording, []).append(version)
         self.by_source.setdefault(saying.source_id, []).append(saying)
         self.last = saying
 
     def remove(self, wordings: Iterable[int]) -> None:
         """Take out the facts of these wordings, which must repeat or replace no others."""
-        for version in {v for wording in wordings for v in self.by_wording.pop(wording)}:
+        for version in {v for wording in wordings for v in self.by_wording.pop(wording, ())}:
             del self.versions[bisect_left(self.versions, _first(version), key=_first)]
             for other in version.links:
                 del other.links[version]
@@ -206,13 +214,18 @@ class Timeline:
                 of_source = self.by_source[saying.source_id]
                 del of_source[bisect_left(of_source, saying.place, key=lambda each: each.place)]
 
+    def said_by(self, speaker: str | None, wording: int) -> list[Version]:
+        """Return one speaker's versions that hold a wording, oldest first."""
+        return [v for v in self.by_wording.get(wording, ()) if v.speaker == speaker]
+
     def _bearing(self, saying: Saying) -> dict[Version, Verdict]:
         """Return the weightiest verdict on each version that the saying bears on."""
         verdicts = sorted(
             [(saying.wording, SAME_WORDS), *self._verdicts.get(saying.wording, {}).items()],
             key=lambda pair: _rank(pair[1]),
         )
-        found = [(self.by_wording[w][-1], v) for w, v in verdicts if w in self.by_wording]
+        # A statement bears only on those of its own speaker.
+        found = [(own[-1], v) for w, v in verdicts if (own := self.said_by(saying.speaker, w))]
         bearing: dict[Version, Verdict] = {}
         for version, verdict in found:
             # A short restatement can be overturned while the fuller one is so only in part.

@@ -30,6 +30,8 @@ EXAMPLES = {
     "refs": ["qAAAAAAAA:1.0"],
     "source": "x",
     "keys": [],
+    "remember": False,
+    "retracted": {"h_2": True},
     "commit": {"id": "c"},
     "items": [{"namespace": ["n"], "key": "k", "value": {}}],
 }

@@ -70,7 +70,8 @@ _METADATA: dict[str, Check] = {"metadata": _optional(_check.json_object)}
 
 FIELDS: dict[str, dict[str, Check]] = {
     HEADER: {"format": _check.count},
-    "user": {"tenant": _check.label, "user": _check.name},
+    "user": {"tenant": _check.label, "user": _check.name, "paused": _optional(_flag)},
+    "settings": {"session": _check.name, "remember": _flag},
     "session": {
         **_SESSION,
         **_TIMES,
@@ -90,6 +91,8 @@ FIELDS: dict[str, dict[str, Check]] = {
         "idempotency_key": _optional(_check.name),
         "occurred_at": _optional(_datetime),
         "created_at": _time,
+        "speaker": _optional(_check.name),
+        "retracted": _optional(_flag),
     },
     "record": {
         **_SESSION,
@@ -119,6 +122,8 @@ FIELDS: dict[str, dict[str, Check]] = {
         "text": _check.text,
         "occurred_at": _datetime,
         "replay_key": _optional(_check.text),
+        "speaker": _optional(_check.name),
+        "muted": _optional(_flag),
     },
     "api_key": {
         "id": _check.name,

@@ -9,7 +9,7 @@ from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.database import Row
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
-from turnkeep_backends.sql.queue import ExtractionInput
+from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
 from turnkeep_tools.transfer.entries import (
     END,
     FIELDS,
@@ -44,6 +44,11 @@ def export_entries(
         yield {"type": END}
 
 
+def _set(**fields: object) -> Entry:
+    """Return those of the optional fields that are not at their default of null or false."""
+    return {name: value for name, value in fields.items() if value}
+
+
 class _Exporter:
     def __init__(self, engine: Engine) -> None:
         self._db = engine.tables.db
@@ -74,7 +79,11 @@ class _Exporter:
         yield from self._user(user_id, owner)
 
     def _user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
-        yield {"type": "user", "tenant": owner.tenant, "user": owner.user}
+        paused = bool(self._db.value("SELECT paused FROM users WHERE id = ?", user_id))
+        yield {"type": "user", "tenant": owner.tenant, "user": owner.user} | _set(paused=paused)
+        settings = "remember FROM session_settings WHERE user_id = ?"
+        for name, remember in self._pages("name", settings, user_id, start=""):
+            yield {"type": "settings", "session": name, "remember": bool(remember)}
         yield from self._sessions(user_id)
         yield from self._turns(user_id)
         yield from self._records(user_id)
@@ -102,11 +111,21 @@ class _Exporter:
 
     def _turns(self, user_id: int) -> Iterator[Entry]:
         plain = ("session", "source", "role", "seq", "ref", "idempotency_key")
-        for row_id, content, payload, metadata, occurred_at, created_at, *rest in self._pages(
+        for (
+            row_id,
+            content,
+            payload,
+            metadata,
+            occurred_at,
+            created_at,
+            *rest,
+            speaker,
+            retracted,
+        ) in self._pages(
             "t.id",
             "content, payload, metadata, occurred_at, t.created_at, name, source, role, seq, ref,"
-            " idempotency_key FROM turns t JOIN sessions s ON s.id = t.session_id"
-            " WHERE t.user_id = ?",
+            " idempotency_key, speaker, retracted FROM turns t"
+            " JOIN sessions s ON s.id = t.session_id WHERE t.user_id = ?",
             user_id,
         ):
             yield {
@@ -118,6 +137,7 @@ class _Exporter:
                 "metadata": self._codec.unpack_json(metadata),
                 "occurred_at": write_time(occurred_at),
                 "created_at": write_time(created_at),
+                **_set(speaker=speaker, retracted=bool(retracted)),
             }
 
     def _records(self, user_id: int) -> Iterator[Entry]:
@@ -161,8 +181,8 @@ class _Exporter:
             }
 
     def _extractions(self, user_id: int) -> Iterator[Entry]:
-        jobs = "subject, session, payload FROM jobs WHERE user_id = ? AND kind = 'extract'"
-        for _, subject, session, payload in self._pages("id", jobs, user_id):
+        jobs = f"subject, session, payload, muted FROM jobs WHERE user_id = ? AND {IS_EXTRACTION}"
+        for _, subject, session, payload, muted in self._pages("id", jobs, user_id):
             words = ExtractionInput.unpack(self._codec, payload)
             yield {
                 "type": "extraction",
@@ -173,6 +193,7 @@ class _Exporter:
                 "occurred_at": words.occurred_at.isoformat(),
                 "metadata": words.metadata,
                 "replay_key": words.replay_key,
+                **_set(speaker=words.speaker, muted=bool(muted)),
             }
 
     def _keys(self) -> Iterator[Entry]:

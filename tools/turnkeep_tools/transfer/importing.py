@@ -11,7 +11,7 @@ from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import pack_namespace
 from turnkeep_backends.sql.memory.transfer import cited_ids
-from turnkeep_backends.sql.queue import ExtractionInput
+from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
 from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, pack_turn
 from turnkeep_tools.transfer.disk_map import DiskMap
 from turnkeep_tools.transfer.entries import END, HEADER, MEMORY_TYPES, Entry
@@ -71,6 +71,8 @@ class _Importer:
         if kind == "user":
             self._owner = Owner(entry["tenant"], entry["user"])
             self.lock(tx)
+            if entry["paused"]:
+                tx.query("UPDATE users SET paused = 1 WHERE id = ?", self._user_id)
             self._index_queued_extractions(tx)
         elif kind not in (HEADER, END):
             stored = getattr(self, f"_store_{kind}")(tx, entry)
@@ -86,6 +88,13 @@ class _Importer:
 
     def _session(self, tx: Tx, entry: Entry) -> SessionRow:
         return open_session(tx, self._user_id, entry["session"], entry["source"])
+
+    def _store_settings(self, tx: Tx, entry: Entry) -> bool:
+        sql = "SELECT 1 FROM session_settings WHERE user_id = ? AND name = ?"
+        if is_new := tx.one(sql, self._user_id, entry["session"]) is None:
+            remember = bool(entry["remember"])
+            self._engine.memory.marks.set_remember(tx, self._user_id, entry["session"], remember)
+        return is_new
 
     def _store_session(self, tx: Tx, entry: Entry) -> bool:
         existing = tx.value(
@@ -156,6 +165,7 @@ class _Importer:
                 extract=False,
                 seq=entry["seq"],
                 metadata=entry["metadata"],
+                speaker=entry["speaker"],
             )
             row_id = insert_turn(self._tables, tx, session, packed)
             turn_id = None if row_id is None else ids.turn_id(row_id)
@@ -163,6 +173,8 @@ class _Importer:
                 tx.query("UPDATE sessions SET top_seq = ? WHERE id = ?", entry["seq"], session.id)
         if turn_id:
             self._seen.add(["id", self._tenant, entry["id"]], turn_id)
+            if entry["retracted"] and self._seen.first(["newest", session.id]) is not None:
+                self._engine.memory.marks.set_retracted(tx, self._user_id, {turn_id: True})
         return row_id is not None
 
     def _store_record(self, tx: Tx, entry: Entry) -> bool:
@@ -221,7 +233,7 @@ class _Importer:
     def _index_queued_extractions(self, tx: Tx) -> None:
         after = 0
         while rows := tx.query(
-            "SELECT id, payload FROM jobs WHERE user_id = ? AND kind = 'extract' AND id > ?"
+            f"SELECT id, payload FROM jobs WHERE user_id = ? AND {IS_EXTRACTION} AND id > ?"
             f" ORDER BY id LIMIT {_PAGE}",
             self._user_id,
             after,
@@ -248,7 +260,10 @@ class _Importer:
             entry["text"],
             session_id=entry["session"],
             **{name: entry[name] for name in ("occurred_at", "source", "metadata", "replay_key")},
+            speaker=entry["speaker"],
+            muted=bool(entry["muted"]),
         )
+        self._engine.memory.marks.derive(tx, self._user_id)
         return True
 
     def _store_api_key(self, tx: Tx, entry: Entry) -> bool:

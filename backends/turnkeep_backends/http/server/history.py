@@ -86,6 +86,9 @@ class ServerHistory:
     def pin(self, owner: Owner, session_id: str, pinned: bool) -> None:
         self._api.call("history/pin", owner, session_id=session_id, pinned=pinned)
 
+    def update(self, owner: Owner, session_id: str, *, remember: bool) -> None:
+        self._api.call("history/update", owner, session_id=session_id, remember=remember)
+
     def delete_session(
         self, owner: Owner, session_id: str, source: str | None, delete_derived_facts: bool
     ) -> Deleted:

@@ -31,7 +31,10 @@ class FactRoutes(VendorMemory):
         metadata: dict[str, Any] | None,
     ) -> Fact | None:
         about: dict[str, Any] = {"occurred_at": occurred_at, "metadata": metadata}
-        body = self._api.call("memory/add", owner, text=text, category=category, **about).body
+        return self._store_fact("memory/add", owner, text=text, category=category, **about)
+
+    def _store_fact(self, route: str, owner: Owner, **fields: Any) -> Fact | None:
+        body = self._api.call(route, owner, **fields).body
         self._api.meter.count(adds=1)
         return _one_fact(body)
 
@@ -65,6 +68,18 @@ class ServerMemory(FactRoutes):
 
     def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
         return _lines(self._api.read("memory/lines", owner, refs=refs))
+
+    def correct(self, owner: Owner, fact_id: str, text: str) -> Fact | None:
+        return self._store_fact("memory/update", owner, fact_id=fact_id, text=text)
+
+    def save(
+        self, owner: Owner, text: str, session_id: str | None, replaces: str | None
+    ) -> Fact | None:
+        fields = {"text": text, "session_id": session_id, "replaces": replaces}
+        return self._store_fact("memory/save", owner, **fields)
+
+    def set_paused(self, owner: Owner, paused: bool) -> None:
+        self._api.call("memory/pause", owner, paused=paused)
 
 
 def _fact(data: Mapping[str, Any]) -> Fact:

@@ -11,15 +11,18 @@ from datetime import datetime
 from heapq import nlargest
 from typing import Any
 
-from turnkeep._backend import BriefRequest, Owner, Wait
+from turnkeep._backend import AGENT_SOURCE, BriefRequest, Owner, Wait
 from turnkeep._brief import Brief, Line
+from turnkeep._models import Verdict
 from turnkeep._types import Category, Fact, Hit, Relation
 from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.memory.forgetting import Forgetting
 from turnkeep_backends.sql.memory.forming import Forming, embed
+from turnkeep_backends.sql.memory.marks import Marks
 from turnkeep_backends.sql.memory.quoting import Quoting
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten, of_words
+from turnkeep_backends.sql.memory.tombstones import Tombstones, forgotten
 from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_backends.sql.queue import Apply, Job
 from turnkeep_backends.sql.search import Search
@@ -36,6 +39,7 @@ from turnkeep_memory.search.embedder import QueryVector
 _REPLAY_WINDOW = 30 * 86_400 * clock.SECOND
 _EMBEDDED_BY_A_READ = 256
 _MOST_VOTES = 5
+_CORRECTED = Verdict("replaces", "It was given as a correction of the earlier statement.")
 _SPARE_HITS = 200
 """So many more facts than were asked for are weighed, since feedback may lift any of them."""
 
@@ -51,6 +55,10 @@ class SqlMemory:
         self._forming = Forming(tables, self._rows, self._stones)
         self._utterances = Utterances(tables)
         self._quoting = Quoting(tables, search, self._utterances)
+        self.marks = Marks(tables, self._rows)
+        self.forgetting = Forgetting(
+            tables, self._rows, self._stones, self._utterances, self._quoting
+        )
 
     def list(
         self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
@@ -154,31 +162,100 @@ class SqlMemory:
         pay: Callable[[], None] = lambda: None,
     ) -> Fact | None:
         """`pay` is called once, in the write's transaction if there is one, and may refuse it."""
-        tables, text = self._tables, text.strip()
-        tables.meter.count(adds=1)
-        if tables.policy.excludes(text, tables.embedding.embedder):
-            pay()
-            return None
-        said_at = occurred_at or clock.from_micros(clock.now())
         details = Details(
-            category=category or rules.judge(rules.plain(text))[1],
+            category=category or _category(text),
             session_id=session_id,
             source=source,
             metadata=metadata or {},
             tags=[*tags],
             importance=importance,
         )
-        wording = Wording.of(resolve_dates(text, said_at))
+        return self._add(owner, text, details, pay, occurred_at=occurred_at)
+
+    def correct(
+        self, owner: Owner, fact_id: str, text: str, *, pay: Callable[[], None] = lambda: None
+    ) -> Fact | None:
+        return self._add(owner, text, Details(source="api"), pay, replaces=fact_id)
+
+    def save(
+        self,
+        owner: Owner,
+        text: str,
+        session_id: str | None,
+        replaces: str | None,
+        *,
+        pay: Callable[[], None] = lambda: None,
+    ) -> Fact | None:
+        details = Details(category=_category(text), session_id=session_id, source=AGENT_SOURCE)
+        return self._add(owner, text, details, pay, replaces=replaces, obeys_switches=True)
+
+    def _add(
+        self,
+        owner: Owner,
+        text: str,
+        details: Details,
+        pay: Callable[[], None],
+        *,
+        occurred_at: datetime | None = None,
+        replaces: str | None = None,
+        obeys_switches: bool = False,
+    ) -> Fact | None:
+        """Store one saying, which takes the place and the marks of the fact that it `replaces`."""
+        tables, text = self._tables, text.strip()
+        tables.meter.count(adds=1)
+
+        def is_muted(db: Reader, user_id: int) -> bool:
+            return obeys_switches and self.marks.is_muted(db, user_id, details.session_id)
+
         known = users.find(self._db, owner)
-        store = self._forming.prepare(
-            known and known.id, [NewSaying(wording=wording, said_at=said_at, details=details)]
+        said_at = occurred_at or clock.from_micros(clock.now())
+        draft = NewSaying(
+            wording=Wording.of(resolve_dates(text, said_at)), said_at=said_at, details=details
         )
+        if (
+            tables.policy.excludes(text, tables.embedding.embedder)
+            or (known and is_muted(self._db, known.id))
+            or (replaces and not self._inherit(draft, known, replaces))
+        ):
+            pay()
+            return None
+        store = self._forming.prepare(known and known.id, [draft])
         with self._db.write() as tx:
             user_id = users.lock(tx, owner).id
             pay()
+            if is_muted(tx, user_id):
+                return None
+            earlier: set[int] = set()
+            if replaces:
+                with self._rows.ledger(tx, user_id) as ledger:
+                    if (old := ledger.current(replaces)) is None:
+                        return None
+                    earlier = {saying.wording for saying in old.sayings}
             (number,) = store(tx, user_id)
             with self._rows.ledger(tx, user_id) as ledger:
-                return ledger.fact(ledger.timeline.by_number[number])
+                fact = ledger.fact(ledger.timeline.by_number[number])
+                later = ledger.sayings[number].wording
+            if earlier and later not in earlier:
+                self._rows.overrule(tx, user_id, earlier, later, _CORRECTED)
+                with self._rows.ledger(tx, user_id) as ledger:
+                    fact = ledger.fact(ledger.timeline.by_number[number])
+            return fact
+
+    def _inherit(self, draft: NewSaying, user: users.UserRow | None, fact_id: str) -> bool:
+        """Make a draft the next version of a fact. Return False if there is no such fact."""
+        with self._reading(user) as ledger:
+            if (old := ledger.current(fact_id)) is None:
+                return False
+            inherited = old.marks | {"votes": 0, "metadata": ledger.fact(old).metadata}
+            draft.details = replace(draft.details, category=old.category, **inherited)
+            draft.said_at = max(draft.said_at, old.sayings[-1].said_at)
+            draft.speaker = old.speaker
+            return True
+
+    def set_paused(self, owner: Owner, paused: bool) -> None:
+        with self._db.write() as tx:
+            user_id = users.lock(tx, owner).id
+            tx.query("UPDATE users SET paused = ? WHERE id = ?", int(paused), user_id)
 
     def ingest(
         self,
@@ -254,38 +331,11 @@ class SqlMemory:
 
     def forget_many(self, owner: Owner, fact_ids: Iterable[str]) -> builtins.list[str]:
         """Forget facts and their versions in one write, and return the ids removed."""
-        fact_ids, restating = [*fact_ids], []
-        with users.reading(self._db, owner) as reader:
-            if reader and self._quoting.has_any(reader):
-                with self._reading(reader) as ledger:
-                    sayings = [s for each in ledger.lineages(fact_ids) for s in each.sayings]
-                    wordings = {ledger.wordings[saying.wording] for saying in sayings}
-                restating = [*self._quoting.restating(reader, wordings)]
-        with self._db.write() as tx:
-            if (user := users.lock_existing(tx, owner)) is None:
-                return []
-            with self._rows.ledger(tx, user.id) as ledger:
-                lineage = ledger.lineages(fact_ids)
-                sayings = [saying for each in lineage for saying in each.sayings]
-                stones = [
-                    Tombstone(mark, clock.to_micros(saying.said_at), saying.source_id)
-                    for saying in sayings
-                    for mark in (
-                        of_words(ledger.wordings[saying.wording].text),
-                        *saying.details.origins,
-                    )
-                ]
-                if sayings:
-                    self._stones.add(tx, user.id, stones)
-                    said = [(s.source_id, ledger.wordings[s.wording].text) for s in sayings]
-                    self._utterances.delete_sources(tx, user.id, said)
-                    self._utterances.delete(tx, restating)
-                    self._rows.delete(tx, user.id, sayings)
-                return [each.id for each in lineage]
+        return self.forgetting.forget(owner, [*fact_ids])
 
     def form(self, jobs: Sequence[Job]) -> Apply:
         """Handle a batch of one user's "extract" jobs."""
-        user_id = jobs[0].user_id
+        user_id, jobs = jobs[0].user_id, [job for job in jobs if not job.muted]
         drafts, turns = [*self._forming.extract(jobs)], self._quoting.prepare(jobs)
         store = self._forming.prepare(user_id, drafts)
 
@@ -294,26 +344,11 @@ class SqlMemory:
             kept = self._forming.unforgotten(tx, user_id, drafts)
             self._utterances.delete_sources(tx, user_id, forgotten(drafts, kept))
             store(tx, user_id)
+            # On PostgreSQL, a commit that waited for a switch's lock has not seen the switch.
+            if any(self.marks.is_muted(tx, user_id, name) for name in {j.session_id for j in jobs}):
+                self.marks.derive(tx, user_id)
 
         return apply
-
-    def delete_derived(self, tx: Tx, user_id: int, source_ids: Sequence[str]) -> builtins.list[str]:
-        """Unsay what these turns or items said. Return the facts that rested on them alone."""
-        sql = "SELECT id FROM sayings WHERE user_id = ? AND source_id IN (...)"
-        if not (doomed := {row[0] for row in tx.query_in(sql, user_id, values=source_ids)}):
-            return []
-        gone, heirs = [], {}
-        with self._rows.ledger(tx, user_id) as ledger:
-            sayings = [ledger.sayings[row_id] for row_id in sorted(doomed)]
-            for version in {ledger.timeline.by_number[s.number]: None for s in sayings}:
-                heir = next((s for s in version.sayings if s.id not in doomed), None)
-                if heir is None:
-                    gone.append(version.id)
-                else:
-                    heirs[heir.id] = replace(heir.details, number=version.number, **version.marks)
-        self._rows.update(tx, user_id, heirs)
-        self._rows.delete(tx, user_id, sayings)
-        return gone
 
     def count(self, tx: Tx, user_id: int) -> int:
         """Return how many facts the user has, earlier versions included."""
@@ -343,9 +378,12 @@ class SqlMemory:
         """
         from turnkeep_backends.sql.memory import transfer
 
-        return transfer.load(
+        added = transfer.load(
             self._rows, self._stones, self._utterances, tx, user_id, entries, source_id_map
         )
+        if added:
+            self.marks.derive(tx, user_id)
+        return added
 
     def _settled(self, owner: Owner, wait: Wait | None = None) -> users.UserRow | None:
         """Count a retrieval, wait for the user's jobs, and return the user if there is one."""
@@ -402,3 +440,7 @@ class SqlMemory:
                 self._rows.update(tx, user.id, changed)
             with self._rows.ledger(tx, user.id) as ledger:
                 return ledger.fact(ledger.find(fact_id) or version)
+
+
+def _category(text: str) -> Category:
+    return rules.judge(rules.plain(text.strip()))[1]

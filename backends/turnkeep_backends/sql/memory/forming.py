@@ -66,6 +66,7 @@ class Forming:
                         said_at=words.occurred_at,
                         source_id=job.subject,
                         job_id=job.id,
+                        speaker=words.speaker,
                         details=Details(
                             category=category,
                             session_id=job.session_id,
@@ -92,11 +93,14 @@ class Forming:
         recent = _RECENT if own else 0
         if user_id is None:
             seen, groups = 0, relating.candidates(Ledger(), drafts, recent=recent)
+            asked = groups
         else:
             with tables.db.snapshot() as tx, self._rows.ledger(tx, user_id) as ledger:
                 seen, groups = ledger.revision, relating.candidates(ledger, drafts, recent=recent)
+                # Words that were taken back go to no model. The rules judge them.
+                asked = [[p for p in g if not any(map(ledger.is_withheld, p))] for g in groups]
         by_rules = partial(relating.by_rules, by_meaning=tables.embedding.is_default)
-        planned = relating.by_classifier(own, groups) if own else by_rules(groups)
+        planned = by_rules(groups, relating.by_classifier(own, asked) if own else None)
 
         def store(tx: Tx, user_id: int) -> list[int]:
             with self._rows.ledger(tx, user_id) as ledger:

@@ -54,6 +54,7 @@ class Quoting:
                 session_id=job.session_id,
                 said_at=words.occurred_at,
                 content=words.text,
+                speaker=words.speaker,
             )
             spans = quotes.quotable_spans(own_sentences(words.text, policy, embedder))
             turn.sentences = [Sentence(turn=turn, span=span) for span in spans]
@@ -106,15 +107,17 @@ class Quoting:
             if line := restore_quote_line(ref, said.get(time, ())):
                 yield line
 
-    def restating(self, user: UserRow, wordings: Iterable[Wording]) -> Iterator[Sentence]:
-        """Yield the sentences of any turn that say what one of `wordings` says. No model runs."""
-        for wording in wordings:
+    def restating(
+        self, user: UserRow, said: Iterable[tuple[str | None, Wording]]
+    ) -> Iterator[Sentence]:
+        """Yield the sentences in which a speaker says what a wording says. No model runs."""
+        for speaker, wording in said:
             by_meaning = self._tables.embedding.is_default and is_latin(wording.text)
             query = QueryVector(wording.vector if by_meaning else None)
             matches = self._search.match_turns(user, wording.text, query.vector, None, Wait(0))
-            best = self._best_turns(user, matches, _RESTATING_TURNS)
+            best = self._best_turns(user, matches, _RESTATING_TURNS, withheld=True)
             for turn, _ in islice(best, _RESTATING_TURNS):
-                for sentence in turn.sentences:
+                for sentence in turn.sentences if turn.speaker == speaker else ():
                     similarity = query.similarity(sentence.vector, wording.vector)
                     if quotes.restates(sentence.searched_keywords, wording.keywords, similarity):
                         yield sentence
@@ -123,12 +126,13 @@ class Quoting:
         return bool(self._db.one("SELECT 1 FROM utterances WHERE user_id = ? LIMIT 1", user.id))
 
     def _best_turns(
-        self, user: UserRow, matches: Matches[int], first_page: int
+        self, user: UserRow, matches: Matches[int], first_page: int, *, withheld: bool = False
     ) -> Iterator[tuple[QuotableTurn, float]]:
         ranked = rank_turns(matches, user_only=True)
         for page in range(_PAGES):
             scores = dict(islice(ranked, first_page * 3**page))
-            turns = {turn.id: turn for turn in self._utterances.read(self._db, user.id, [*scores])}
+            found = self._utterances.read(self._db, user.id, [*scores], withheld=withheld)
+            turns = {turn.id: turn for turn in found}
             for row_id, score in scores.items():
                 if (turn := turns.get(ids.turn_id(row_id))) and turn.sentences:
                     yield turn, score

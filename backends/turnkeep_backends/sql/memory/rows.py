@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -78,8 +78,8 @@ class Rows:
             f"SELECT earlier, later, kind, reason FROM verdicts {_SINCE}", *since
         ):
             ledger.put_verdict(earlier, later, Verdict(kind, codec.unpack_text(reason)))
-        for row_id, wording, source_id, said_at, created_at, details in db.query(
-            "SELECT id, wording_id, source_id, said_at, created_at, details"
+        for row_id, wording, source_id, said_at, created_at, details, speaker, withheld in db.query(
+            "SELECT id, wording_id, source_id, said_at, created_at, details, speaker, withheld"
             f" FROM sayings {_SINCE} ORDER BY said_at, id",
             *since,
         ):
@@ -91,6 +91,8 @@ class Rows:
                     said_at=clock.from_micros(said_at),
                     created_at=clock.from_micros(created_at),
                     details=Details(**codec.unpack_json(details)),
+                    speaker=speaker,
+                    withheld=bool(withheld),
                 )
             )
         ledger.revision = revision
@@ -127,13 +129,14 @@ class Rows:
             ids.append(
                 tx.value(
                     "INSERT INTO sayings (user_id, revision, wording_id, source_id, said_at,"
-                    " created_at, details) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                    " created_at, speaker, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
                     user_id,
                     revision,
                     id_of(wording.text),
                     draft.source_id,
                     clock.to_micros(draft.said_at),
                     clock.to_micros(draft.created_at) or clock.now(),
+                    draft.speaker,
                     self._details(
                         replace(draft.details, utc_offset=clock.utc_offset(draft.said_at))
                     ),
@@ -155,6 +158,25 @@ class Rows:
         tx.many(
             "UPDATE sayings SET revision = ?, details = ? WHERE id = ?",
             [(revision, self._details(details), row_id) for row_id, details in changed.items()],
+        )
+
+    def set_withheld(self, tx: Tx, user_id: int, changed: Mapping[int, bool]) -> None:
+        revision = self._revise(tx, user_id)
+        tx.many(
+            "UPDATE sayings SET revision = ?, withheld = ? WHERE id = ?",
+            [(revision, int(withheld), row_id) for row_id, withheld in changed.items()],
+        )
+
+    def overrule(
+        self, tx: Tx, user_id: int, earlier: Iterable[int], later: int, verdict: Verdict
+    ) -> None:
+        """Set the verdict between wordings, whatever they were judged to be."""
+        revision, reason = self._revise(tx, user_id), self._codec.pack_text(verdict.reason)
+        tx.many(
+            "INSERT INTO verdicts (user_id, revision, earlier, later, kind, reason)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (earlier, later) DO UPDATE SET"
+            " revision = excluded.revision, kind = excluded.kind, reason = excluded.reason",
+            [(user_id, revision, wording, later, verdict.kind, reason) for wording in earlier],
         )
 
     def set_vectors(self, tx: Tx, user_id: int, vectors: Mapping[int, Vectors]) -> None:

@@ -41,6 +41,7 @@ class _Saying(BaseModel):
     favourite: bool = False
     origins: list[str] = []
     message: str | None = None
+    speaker: str | None = None
 
 
 class _Verdict(BaseModel):
@@ -101,6 +102,7 @@ def dump(
             "said_at": clock.at_offset(saying.said_at, saying.details.utc_offset).isoformat(),
             "created_at": saying.created_at.isoformat(),
             "source_id": saying.source_id,
+            **({"speaker": saying.speaker} if saying.speaker else {}),
         } | {name: value for name, value in saying.details.as_json().items() if name in _DETAILS}
     for earlier, later, verdict in sorted(
         (ledger.wordings[earlier].text, ledger.wordings[later].text, (verdict.kind, verdict.reason))
@@ -172,6 +174,7 @@ def load(
                     said_at=entry.said_at,
                     created_at=entry.created_at,
                     source_id=source_id,
+                    speaker=entry.speaker,
                     details=Details(**{name: getattr(entry, name) for name in _DETAILS}),
                 )
             )

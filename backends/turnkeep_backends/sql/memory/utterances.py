@@ -13,6 +13,10 @@ from turnkeep_memory.recall.quotes import Question, QuotableTurn, Sentence, Span
 from turnkeep_memory.search.embedder import pack, unpack_all
 
 _PAGE = 100
+_STANDS = (
+    " AND t.retracted = 0 AND NOT EXISTS (SELECT 1 FROM session_settings"
+    " WHERE user_id = u.user_id AND name = s.name AND remember = 0)"
+)
 _AT = "WHERE turn_id = ? AND start_at = ?"
 
 
@@ -49,17 +53,27 @@ class Utterances:
         )
 
     def read(
-        self, db: Reader, user_id: int, values: Sequence[int], *, by: str = "turn_id"
+        self,
+        db: Reader,
+        user_id: int,
+        values: Sequence[int],
+        *,
+        by: str = "turn_id",
+        withheld: bool = False,
     ) -> list[QuotableTurn]:
-        """Return the turns whose column `by` has one of `values`, with their sentences."""
+        """Return the turns whose column `by` has one of `values`, with their sentences.
+
+        Words that were taken back are left out, unless `withheld` asks for those too.
+        """
         codec, turns = self._codec, {}
         packed: dict[QuotableTurn | Sentence, bytes] = {}
-        for row_id, session, said_at, offset, content, model, vector in db.query_in(
-            "SELECT u.turn_id, s.name, u.said_at, u.utc_offset, t.content, v.model, v.vector"
-            " FROM utterances u JOIN turns t ON t.id = u.turn_id"
+        for row_id, session, said_at, offset, content, speaker, model, vector in db.query_in(
+            "SELECT u.turn_id, s.name, u.said_at, u.utc_offset, t.content, t.speaker,"
+            " v.model, v.vector FROM utterances u JOIN turns t ON t.id = u.turn_id"
             " JOIN sessions s ON s.id = t.session_id LEFT JOIN turn_vectors v ON v.turn_id = t.id"
             # The sum keeps the planner from walking all of a user's rows to find a few ids.
-            f" WHERE u.user_id {'+ 0' * (by == 'turn_id')} = ? AND u.{by} IN (...)",
+            f" WHERE u.user_id {'+ 0' * (by == 'turn_id')} = ?{_STANDS * (not withheld)}"
+            f" AND u.{by} IN (...)",
             user_id,
             values=values,
         ):
@@ -68,6 +82,7 @@ class Utterances:
                 session_id=session,
                 said_at=clock.at_offset(clock.from_micros(said_at), offset),
                 content=codec.unpack_text(content),
+                speaker=speaker,
             )
             if model == self._model:
                 packed[turns[row_id]] = codec.unpack(vector)
@@ -75,7 +90,9 @@ class Utterances:
             "SELECT s.turn_id, start_at, stop_at, model, vector, question_id, q.content,"
             " question_start_at, question_stop_at FROM sentences s"
             " LEFT JOIN turns q ON q.id = question_id"
-            " WHERE s.turn_id IN (...) ORDER BY s.turn_id, start_at",
+            " WHERE coalesce(q.retracted, 0) <= ? AND s.turn_id IN (...)"
+            " ORDER BY s.turn_id, start_at",
+            int(withheld),
             values=list(turns),
         ):
             sentence = Sentence(turn=turns[row_id], span=Span(start, stop))
@@ -92,7 +109,7 @@ class Utterances:
         sql = "SELECT turn_id FROM utterances WHERE user_id = ? ORDER BY turn_id"
         rows = [row_id for (row_id,) in db.query(sql, user_id)]
         for start in range(0, len(rows), _PAGE):
-            page = self.read(db, user_id, rows[start : start + _PAGE])
+            page = self.read(db, user_id, rows[start : start + _PAGE], withheld=True)
             yield from sorted(page, key=lambda turn: ids.turn_row(turn.id) or 0)
 
     def set_vectors(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
@@ -108,7 +125,7 @@ class Utterances:
         for source_id, text in facts:
             if row_id := ids.turn_row(source_id or ""):
                 texts.setdefault(row_id, []).append(text)
-        for turn in self.read(tx, user_id, list(texts)):
+        for turn in self.read(tx, user_id, list(texts), withheld=True):
             for text in texts[ids.turn_row(turn.id) or 0]:
                 self.delete(tx, sources_of(text, turn.sentences))
 

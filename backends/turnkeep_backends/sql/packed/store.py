@@ -30,6 +30,9 @@ class TableStore(PlainStore):
     def is_turnkeep(self) -> bool:
         return True
 
+    def tracks_words(self) -> bool:
+        return True
+
     def survey(self, owner: Owner) -> Survey:
         with self._db.snapshot():
             namespaces = self.namespaces(owner, CLIENT_SOURCE, (SESSIONS,))
@@ -79,6 +82,9 @@ class TableStore(PlainStore):
         self, owner: Owner, ids: Sequence[str], source: str | None, facts: bool
     ) -> Deleted:
         return self.history.delete_turns(owner, ids, source, facts) if ids else Deleted()
+
+    def set_retracted(self, owner: Owner, marks: Mapping[str, bool]) -> None:
+        self.history.set_retracted(owner, marks)
 
     def put(
         self,

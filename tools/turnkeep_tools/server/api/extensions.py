@@ -10,6 +10,7 @@ from turnkeep._backend import BriefRequest
 from turnkeep._brief import Line
 from turnkeep._types import Category, Fact, Hit, Relation, Removed, Turn
 from turnkeep_backends import wire
+from turnkeep_tools.server.api.state import Nothing
 from turnkeep_tools.server.caller import Calling
 from turnkeep_tools.server.fields import (
     NO_UNKNOWN_FIELDS,
@@ -68,6 +69,20 @@ class AddFact(ForUser):
 
 class ForFact(ForUser):
     fact_id: Name
+
+
+class UpdateFact(ForFact):
+    text: FactText
+
+
+class SaveFact(ForUser):
+    text: FactText
+    session_id: Name | None = None
+    replaces: Name | None = Field(None, description="The fact whose next version it is.")
+
+
+class PauseMemory(ForUser):
+    paused: bool = True
 
 
 class GiveFeedback(ForFact):
@@ -198,6 +213,28 @@ def add_fact(caller: Calling, body: AddFact) -> OneFact:
     owner, memory = caller.owner(body), caller.engine.memory
     about = body.category, body.occurred_at, body.metadata
     return {"fact": memory.add(owner, body.text, *about, pay=caller.charge_add)}
+
+
+@routes.post("/memory/update")
+def update_fact(caller: Calling, body: UpdateFact) -> OneFact:
+    """Store a fact's next version; null if there is no such fact or it is excluded. One add."""
+    owner, memory = caller.owner(body), caller.engine.memory
+    return {"fact": memory.correct(owner, body.fact_id, body.text, pay=caller.charge_add)}
+
+
+@routes.post("/memory/save")
+def save_fact(caller: Calling, body: SaveFact) -> OneFact:
+    """Store a fact as the agent's; null if the policy or a switch forbids it. One add."""
+    owner, memory = caller.owner(body), caller.engine.memory
+    about = body.session_id, body.replaces
+    return {"fact": memory.save(owner, body.text, *about, pay=caller.charge_add)}
+
+
+@routes.post("/memory/pause")
+def pause_memory(caller: Calling, body: PauseMemory) -> Nothing:
+    """Stop learning from a user's further turns, or start again. Free."""
+    caller.engine.memory.set_paused(caller.owner(body), body.paused)
+    return {}
 
 
 @routes.post("/memory/forget")

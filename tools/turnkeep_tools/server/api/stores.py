@@ -16,6 +16,7 @@ from turnkeep_tools.server.api.history import DeleteHistory, TurnInput
 from turnkeep_tools.server.api.state import DeleteState, ForSource, GetState, Nothing
 from turnkeep_tools.server.caller import Calling
 from turnkeep_tools.server.fields import (
+    NO_UNKNOWN_FIELDS,
     Body,
     Count,
     ForSession,
@@ -57,6 +58,16 @@ class ListSessions(ForUser):
 
 class PinSession(ForSession):
     pinned: bool = True
+
+
+class UpdateSession(ForSession):
+    model_config = NO_UNKNOWN_FIELDS
+
+    remember: bool
+
+
+class RetractTurns(ForUser):
+    retracted: dict[Name, bool] = Field(description="By turn id. False restores a turn.")
 
 
 class DeleteTurns(DeleteHistory):
@@ -194,6 +205,20 @@ def list_sessions(caller: Calling, body: ListSessions) -> Sessions:
 def pin_session(caller: Calling, body: PinSession) -> Nothing:
     """Keep a sweep from removing a session, or allow it again. Free."""
     caller.engine.history.pin(caller.owner(body), body.session_id, body.pinned)
+    return {}
+
+
+@routes.post("/history/update")
+def update_session(caller: Calling, body: UpdateSession) -> Nothing:
+    """Change a session's settings, before or after its first turn. Free."""
+    caller.engine.history.update(caller.owner(body), body.session_id, remember=body.remember)
+    return {}
+
+
+@routes.post("/history/retract")
+def retract_turns(caller: Calling, body: RetractTurns) -> Nothing:
+    """Take turns back, so that no fact or quote rests on them, or restore them. Free."""
+    caller.engine.history.set_retracted(caller.owner(body), body.retracted)
     return {}
 
 

@@ -87,6 +87,7 @@ class NewThreadTurn(Body):
     payload_json: Annotated[str, checked(_json_text)] = "null"
     occurred_at: Time | None = None
     extract: bool = False
+    speaker: Name | None = None
 
 
 class NewCommit(Body):
@@ -97,6 +98,7 @@ class NewCommit(Body):
     turns: list[NewThreadTurn] = Field([])
     records: dict[RecordKey, Base64 | None] = Field({}, description="Null deletes a record.")
     removed_turns: list[Name] = Field([])
+    retracted: dict[Name, bool] = Field({}, description="By ref. False restores a turn. Free.")
 
 
 class CommitThread(ForThread):
@@ -134,6 +136,7 @@ class StoredThreadTurn(TypedDict):
     content: str
     payload_json: str
     occurred_at: datetime | None
+    speaker: str | None
 
 
 class ThreadTurns(TypedDict):

@@ -1,0 +1,107 @@
+"""Removes facts for good: on request, and with the turns or items that they rest on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from turnkeep._backend import AGENT_SOURCE, Owner
+from turnkeep_backends.sql import clock, users
+from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.memory.quoting import Quoting
+from turnkeep_backends.sql.memory.rows import Rows
+from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_words
+from turnkeep_backends.sql.memory.utterances import Utterances
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.recall.ledger import Ledger
+from turnkeep_memory.recall.quotes import Sentence
+from turnkeep_memory.recall.timeline import Saying
+
+
+class Forgetting:
+    """Methods that take a transaction expect the user to be locked in it."""
+
+    def __init__(
+        self,
+        tables: Tables,
+        rows: Rows,
+        stones: Tombstones,
+        utterances: Utterances,
+        quoting: Quoting,
+    ) -> None:
+        self._db = tables.db
+        self._jobs = tables.jobs
+        self._rows = rows
+        self._stones = stones
+        self._utterances = utterances
+        self._quoting = quoting
+
+    def forget(self, owner: Owner, fact_ids: Collection[str]) -> list[str]:
+        """Forget facts and their versions in one write, and return the ids removed."""
+        restating: list[Sentence] = []
+        with users.reading(self._db, owner) as reader:
+            if reader and self._quoting.has_any(reader):
+                with self._db.snapshot() as tx, self._rows.ledger(tx, reader.id) as ledger:
+                    sayings = ledger.sayings_behind(fact_ids)
+                    said = {(s.speaker, ledger.wordings[s.wording]) for s in sayings}
+                restating = [*self._quoting.restating(reader, said)]
+        with self._db.write() as tx:
+            if (user := users.lock_existing(tx, owner)) is None:
+                return []
+            with self._rows.ledger(tx, user.id) as ledger:
+                removed = [version.id for version in ledger.lineages(fact_ids)]
+                if sayings := ledger.sayings_behind(fact_ids):
+                    self._bury(tx, user.id, ledger, sayings)
+                    self._utterances.delete(tx, restating)
+                return removed
+
+    def _bury(self, tx: Tx, user_id: int, ledger: Ledger, sayings: Sequence[Saying]) -> None:
+        """Delete sayings with their sentences, and leave tombstones against a replay."""
+        texts = {saying: ledger.wordings[saying.wording].text for saying in sayings}
+        stones = [
+            Tombstone(mark, clock.to_micros(saying.said_at), saying.source_id)
+            for saying, text in texts.items()
+            for mark in (of_words(text), *saying.details.origins)
+        ]
+        self._stones.add(tx, user_id, stones)
+        self._utterances.delete_sources(tx, user_id, [(s.source_id, texts[s]) for s in sayings])
+        self._rows.delete(tx, user_id, sayings)
+
+    def delete_derived(self, tx: Tx, user_id: int, source_ids: Sequence[str]) -> list[str]:
+        """Unsay what these turns or items said. Return the facts that rested on them alone."""
+        sql = "SELECT id FROM sayings WHERE user_id = ? AND source_id IN (...)"
+        rows = tx.query_in(sql, user_id, values=source_ids)
+        return self._unsay(tx, user_id, {row_id for (row_id,) in rows})
+
+    def delete_session(
+        self, tx: Tx, user_id: int, session_id: str, source: str | None
+    ) -> list[str]:
+        """Like `delete_derived` for a session's turns that are gone, and what its agent saved."""
+
+        def is_its(turn_id: str | None, its_source: str | None) -> bool:
+            return source in (None, its_source) if turn_id else its_source == AGENT_SOURCE
+
+        jobs = (j for j in self._jobs.extractions(tx, user_id) if j.session_id == session_id)
+        self._jobs.cancel(tx, [job for job in jobs if is_its(job.subject, job.words.source)])
+        with self._rows.ledger(tx, user_id) as ledger:
+            sayings = (s for s in ledger.sayings.values() if s.details.session_id == session_id)
+            doomed = {s.id for s in sayings if is_its(s.source_id, s.details.source)}
+        return self._unsay(tx, user_id, doomed)
+
+    def _unsay(self, tx: Tx, user_id: int, doomed: set[int]) -> list[str]:
+        """Delete sayings by id. A fact that has others keeps its id, its tags and its votes."""
+        if not doomed:
+            return []
+        gone, heirs = [], {}
+        with self._rows.ledger(tx, user_id) as ledger:
+            sayings = [ledger.sayings[row_id] for row_id in sorted(doomed)]
+            standing = (saying for saying in sayings if not saying.withheld)
+            for version in {ledger.timeline.by_number[s.number]: None for s in standing}:
+                heir = next((s for s in version.sayings if s.id not in doomed), None)
+                if heir is None:
+                    gone.append(version.id)
+                else:
+                    heirs[heir.id] = replace(heir.details, number=version.number, **version.marks)
+        self._rows.update(tx, user_id, heirs)
+        self._rows.delete(tx, user_id, sayings)
+        return gone
