@@ -1,9 +1,10 @@
-"""Turnkeep for CrewAI: storage for `Memory`, persistence for flows, and recall for prompts."""
+"""Turnkeep for CrewAI: history and recall for crews and flows, and storage for `Memory`."""
 
 from turnkeep import requires_extra
 
 with requires_extra("crewai"):
     from turnkeep_crewai._context import MessageCodec, TurnkeepContext
+    from turnkeep_crewai._crew import TurnkeepCrew
     from turnkeep_crewai._embedder import embedder_config
     from turnkeep_crewai._persistence import TurnkeepFlowPersistence
     from turnkeep_crewai._storage import TurnkeepStorage
@@ -12,6 +13,7 @@ with requires_extra("crewai"):
 __all__ = [
     "MessageCodec",
     "TurnkeepContext",
+    "TurnkeepCrew",
     "TurnkeepFlowPersistence",
     "TurnkeepStorage",
     "embedder_config",

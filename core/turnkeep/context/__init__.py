@@ -4,6 +4,7 @@ from turnkeep.context.budget import Budget
 from turnkeep.context.codec import Codec, Part
 from turnkeep.context.dicts import DictCodec
 from turnkeep.context.media import media_tokens
+from turnkeep.context.notes import escape as escape_markers
 from turnkeep.context.prompter import OnRecall, OnRecallError, Prompt, Prompter
 from turnkeep.context.scratchpad import Scratchpad
 from turnkeep.context.session import Session
@@ -22,6 +23,7 @@ __all__ = [
     "Scratchpad",
     "Session",
     "ToolCache",
+    "escape_markers",
     "estimate_tokens",
     "media_tokens",
 ]

@@ -1,5 +1,6 @@
 import pytest
 from crewai.flow.persistence.factory import set_flow_persistence_factory
+from crewai.hooks import clear_all_hooks
 from crewai.memory.storage.factory import set_memory_storage_factory
 
 from turnkeep.kit import SharedCache
@@ -15,6 +16,7 @@ def crewai_defaults(tmp_path, monkeypatch):
     yield
     set_memory_storage_factory(None)
     set_flow_persistence_factory(None)
+    clear_all_hooks()
 
 
 @pytest.fixture
