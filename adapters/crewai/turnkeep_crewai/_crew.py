@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 from uuid import uuid4
 
 from crewai import Crew
@@ -15,8 +15,17 @@ from turnkeep import ConflictError, Draft, User, ValidationError, async_twin
 from turnkeep.context import DictCodec, OnRecall, OnRecallError, Prompter, escape_markers
 from turnkeep.kit import Exchange, UserOption, as_id, check_user, checks_flags, resolve_user
 from turnkeep_crewai._compat import BLOCKED, added_hooks
-from turnkeep_crewai._records import SOURCE
 from turnkeep_crewai._tool_calls import add_tool_calls
+
+# Apart from flows' threads, so that a reset leaves their states alone.
+SOURCE = "crewai-kickoff"
+
+
+class _Options(NamedTuple):
+    user: UserOption
+    input: str
+    session_id: str | Callable[[], str] | None
+    prompter: Prompter[Any]
 
 
 class TurnkeepCrew(Crew):
@@ -31,7 +40,7 @@ class TurnkeepCrew(Crew):
     The recall options are those of `Prompter`, and any others are `Crew`'s.
     """
 
-    _new_run: Callable[[Crew], "_Kickoff"] = PrivateAttr()
+    _options: _Options = PrivateAttr()
     _running: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
     @checks_flags
@@ -48,7 +57,6 @@ class TurnkeepCrew(Crew):
         on_recall_error: OnRecallError = "raise",
         **fields: Any,
     ) -> None:
-        check_user(user)
         prompter = Prompter(
             DictCodec(),
             recall_tokens=recall_tokens,
@@ -57,22 +65,15 @@ class TurnkeepCrew(Crew):
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )
-
-        def new_run(crew: Crew) -> _Kickoff:
-            id = uuid4() if session_id is None else session_id
-            id = as_id(id() if callable(id) else id, "session_id")
-            exchange = Exchange(resolve_user(user).thread(id, source=SOURCE))
-            return _Kickoff(crew, input, exchange, prompter)
-
         super().__init__(**fields)
-        self._new_run = new_run
+        self._options = _Options(check_user(user), input, session_id, prompter)
 
     # CrewAI's other kickoffs call one of these two, and so does a stream once it is read.
     def kickoff(self, *args: Any, **kwargs: Any) -> Any:
         if self.stream:
             return super().kickoff(*args, **kwargs)
         with self._alone():
-            run = self._new_run(self)
+            run = _Kickoff(self, self._options)
             try:
                 with run.watching():
                     run.output = super().kickoff(*args, **kwargs)
@@ -84,7 +85,7 @@ class TurnkeepCrew(Crew):
         if self.stream:
             return await super().akickoff(*args, **kwargs)
         with self._alone():
-            run = self._new_run(self)
+            run = _Kickoff(self, self._options)
             try:
                 with run.watching():
                     run.output = await super().akickoff(*args, **kwargs)
@@ -97,8 +98,21 @@ class TurnkeepCrew(Crew):
         # `Crew.copy` names its own class, and for-each kickoffs run on its copies.
         copied = cast(Self, super().copy())
         object.__setattr__(copied, "__class__", type(self))
-        copied._new_run, copied._running = self._new_run, threading.Lock()
+        copied._options, copied._running = self._options, threading.Lock()
         return copied
+
+    @checks_flags
+    def reset_memories(self, command_type: str, *, delete_derived_facts: bool = False) -> None:
+        """Reset as `Crew` does, which leaves history and facts alone.
+
+        `delete_derived_facts` also deletes the current user's kickoffs, of every crew, and the
+        facts that rest on them alone.
+        """
+        super().reset_memories(command_type)
+        if delete_derived_facts:
+            history = resolve_user(self._options.user).history
+            for session in history.sessions(source=SOURCE, limit=None):
+                history.delete(session.id, source=SOURCE, delete_derived_facts=True)
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -116,9 +130,12 @@ class TurnkeepCrew(Crew):
 class _Kickoff:
     """One kickoff. Its hooks follow the application's, and so see what those let through."""
 
-    def __init__(self, crew: Crew, key: str, exchange: Exchange, prompter: Prompter[Any]) -> None:
+    def __init__(self, crew: Crew, options: _Options) -> None:
+        id = uuid4() if options.session_id is None else options.session_id
+        id = as_id(id() if callable(id) else id, "session_id")
+        self._exchange = Exchange(resolve_user(options.user).thread(id, source=SOURCE))
         self.output: Any = None
-        self._crew, self._key, self._exchange, self._prompter = crew, key, exchange, prompter
+        self._crew, self._key, self._prompter = crew, options.input, options.prompter
         self._question: str | None = None
         self._note: str | None = None
         self._calls: list[ToolCallHookContext] = []

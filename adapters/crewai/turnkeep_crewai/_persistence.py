@@ -16,6 +16,8 @@ from crewai.flow.async_feedback.types import PendingFeedbackContext
 from crewai.flow.conversational import ConversationState
 from crewai.flow.persistence.base import FlowPersistence
 from crewai.flow.persistence.factory import default_flow_persistence
+from crewai.hooks import InterceptionPoint, ToolCallHookContext, get_hooks, register_hook
+from crewai.hooks.contexts import ExecutionEndContext
 from pydantic import BaseModel, PrivateAttr
 
 from turnkeep import TurnkeepError, User, ValidationError, async_twin
@@ -24,6 +26,7 @@ from turnkeep_crewai import _snapshots, _values
 from turnkeep_crewai._compat import current_run, in_flow
 from turnkeep_crewai._records import SOURCE
 from turnkeep_crewai._snapshots import Snapshot, State, pack, unpack
+from turnkeep_crewai._tool_calls import add_tool_calls
 from turnkeep_crewai._turns import Authorship
 
 logger = logging.getLogger("turnkeep")
@@ -43,10 +46,17 @@ class _Run:
     """The newest user message of the state that it loaded."""
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Methods that run in parallel also save in parallel."""
+    calls: list[ToolCallHookContext] = field(default_factory=list)
+    """Its agents' tool calls since the last save."""
+
+    def take_calls(self) -> list[ToolCallHookContext]:
+        with self.lock:
+            return [self.calls.pop(0) for _ in range(len(self.calls))]
 
 
 # CrewAI loads in the run's own context, and saves in copies of it.
 _run: ContextVar[_Run | None] = ContextVar("turnkeep_flow_run", default=None)
+_registering = threading.Lock()
 
 
 class TurnkeepFlowPersistence(FlowPersistence):
@@ -82,6 +92,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
         if in_flow():
             question = (state or {}).get("last_user_message")
             _run.set(_Run(current_run(), exchange, snapshot, question))
+            _register_hooks()
         return state
 
     def save_state(self, flow_uuid: str, method_name: str, state_data: State | BaseModel) -> None:
@@ -122,10 +133,9 @@ class TurnkeepFlowPersistence(FlowPersistence):
 
     def _save(self, flow_uuid: str, state: State | BaseModel, waits_for: Any = None) -> None:
         exchange, fields = self._exchange(flow_uuid), _snapshots.encode_state(state)
-        run, forked_from = _run.get(), None
-        if not (run and in_flow() and run.id == current_run()):
-            run = None
-        elif _address(run.exchange) == _address(exchange):
+        run, forked_from = _current(), None
+        calls = run.take_calls() if run and isinstance(state, ConversationState) else []
+        if run and _address(run.exchange) == _address(exchange):
             exchange = run.exchange
         else:
             run, forked_from = None, run
@@ -137,7 +147,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
                 exchange.hold()
             with exchange.write(through=run is None) as draft:
                 base = run.base if run else unpack(draft.get(_STATE))
-                snapshot = _snapshots.save(draft, fields, base, authorship)
+                snapshot = _snapshots.save(draft, fields, base, authorship, calls)
                 draft.put(_STATE, pack(snapshot))
                 if waits_for is not None:
                     draft.put(_PENDING, pack({"state": snapshot, "context": waits_for}))
@@ -145,6 +155,38 @@ class TurnkeepFlowPersistence(FlowPersistence):
                 run.base = snapshot
                 if last_role not in ("user", "tool"):
                     exchange.end()
+
+
+def _current() -> _Run | None:
+    run = _run.get()
+    return run if run and in_flow() and run.id == current_run() else None
+
+
+def _register_hooks() -> None:
+    """Register for each run, because an application may clear CrewAI's hooks at any time."""
+    with _registering:
+        if _note_tool_call not in get_hooks(InterceptionPoint.POST_TOOL_CALL):
+            register_hook(InterceptionPoint.POST_TOOL_CALL, _note_tool_call)
+        if _store_unsaved_calls not in get_hooks(InterceptionPoint.EXECUTION_END):
+            register_hook(InterceptionPoint.EXECUTION_END, _store_unsaved_calls)
+
+
+def _note_tool_call(context: ToolCallHookContext) -> None:
+    if run := _current():
+        run.calls.append(context)
+
+
+def _store_unsaved_calls(context: ExecutionEndContext) -> None:
+    """Keep the tool calls of a turn that failed. CrewAI would hide an error."""
+    run, state = _current(), getattr(context.flow, "state", None)
+    if not (run and context.status == "failed" and isinstance(state, ConversationState)):
+        return
+    if str(state.id) == run.exchange.thread.session_id and (calls := run.take_calls()):
+        try:
+            with run.exchange.write() as draft:
+                add_tool_calls(draft, calls)
+        except TurnkeepError as error:
+            logger.warning("A failed turn's tool calls could not be stored: %s", error)
 
 
 def _address(exchange: Exchange) -> tuple[User, str]:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from crewai.flow.conversational import ConversationState
+from crewai.hooks import ToolCallHookContext
 from pydantic import BaseModel
 
 from turnkeep import DataError, Draft, ValidationError, View
@@ -65,14 +66,19 @@ def _place(fields: State, path: list[str], entries: list[Any]) -> None:
 
 
 def save(
-    draft: Draft, fields: State, base: Snapshot | None, authorship: _turns.Authorship
+    draft: Draft,
+    fields: State,
+    base: Snapshot | None,
+    authorship: _turns.Authorship,
+    calls: list[ToolCallHookContext],
 ) -> Snapshot:
     """Add what `base` lacks to the draft, and return the snapshot. This takes `fields` apart."""
     snapshot: Snapshot = {"fields": fields, "messages": None, "logs": []}
     base = base or snapshot.copy()
     if _turns.is_transcript(messages := fields.get("messages")):
         known = draft.load_list(base["messages"]) if base["messages"] else []
-        refs = _turns.store(draft, messages, known, authorship, typed=_is_conversation(fields))
+        typed = _is_conversation(fields)
+        refs = _turns.store(draft, messages, known, authorship, calls, typed=typed)
         snapshot["messages"] = draft.save_list(refs, base=base["messages"])
         fields["messages"] = []
 

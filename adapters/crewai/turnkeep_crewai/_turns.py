@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeGuard
 
+from crewai.hooks import ToolCallHookContext
+
 from turnkeep import DataError, Draft, ThreadTurn, ValidationError
+from turnkeep_crewai._tool_calls import add_tool_calls
 from turnkeep_crewai._values import decode, encode, is_plain_dict
 
 Message = dict[str, Any]
@@ -38,9 +41,18 @@ def is_transcript(messages: Any) -> TypeGuard[list[Message]]:
 
 
 def store(
-    draft: Draft, messages: list[Message], known: list[str], authorship: Authorship, *, typed: bool
+    draft: Draft,
+    messages: list[Message],
+    known: list[str],
+    authorship: Authorship,
+    calls: list[ToolCallHookContext],
+    *,
+    typed: bool,
 ) -> list[str]:
-    """Return a ref for each message, adding the turns that `known` lacks."""
+    """Return a ref for each message, adding the turns that `known` lacks.
+
+    The agents' `calls` go to history alone, before the answer that they led to.
+    """
     stored = draft.turns(known)
     originals = _original_payloads(stored)
     said = {turn.content: turn.role for turn in stored if turn.role in ("user", _NOTE)}
@@ -56,11 +68,18 @@ def store(
         rest = {k: v for k, v in sorted(message.items()) if k not in implied or v != implied[k]}
         rest = originals.get(repr(rest), rest) if originals else rest
         turns.append((role, text, rest or None))
-    if known:
-        return draft.add_missing(turns, known)
-    return [
-        draft.add(*turn, extract=authorship.all or turn[1] == authorship.latest) for turn in turns
-    ]
+    found = draft.match(turns, known)
+
+    def add(i: int) -> str:
+        role, text, payload = turns[i]
+        extract = bool(known) or authorship.all or text == authorship.latest
+        return found[i] or draft.add(role, text, payload, extract=extract)
+
+    reply = max((i + 1 for i, turn in enumerate(turns) if turn[0] == "user"), default=0)
+    appended = {text for role, text, _ in turns[reply:] if role == "tool"}
+    refs = [add(i) for i in range(reply)]
+    add_tool_calls(draft, (call for call in calls if call.tool_result not in appended))
+    return refs + [add(i) for i in range(reply, len(turns))]
 
 
 def _original_payloads(turns: list[ThreadTurn]) -> dict[str, Message]:

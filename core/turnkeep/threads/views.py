@@ -142,7 +142,15 @@ class Draft(View):
         *,
         extract: bool = True,
     ) -> list[str]:
-        """Return a ref for each `(role, content, payload)`, adding those that `known` lacks.
+        """Return a ref for each `(role, content, payload)`, adding those that `match` lacks."""
+        messages = list(messages)
+        found = zip(self.match(messages, known), messages, strict=True)
+        return [ref or self.add(*message, extract=extract) for ref, message in found]
+
+    def match(
+        self, messages: Iterable[tuple[str, str, Any]], known: Sequence[str]
+    ) -> list[str | None]:
+        """Return the ref among `known` of each `(role, content, payload)`, or None if it is new.
 
         Messages are matched with the known turns in order, each turn once, so equal words at two
         positions stay two turns.
@@ -150,7 +158,8 @@ class Draft(View):
         positions = defaultdict(list)
         for i, turn in enumerate(self.turns(known)):
             positions[turn.role, turn.content, turn.payload_json].append(i)
-        refs, cursor = [], 0
+        refs: list[str | None] = []
+        cursor = 0
         for role, content, payload in messages:
             encoded = _json.encode_checked(payload, "payload")
             matches = positions.get((_check.role(role, "role"), content, encoded), [])
@@ -158,7 +167,7 @@ class Draft(View):
                 refs.append(known[matches[at]])
                 cursor = matches[at] + 1
             else:
-                refs.append(self.add(role, content, payload, extract=extract))
+                refs.append(None)
         return refs
 
     def save_list(self, refs: Iterable[str], *, base: str | None = None) -> str:

@@ -3,6 +3,7 @@
 import pytest
 from crewai.flow import Flow, listen, start
 from crewai.flow.conversational import ConversationConfig, ConversationState
+from crewai.hooks import InterceptionPoint, dispatch
 
 from tests.adapters.crewai.flows import quiet, scripted
 from turnkeep_crewai import _compat
@@ -38,3 +39,13 @@ def test_the_system_prompt_is_the_one_that_is_sent(given):
 
     (flow := quiet(Chat)).handle_turn("Hello.", session_id="chat")
     assert llm.prompts[-1][0] == {"role": "system", "content": _compat.system_prompt_of(flow)}
+
+
+def test_added_hooks_follow_the_outer_ones_and_end_with_their_block():
+    seen, point = [], InterceptionPoint.INPUT
+    with _compat.added_hooks({point: lambda context: seen.append("outer")}):
+        with _compat.added_hooks({point: lambda context: seen.append("inner")}):
+            dispatch(point, None)
+        dispatch(point, None)
+    dispatch(point, None)
+    assert seen == ["outer", "inner", "outer"]

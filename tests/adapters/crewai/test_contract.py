@@ -19,7 +19,7 @@ class TestConversationalFlow(OnEveryBackend):
 
             @listen("work")
             def answer(self):
-                # A flow's agents keep their tool calls to themselves, unless it appends them.
+                # Tool calls reach later prompts only if the flow appends them.
                 while not (answer := model.reply(prompt_of(self))):
                     id, function = uuid.uuid4().hex, {"name": "look_up", "arguments": "{}"}
                     call = {"id": id, "type": "function", "function": function}

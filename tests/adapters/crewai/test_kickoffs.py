@@ -1,6 +1,7 @@
-"""`TurnkeepCrew`, through CrewAI's own clients and strict providers."""
+"""Crews and agents at work, through CrewAI's own clients and strict providers."""
 
 import asyncio
+import contextlib
 import threading
 from contextvars import ContextVar
 
@@ -11,12 +12,18 @@ from crewai.memory import Memory
 from crewai.tools import tool
 
 import turnkeep
-from tests.adapters.crewai.flows import scripted
-from tests.adapters.crewai.test_flows import SEATS, facts, said
+from tests.adapters.crewai.flows import quiet, scripted
+from tests.adapters.crewai.test_flows import SEATS, facts, handler_class, said
 from tests.support.providers import clients
 from tests.support.providers.prompts import Call
 from tests.support.providers.server import Provider
-from turnkeep_crewai import TurnkeepCrew, TurnkeepStorage, embedder_config, recall_tool
+from turnkeep_crewai import (
+    TurnkeepCrew,
+    TurnkeepFlowPersistence,
+    TurnkeepStorage,
+    embedder_config,
+    recall_tool,
+)
 
 QUESTION = "Which seats do I prefer?"
 CALL = [("assistant", 'look_up({"topic": "flights"})'), ("tool", "I live in Oslo.")]
@@ -183,3 +190,37 @@ def test_what_a_kickoff_costs(ann, crew, spent):
         adds, retrievals = spent()
         assert adds == 1
         assert retrievals <= 3
+
+
+def test_a_reset_takes_the_facts_only_if_asked(ann, crew):
+    ann.history.append("elsewhere", [{"role": "user", "content": "I am a vegan."}])
+    planner = crew(ann, tools=())
+    planner.kickoff({"question": SEATS})
+    planner.reset_memories("all")
+    assert SEATS in facts(ann) and said(ann)
+    planner.reset_memories("all", delete_derived_facts=True)
+    assert (facts(ann), said(ann)) == ("I am a vegan.", [])
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_conversational_flow_keeps_its_agents_tool_calls(place, ann, crew, fails):
+    def answer(flow):
+        reply = crew(ann).agents[0].kickoff(flow.state.current_user_message)
+        return 1 / 0 if fails else reply
+
+    with contextlib.suppress(ZeroDivisionError):
+        quiet(handler_class(ann, answer)).handle_turn(SEATS, session_id="chat")
+    replies = [] if fails else [ANSWER]
+    assert said(place.connect().user("ann")) == [("user", SEATS), *CALL, *replies]
+    assert len(TurnkeepFlowPersistence(ann).load_state("chat")["messages"]) == 1 + len(replies)
+    assert facts(ann) == SEATS
+
+
+@on_sqlite
+def test_a_flow_stores_a_result_as_a_later_hook_redacts_it(ann, crew):
+    def answer(flow):
+        register_hook(InterceptionPoint.POST_TOOL_CALL, lambda context: "[redacted]")
+        return crew(ann).agents[0].kickoff("Look.")
+
+    quiet(handler_class(ann, answer)).handle_turn("Hello.", session_id="chat")
+    assert said(ann)[1:] == [CALL[0], ("tool", "[redacted]"), ANSWER]
