@@ -199,6 +199,30 @@ def test_a_shared_memory_is_recalled_under_its_own_heading_until_forgotten(start
     assert "window" in provider.requests[-1].text and "economy" not in provider.requests[-1].text
 
 
+@pairs("anthropic", agents=WITH_TOOLS)
+def test_the_model_remembers_corrects_and_forgets_for_its_own_user(start, provider, ann):
+    def use(name, **arguments):
+        provider.script = lambda request: "Done." if request.results else Call(name, arguments)
+        start(memory_tools=True).ask("Go on.")
+        return provider.requests[-1].results[0]
+
+    def facts(user):
+        return [(fact.text, fact.source) for fact in user.memory.list()]
+
+    bob = ann.keep.user("bob")
+    bob.memory.add("The user's locker is number 12.")
+    use("remember", fact="The user's locker is number 7.")
+    use("correct_memory", old="the user's locker is number 7", new="The user's locker is number 1.")
+    assert use("forget_memory", fact="The user's locker is number 12.").startswith("Error")
+    assert facts(ann) == [("The user's locker is number 1.", "agent")]
+    use("forget_memory", fact="The user's locker is number 1. (said 2026-01-02)")
+    assert (facts(ann), len(facts(bob))) == ([], 1)
+
+    ann.memory.pause()
+    assert use("remember", fact="The user is in Rome.").startswith("Nothing was saved")
+    assert facts(ann) == []
+
+
 @pairs("anthropic")
 def test_a_failed_recall_raises_or_is_passed_over(start, provider, ann, monkeypatch, caplog):
     def fail(*arguments, **options):

@@ -66,6 +66,7 @@ class TurnkeepContext:
         recall_tokens: int = 200,
         quotes: bool = True,
         shared: Sequence[User] = (),
+        memory_tools: bool = False,
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -79,6 +80,7 @@ class TurnkeepContext:
             recall_tokens=recall_tokens,
             quotes=quotes,
             shared=shared,
+            memory_tools=memory_tools,
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )
@@ -121,7 +123,7 @@ class TurnkeepContext:
         return flow_class
 
     def tools(self, flow: Flow[Any]) -> list[BaseTool]:
-        """Return the agents' tools: one reads a cut result, and one updates the scratchpad."""
+        """Return the tools that the options call for, to give to the flow's agents."""
         functions = self._prompter.tools(lambda: resolve_user(self._user).session(flow.flow_id))
         return list(map(as_tool, functions))
 

@@ -62,6 +62,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         recall_tokens: int = 200,
         quotes: bool = True,
         shared: Sequence[User] = (),
+        memory_tools: bool = False,
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -76,6 +77,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             recall_tokens=recall_tokens,
             quotes=quotes,
             shared=shared,
+            memory_tools=memory_tools,
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )

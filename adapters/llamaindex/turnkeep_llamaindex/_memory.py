@@ -43,7 +43,7 @@ class TurnkeepMemory(Memory):
 
     @property
     def tools(self) -> list[Callable[..., str]]:
-        """Give these to the agent: one reads a result that was cut, one updates the scratchpad."""
+        """The tools that the options of `create_memory` call for. Give them to the agent."""
         if self.prompter is None:
             return []
         return self.prompter.tools(lambda: self.sql_store.user().session(self.session_id))
@@ -156,6 +156,7 @@ def create_memory(
     role: str | None = None,
     quotes: bool = True,
     shared: Sequence[User] = (),
+    memory_tools: bool = False,
     on_recall: OnRecall | None = None,
     on_recall_error: OnRecallError = "raise",
     system_prompt: str = "",
@@ -184,6 +185,7 @@ def create_memory(
         recall_tokens=recall_tokens,
         quotes=quotes,
         shared=shared,
+        memory_tools=memory_tools,
         on_recall=on_recall,
         on_recall_error=on_recall_error,
     )
@@ -200,10 +202,14 @@ def create_memory(
         session_id=session_id,
         sql_store=store,
         memory_blocks=list(memory_blocks or ()),
-        prompter=prompter if budget or scratchpad or recall_tokens else None,
+        prompter=prompter if budget or scratchpad or recall_tokens or memory_tools else None,
         system_prompt=system_prompt,
     )
-    if quotes and on_recall_error == "raise" and not (budget or scratchpad or shared or on_recall):
+    if (
+        quotes
+        and on_recall_error == "raise"
+        and not (budget or scratchpad or shared or memory_tools or on_recall)
+    ):
         memory._recall_tokens = recall_tokens
     if chat_history is not None:
         Chat(store.user(), session_id).replace(chat_history)

@@ -73,6 +73,7 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
         recall_tokens: int = 200,
         quotes: bool = True,
         shared: Sequence[User] = (),
+        memory_tools: bool = False,
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -85,11 +86,12 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
             recall_tokens=recall_tokens,
             quotes=quotes,
             shared=shared,
+            memory_tools=memory_tools,
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )
         self._prompter(MessageCodec())  # Refuses bad options now, not in the first run.
-        self._shapes_prompts = bool(budget or scratchpad or recall_tokens)
+        self._shapes_prompts = bool(budget or scratchpad or recall_tokens or memory_tools)
 
     @classmethod
     def get_serialization_name(cls) -> None:

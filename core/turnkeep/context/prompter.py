@@ -20,6 +20,7 @@ from turnkeep.context import notes
 from turnkeep.context import scratchpad as pads
 from turnkeep.context.budget import Budget
 from turnkeep.context.codec import Codec, M, check_codec
+from turnkeep.context.memory_tools import memory_tools
 from turnkeep.context.reasoning import has_reasoning
 from turnkeep.context.recall import Recall, Run
 from turnkeep.context.receipts import Receipt, StoredReceipts, carried
@@ -56,6 +57,7 @@ class Prompter(Generic[M]):
         recall_tokens: The most that one turn may recall; 0 turns recall off.
         quotes: With False, facts are recalled without quotes of the user's own sentences.
         shared: Further users to recall from, such as a team, each under a heading of its own.
+        memory_tools: Whether `tools` lets the model remember, correct and forget facts.
         on_recall: A function that is given each `Brief` that goes into a prompt, once.
         on_recall_error: With "continue", a store that fails is logged and the prompt has no notes.
     """
@@ -71,6 +73,7 @@ class Prompter(Generic[M]):
         recall_tokens: int = 200,
         quotes: bool = True,
         shared: Sequence[User] = (),
+        memory_tools: bool = False,
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
@@ -89,6 +92,7 @@ class Prompter(Generic[M]):
             self._recall_tokens = min(recall_tokens, budget.tokens // 4)
         self._has_notes = bool(self._recall_tokens or self._model)
         self._quotes = quotes
+        self._memory_tools = memory_tools
         self._shared = tuple(_checked(user, "shared") for user in _check.many(shared, "shared"))
         self._on_recall = on_recall
         self._on_recall_error = on_recall_error
@@ -134,7 +138,7 @@ class Prompter(Generic[M]):
     aprepare = async_twin(prepare)
 
     def tools(self, session: Session | Callable[[], Session]) -> list[Callable[..., str]]:
-        """Return plain functions for the agent: to read a cut result, and to update the scratchpad.
+        """Return the plain functions that the options call for, for the agent to have as tools.
 
         `session` may be a function, which is asked at each call of a tool.
         """
@@ -144,7 +148,7 @@ class Prompter(Generic[M]):
             tools.append(self._budget._reader(lambda name: current()._result(name)))
         if model := self._model:
             tools.append(pads.tool(model, lambda: current().scratchpad(model, role=self._role)))
-        return tools
+        return tools + (memory_tools(current) if self._memory_tools else [])
 
     def _prompt(
         self,

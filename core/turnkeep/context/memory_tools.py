@@ -1,0 +1,66 @@
+"""Tools with which a model remembers, corrects and forgets, for its own user alone.
+
+Their names and docstrings are written for the model. A refusal is their answer, so that it can try
+again or tell the user.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from turnkeep._brief import one_line
+from turnkeep._errors import UnsupportedError, ValidationError
+from turnkeep._types import Fact
+from turnkeep.context.session import Session
+
+_NOT_SAVED = "Nothing was saved: memory is off for this user or chat, or may not hold such a thing."
+_CANDIDATES = 10
+
+
+def memory_tools(session: Callable[[], Session]) -> list[Callable[..., str]]:
+    """Return the three tools. `session` is asked at each call, so the model cannot name a user."""
+
+    def save(text: str, replaces: str | None) -> str:
+        current = session()
+        fact = current.user.memory._save(text, session_id=current.id, replaces=replaces)
+        return "Saved." if fact else _NOT_SAVED
+
+    def remember(fact: str) -> str:
+        """Save one lasting fact about the user for later conversations, as one short sentence."""
+        return save(fact, None)
+
+    def correct_memory(old: str, new: str) -> str:
+        """Replace a remembered fact that is wrong. Give the old one word for word."""
+        return save(new, _find(session(), old).id)
+
+    def forget_memory(fact: str) -> str:
+        """Forget a remembered fact for good, when the user asks. Give it word for word."""
+        session().user.memory.forget(_find(session(), fact).id)
+        return "Forgotten."
+
+    return [_answering_errors(tool) for tool in (remember, correct_memory, forget_memory)]
+
+
+def _find(session: Session, text: str) -> Fact:
+    """Return the fact that `text` quotes. A near miss is refused: it could be another fact."""
+    facts = [hit.item for hit in session.user.memory.search(text, limit=_CANDIDATES)]
+    # A brief may add a date or a mark to a fact's words.
+    quoted = [fact for fact in facts if _plain(fact.text) in _plain(text)]
+    if quoted:
+        return max(quoted, key=lambda fact: len(fact.text))
+    raise ValidationError("No fact has those words. Give it exactly as the note or a search does.")
+
+
+def _plain(text: str) -> str:
+    return f" {one_line(text.replace('.', ' ')).casefold()} "
+
+
+def _answering_errors(tool: Callable[..., str]) -> Callable[..., str]:
+    @functools.wraps(tool)
+    def answer(*args: Any, **arguments: Any) -> str:
+        try:
+            return tool(*args, **arguments)
+        except (ValidationError, UnsupportedError) as error:
+            return f"Error: nothing was changed. {error}"
+
+    return answer
