@@ -18,6 +18,7 @@ from tests.support.cli import run
 from tests.support.release import ReleaseError, running_release
 from tests.support.server import running_server, serving
 from tests.test_format_1 import KEY, SERVED, check_story, unpack
+from turnkeep_backends.sql.turns import pack_turn
 from turnkeep_langgraph import TurnkeepSaver
 
 WAYS = ("direct", "served")
@@ -187,6 +188,36 @@ def test_a_writer_who_found_no_thread_joins_the_packs_started_meanwhile(site, wa
         site.run("release", SAY, text="first")
         draft.add("assistant", "second")
     assert site.run("release", SAY, text="third") == ["first", "second"]
+
+
+def test_packs_started_just_before_a_direct_commit_locks_are_joined(site, monkeypatch):
+    def pack_after_the_release(*args, **kwargs):
+        monkeypatch.undo()
+        site.run("release", SAY, text="first")
+        return pack_turn(*args, **kwargs)
+
+    with site.connect("direct").user("ann").thread("t", source="x").write() as draft:
+        draft.add("assistant", "second")
+        monkeypatch.setattr("turnkeep_backends.sql.threads.pack_turn", pack_after_the_release)
+    assert site.run("direct", SAY, text="third") == ["first", "second"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("late_write", [None, "turn", "record"])
+def test_cached_packs_give_way_to_a_new_thread_in_rows(site, way, late_write):
+    site.run("release", SAY, text="old")
+    thread = site.connect(way).user("ann").thread("t", source="x")
+    with thread.read() as view:
+        assert len(view.log()) == 1
+    site.run("direct", "keep.directory('x').find('t').delete()" + SAY, text="new")
+
+    if late_write:
+        with pytest.raises(turnkeep.ConflictError), thread.write(cached=True) as draft:
+            draft.add("assistant", "late") if late_write == "turn" else draft.put("k", "late")
+    with thread.read() as view:
+        assert [turn.content for turn in view.log()] == ["new"]
+    assert [turn.content for turn in thread.user.history.list("t")] == ["new"]
 
 
 @on_sqlite

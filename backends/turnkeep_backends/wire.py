@@ -53,6 +53,8 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_WRITE_BYTES = 384 * 2**20
 """The limit on the `WRITES`, in which the largest value that the core accepts fits as base64."""
 WRITES = frozenset(PREFIX + route for route in ("/history/append", "/state/put", "/threads/commit"))
+IN_ROWS = "This thread is stored as rows"
+"""Starts the refusal of a request for the packs of a thread that is in rows."""
 IS_PACKED = {"packed": True}
 """The reply of the routes for threads when the thread is stored as packs."""
 MAX_WAIT = 20.0

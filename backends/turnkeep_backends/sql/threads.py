@@ -133,12 +133,16 @@ class SqlThread:
         commit.uncontended = bool(rows)
         return Head(commit.incarnation, revision, str(rows[0][0])) if rows else None
 
+    def _start(self, tx: Tx, user_id: int) -> None:
+        """Create the thread's row if it is missing. The user is locked."""
+        open_session(tx, user_id, self._key.session_id, self._key.source)
+
     def _commit_in(
         self, tx: Tx, commit: Commit, turns: list[PackedTurn], puts: dict[str, bytes]
     ) -> Head:
         owner, source, name = self._key
         if commit.incarnation is None:
-            open_session(tx, users.lock(tx, owner).id, name, source)
+            self._start(tx, users.lock(tx, owner).id)
         elif commit.turns or commit.removed_turns or commit.retracted:
             # Records alone need only the session's lock, which saves writing the user's page.
             users.advance(tx, owner)

@@ -15,6 +15,7 @@ from turnkeep_backends.packed.layout import CLAIMS, PACKS, SESSIONS, TOUCHES, di
 from turnkeep_backends.sql import users
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.items import unpack_namespace
+from turnkeep_backends.wire import IN_ROWS
 
 _THREADS = (
     "SELECT name, source FROM sessions WHERE revision IS NOT NULL"
@@ -50,7 +51,7 @@ def refuse_rows(
             # A client takes back its turns after a 409, but hides the reason of one on a read.
             raise HTTPException(
                 409 if writing else 501,
-                "This thread is stored as rows, which this client cannot open. Upgrade Turnkeep, "
+                f"{IN_ROWS}, which this client cannot open. Upgrade Turnkeep, "
                 "and let the routes under /turnkeep/ through any gateway.",
             )
 

@@ -9,9 +9,8 @@ from turnkeep_backends.http.server import admin
 from turnkeep_backends.http.server.history import ServerHistory
 from turnkeep_backends.http.server.memory import ServerMemory
 from turnkeep_backends.http.server.state import ServerState
-from turnkeep_backends.http.server.threads import ServerClaims, ServerThread
+from turnkeep_backends.http.server.threads import ServerClaims, ServerPacks, ServerThread
 from turnkeep_backends.http.turn_index import TurnIndex
-from turnkeep_backends.http.vendor.store import VendorStore
 from turnkeep_backends.packed.either import EitherThread
 from turnkeep_backends.packed.stores import PackedStores
 from turnkeep_memory.search.embedder import Embedding
@@ -20,7 +19,7 @@ from turnkeep_memory.search.embedder import Embedding
 class ServerClient:
     def __init__(self, api: Api, embedding: Embedding) -> None:
         self._api = api
-        self._packed = PackedStores(VendorStore(api), embedding)
+        self._packed = PackedStores(ServerPacks(api), embedding)
         self.history = ServerHistory(api, TurnIndex(embedding))
         self.state = ServerState(api)
         self.claims = ServerClaims(api)

@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turnkeep._backend import Commit, Head, KeyRange, ThreadKey
-from turnkeep._types import Deleted, ThreadTurn
+from turnkeep._errors import UnsupportedError
+from turnkeep._types import Deleted, Item, ThreadTurn
 from turnkeep_backends import wire
 from turnkeep_backends.http.api import Api
+from turnkeep_backends.http.vendor.store import VendorStore
 from turnkeep_backends.packed.either import IsPackedError
+from turnkeep_backends.packed.store import Page
 from turnkeep_backends.record_map import RecordMap
 from turnkeep_backends.wire import parsing
 
@@ -98,6 +101,19 @@ def _head(data: Sequence[str] | None) -> Head | None:
 def _turns(body: Any) -> list[ThreadTurn] | None:
     with parsing("A list of turns"):
         return None if body["turns"] is None else [*map(wire.read_thread_turn, body["turns"])]
+
+
+class ServerPacks(VendorStore):
+    """The store of packs for a client that also opens rows."""
+
+    def page(self, *args: Any, **kwargs: Any) -> Page[Item]:
+        try:
+            return super().page(*args, **kwargs)
+        except UnsupportedError as error:
+            if wire.IN_ROWS not in str(error):
+                raise
+            # The packs that we knew were deleted, and a thread in rows has their id now.
+            return Page([], 0)
 
 
 class ServerClaims:

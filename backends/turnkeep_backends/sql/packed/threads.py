@@ -1,8 +1,9 @@
 """Threads and claims in rows, aware that an id may be taken in the packed form."""
 
-from turnkeep._backend import Commit, Head, ThreadKey
+from turnkeep._backend import Head, ThreadKey
 from turnkeep._types import Deleted
 from turnkeep_backends.packed.either import IsPackedError
+from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.packed.data import PackedData
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.tables import Tables
@@ -27,10 +28,10 @@ class RowThread(SqlThread):
             raise IsPackedError
         return head
 
-    def commit(self, commit: Commit) -> Head:
-        if commit.incarnation is None:
-            self._refuse_packs()
-        return super().commit(commit)
+    def _start(self, tx: Tx, user_id: int) -> None:
+        # Under the user's lock, which the server also takes before it stores a first pack.
+        self._refuse_packs()
+        super()._start(tx, user_id)
 
     def delete(self, expected: str | None, delete_derived_facts: bool) -> Deleted:
         owner, source, session_id = self._key
