@@ -13,6 +13,7 @@ from turnkeep._backend import WORKING_SOURCE, Commit, Head, KeyRange, ThreadKey
 from turnkeep._errors import ConflictError, QuotaError, TurnkeepError, ValidationError
 from turnkeep._types import Deleted, ThreadTurn, Turn
 from turnkeep.threads.lists import mint
+from turnkeep_backends.conflicts import conflict
 from turnkeep_backends.packed import turns
 from turnkeep_backends.packed.envelopes import envelope, size
 from turnkeep_backends.packed.pack_log import PackLog
@@ -145,7 +146,7 @@ class PackedThread:
         if commit.incarnation is not None and commit.incarnation not in packs:
             self.head()
             if commit.incarnation not in packs:
-                raise _conflict(self._key, deleted=True)
+                raise conflict(self._key, deleted=True)
         doomed = self._find(commit.removed_turns)
         pack = Pack(commit.records, removed={turn.id: _ref(turn) for turn in doomed})
         if commit.id not in packs and (starts or commit.turns or commit.revises):
@@ -163,7 +164,7 @@ class PackedThread:
             with suppress(TurnkeepError):
                 self._compact()
         if packs.head is None:
-            raise _conflict(self._key, deleted=True)
+            raise conflict(self._key, deleted=True)
         return packs.head
 
     def _mark(self, commit: Commit) -> None:
@@ -182,7 +183,7 @@ class PackedThread:
         """Raise `ConflictError` if another writer committed before our latest commit, unseen."""
         known = self._packs.commits()
         if self.head() is None or self._packs.commits() != known:
-            raise _conflict(self._key, deleted=self._packs.head is None)
+            raise conflict(self._key, deleted=self._packs.head is None)
 
     def _compact(self) -> None:
         if self._packs.has_unlisted:
@@ -226,7 +227,7 @@ class PackedThread:
             self.head()
             if (commit.id if has_pack else scope) not in packs:
                 self._roll_back(commit, upload)
-                raise _conflict(self._key, deleted=not starts and commit.incarnation not in packs)
+                raise conflict(self._key, deleted=not starts and commit.incarnation not in packs)
         elif has_pack:
             packs.assume(commit.id, pack)
         self._note_stored(upload.stored[bool(anchor) :])
@@ -254,7 +255,7 @@ class PackedThread:
             older = (turn for turn in self._list(None) if turn.id not in own)
             if anchor.id in self._packs.replay.removed or self._counting(older):
                 return
-        raise _conflict(self._key, deleted=True)
+        raise conflict(self._key, deleted=True)
 
     def _roll_back(self, commit: Commit, upload: Upload) -> None:
         self._packs.roll_back(commit.id)
@@ -275,7 +276,7 @@ class PackedThread:
     def delete(self, expected: str | None, delete_derived_facts: bool) -> Deleted:
         if expected is not None:
             if (head := self.head()) is None or head.revision != expected:
-                raise _conflict(self._key, deleted=head is None)
+                raise conflict(self._key, deleted=head is None)
             # An empty commit shuts out any writer who is at the same revision.
             fence = Commit(
                 id=mint(), incarnation=head.incarnation, conditional=True, expected=expected
@@ -297,10 +298,3 @@ def _about(commit: Commit) -> dict[str, Any]:
 def _ref(turn: Turn) -> str:
     ref: str = envelope(turn.payload)["ref"]
     return ref
-
-
-def _conflict(key: ThreadKey, *, deleted: bool) -> ConflictError:
-    what = "was deleted" if deleted else "has changed"
-    return ConflictError(
-        f"Thread {key.session_id!r} {what} since it was read. Read it again, then decide."
-    )

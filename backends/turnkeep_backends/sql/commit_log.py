@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from turnkeep._backend import Commit, Head, KeyRange, ThreadKey
-from turnkeep._errors import ConflictError
+from turnkeep._backend import Commit, Head, ThreadKey
+from turnkeep.threads.replica import ALL_KEYS
+from turnkeep_backends.conflicts import conflict
 from turnkeep_backends.packed.either import IsPackedError
 from turnkeep_backends.sql import users
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.turns import open_session
 
-_ALL_KEYS = KeyRange("", "\U0010ffff")
 _MAX_BEHIND = 200
 _SELECT = (
     "SELECT parent, keys FROM api_commits WHERE session_id = (SELECT s.id FROM sessions s"
@@ -60,7 +60,7 @@ class LoggedThread:
                 return Changes(None, {}, complete=True)
             if since and (keys := self._keys_put(since, head)) is not None:
                 return Changes(head, self.rows.get(keys), complete=False)
-            return Changes(head, dict(self.rows.scan(_ALL_KEYS)), complete=True)
+            return Changes(head, dict(self.rows.scan(ALL_KEYS)), complete=True)
 
     def _keys_put(self, since: Head, head: Head) -> list[str] | None:
         """Return None if the log cannot tell, as after a removal or a direct commit."""
@@ -90,10 +90,7 @@ class LoggedThread:
             if previous and tx.one(_SELECT, *self._names, commit.id):
                 return Outcome(previous, previous, repeated=True)
             if commit.incarnation not in (None, previous and previous.incarnation):
-                raise ConflictError(
-                    f"Thread {name!r} was deleted since it was read, so nothing was written. "
-                    "Read it again."
-                )
+                raise conflict(self._key, deleted=True)
             head = self.rows.commit(commit)
             put = [key for key, value in commit.records.items() if value is not None]
             tx.query(

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from turnkeep import _check
 from turnkeep._backend import Commit, Head, KeyRange, ThreadKey
-from turnkeep._errors import ConflictError
 from turnkeep._types import Deleted, ThreadTurn
+from turnkeep_backends.conflicts import conflict
 from turnkeep_backends.sql import clock, ids, single_commit, users
 from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.removal import Removal
@@ -147,7 +147,7 @@ class SqlThread:
             # Records alone need only the session's lock, which saves writing the user's page.
             users.advance(tx, owner)
         if (row := tx.one(_LOCK_SESSION + self._db.for_update, *self._names)) is None:
-            raise self._conflict(deleted=True)
+            raise conflict(self._key, deleted=True)
         row_id, user_id, top_seq, revision, epoch = row
         # Revisions are random, so the expected one shows that this is the thread that was read.
         incarnation = commit.incarnation
@@ -158,7 +158,7 @@ class SqlThread:
                 return head
             deleted = incarnation is not None and not (head and head.incarnation == incarnation)
             if deleted or commit.conditional:
-                raise self._conflict(deleted=deleted or not head)
+                raise conflict(self._key, deleted=deleted or not head)
 
         deletes = [key for key, value in commit.records.items() if value is None]
         revision = commit.id if commit.revises or revision is None else revision
@@ -190,13 +190,6 @@ class SqlThread:
         assert head is not None
         return head
 
-    def _conflict(self, *, deleted: bool) -> ConflictError:
-        happened = "was deleted" if deleted else "has changed"
-        return ConflictError(
-            f"Thread {self._key.session_id!r} {happened} since it was read, so nothing was "
-            "written. Read it again."
-        )
-
     def delete(self, expected: str | None, delete_derived_facts: bool) -> Deleted:
         owner, source, name = self._key
         with self._db.write() as tx:
@@ -209,7 +202,7 @@ class SqlThread:
                 source,
             )
             if expected is not None and revision != expected:
-                raise self._conflict(deleted=revision is None)
+                raise conflict(self._key, deleted=revision is None)
             if user is None:
                 return Deleted()
             return self._removal.session(tx, user.id, name, source, delete_derived_facts)
