@@ -48,7 +48,8 @@ def sqlite_path(url: str) -> str | None:
         raise ValidationError("A SQLite URL is sqlite:///relative.db or sqlite:////absolute.db")
     path = (unquote(rest[1:]) or MEMORY) if scheme else url
     # A file that does have such a name still opens.
-    if (parameter := re.search(r"\?(\w+)=", rest)) and not Path(path).expanduser().is_file():
+    parameter = re.search(r"\?([^=&]+)" if scheme else r"\?([\w.-]+)=", rest)
+    if parameter and not Path(path).expanduser().is_file():
         raise ValidationError(
             f"A SQLite URL takes no parameters, so take {parameter[1]!r} out of it. "
             "timeout= is an option of `connect`."

@@ -11,6 +11,8 @@ from turnkeep import ValidationError
         ("sqlite:///a.db?timeout=20", "timeout"),
         ("sqlite+aiosqlite:///a.db?check_same_thread=false&mode=ro", "check_same_thread"),
         ("sqlite:///:memory:?cache=shared", "cache"),
+        ("sqlite:///a.db?busy-timeout=1", "busy-timeout"),
+        ("sqlite:///a.db?immutable", "immutable"),
         ("file:a.db?mode=ro", "mode"),
         ("postgresql://me:hunter2@127.0.0.1:{port}/db?sslmode=disable&schema=public", "schema"),
         ("postgres://127.0.0.1:{port}/db?pgbouncer=true&connection_limit=1", "connection_limit"),
