@@ -73,6 +73,8 @@ def _model_fields(model: BaseModel) -> dict[str, Any]:
         dumped = model.model_dump(mode="json", warnings=False)
     if model.__pydantic_root_model__:
         return {"root": dumped}
+    if not isinstance(dumped, dict):
+        raise TypeError("Its own serializer gives no fields")
     for name in [name for name, value in dumped.items() if not _has_kinds(value)]:
         with suppress(ValueError, KeyError):
             dumped[name] = model.model_dump(mode="json", include={name}, warnings=False)[name]
@@ -127,7 +129,9 @@ def _array(data: bytes) -> Any:
 
 
 def _dataclass_fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    # A field with `init=False` may not have been set yet.
+    names = (field.name for field in dataclasses.fields(value))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
 def _is_named_tuple(cls: type) -> bool:

@@ -49,7 +49,8 @@ class ValueCodec:
     """How many objects are around it."""
 
     def __init_subclass__(cls) -> None:
-        cls.kinds = {"enum": KINDS["enum"]} | cls.kinds | KINDS | cls.kinds
+        inherited = super(cls, cls).kinds  # type: ignore[attr-defined]
+        cls.kinds = {"enum": KINDS["enum"]} | cls.kinds | inherited | cls.kinds
 
     def encode(self, value: Any, name: str) -> Any:
         """Return `value` as JSON, or raise `ValidationError` with the path from `name`."""

@@ -3,8 +3,9 @@ import ipaddress
 import json
 import re
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from fractions import Fraction
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
@@ -13,10 +14,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import AnyUrl, BaseModel, HttpUrl
+from pydantic import AnyUrl, BaseModel, HttpUrl, model_serializer
 
 from turnkeep import DataError, ValidationError
-from turnkeep.kit import ValueCodec
+from turnkeep.kit import Kind, ValueCodec
 
 T = TypeVar("T")
 
@@ -40,6 +41,17 @@ class Row(BaseModel):
 
 class Page(BaseModel, Generic[T]):
     item: T
+
+
+class Code(BaseModel):
+    @model_serializer
+    def as_text(self):
+        return "code"
+
+
+@dataclass
+class Job:
+    result: int = field(init=False)
 
 
 def stored_and_loaded(value):
@@ -110,3 +122,16 @@ def test_a_stored_argument_is_never_evaluated():
     stored = {"$": "model", "v": {"item": 1}, "class": [__name__, 'Page::["1 / 0"]']}
     with pytest.raises(DataError, match="not an imported class"):
         ValueCodec().decode(stored)
+
+
+@pytest.mark.parametrize("cls", [Code, Job])
+def test_an_object_that_does_not_give_its_fields_is_refused_with_its_path(cls):
+    with pytest.raises(ValidationError, match=rf"value\[0\] is of type {cls.__name__}"):
+        ValueCodec().encode([cls()], "value")
+
+
+def test_a_codec_inherits_its_parents_kinds():
+    parent = type("Parent", (ValueCodec,), {"kinds": {"fraction": Kind(Fraction, str, Fraction)}})
+    child = type("Child", (parent,), {"kinds": {"complex": Kind(complex, str, complex)}})()
+    value = [Fraction(1, 3), 1j]
+    assert child.decode(child.encode(value, "value")) == value
