@@ -38,10 +38,10 @@ class TextSpans:
     def cut(self, data: Any, path: Path, *, before: str = "", after: str = "") -> None:
         """Move the value at `path` in `data` to a line, as JSON unless it is text, and leave None.
 
-        A value that is None or empty text stays where it is.
+        A value that is None or empty text stays where it is, and a missing key stays missing.
         """
         parent = _parent(data, path)
-        value = parent[path[-1]]
+        value = parent.get(path[-1]) if isinstance(parent, dict) else parent[path[-1]]
         if value is not None and value != "":
             is_json = not isinstance(value, str)
             span = self.add(_json.text(value) if is_json else value, before=before, after=after)

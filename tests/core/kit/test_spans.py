@@ -30,6 +30,8 @@ def test_the_content_reads_as_a_transcript():
         TextSpans(),
     )
     content.cut(reply, ["empty"])
+    content.cut(reply, ["absent"])
+    assert "absent" not in reply
     content.cut(reply, ["text"])
     content.cut(reply, ["a"], before="weather(", after=")")
     content.cut(reply, ["b"], before="time(", after=")")
