@@ -22,6 +22,20 @@ class TestTheManualsAdapter(OnEveryBackend, documented()):
 
 
 @pytest.mark.backends("sqlite")
+def test_the_manuals_adapter_takes_content_in_parts_or_none(ann):
+    exec(ADAPTER, names := {})
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "I live in Oslo."}, image]},
+        {"role": "assistant", "tool_calls": []},
+    ]
+    chat = names["TurnkeepChat"](ann, "s")
+    chat.add(messages)
+    assert chat.load() == messages
+    assert [turn.content for turn in ann.history.list("s")] == ["I live in Oslo.", ""]
+
+
+@pytest.mark.backends("sqlite")
 @pytest.mark.parametrize(
     ("old", "new", "case"),
     [
