@@ -203,7 +203,7 @@ def tool(model: type[Model], pad: Callable[[], Scratchpad[Model]]) -> Callable[.
     """Return the tool that updates `pad()`. A refusal is its answer, so the agent can try again."""
 
     def update_scratchpad(**fields: Any) -> str:
-        """Record your progress on the task in the scratchpad, which you see at every step.
+        """Record your progress on the task in the scratchpad, which later turns show you.
 
         Give only the fields to change. Each replaces the old value whole.
         """
