@@ -33,15 +33,14 @@ class MessageCodec(Codec[ChatMessage]):
             raise ValidationError(f"it is of type {type(message).__name__}, not a ChatMessage")
         role, text, extras = role_of(message), message.content or "", message.additional_kwargs
         tokens = sum(map(_attachment_tokens, message.blocks))
+        files = tuple(filter(None, map(_file, message.blocks))) if tokens else ()
         if role == "tool":
-            name = str(extras.get("name") or "")
-            return [
-                Part("result", text, call_id=extras.get("tool_call_id"), name=name, tokens=tokens)
-            ]
+            call_id, name = extras.get("tool_call_id"), str(extras.get("name") or "")
+            return [Part("result", text, call_id=call_id, name=name, tokens=tokens, files=files)]
         if role == "system":
             return [Part("system", text, tokens=tokens)]
         if role == "user":
-            return [Part("user", text, tokens=tokens)]
+            return [Part("user", text, tokens=tokens, files=files)]
         thoughts = (block for block in message.blocks if isinstance(block, ThinkingBlock))
         rest = [*map(_reasoning, thoughts), *_calls(message)]
         return [Part("assistant", text, tokens=tokens), *rest]
@@ -118,6 +117,13 @@ def _text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+
+
+def _file(block: ContentBlock) -> str | bytes:
+    if isinstance(block, TextBlock):
+        return ""
+    found = _field(block, block.block_type, "data", "url", "path") or ""
+    return found if isinstance(found, bytes) else str(found)
 
 
 def _attachment_tokens(block: Any) -> int:

@@ -68,9 +68,10 @@ class MessageCodec(Codec[m.ModelMessage]):
         match part:
             case m.UserPromptPart():
                 text, tokens = _content(part.content)
-                return Part(
-                    "user" if self._is_users(part, request) else "note", text, tokens=tokens
-                )
+                files = _files(part.content)
+                if self._is_users(part, request):
+                    return Part("user", text, tokens=tokens, files=files)
+                return Part("note", text, tokens=tokens, files=files)
             case m.ToolReturnPart():
                 is_error = part.outcome != "success"
                 return Part(
@@ -80,6 +81,7 @@ class MessageCodec(Codec[m.ModelMessage]):
                     call_id=part.tool_call_id,
                     name=part.tool_name,
                     tokens=_content(part.files)[1] + is_error * _ERROR_WRAPPER_TOKENS,
+                    files=_files(part.files),
                     error=is_error,
                 )
             case m.SystemPromptPart():
@@ -188,6 +190,12 @@ def _content(content: Any) -> tuple[str, int]:
         elif isinstance(item, m.UploadedFile):
             tokens += media_tokens(item.media_type)
     return "\n".join(texts), tokens
+
+
+def _files(content: Any) -> tuple[str | bytes, ...]:
+    fields = (getattr(i, name, None) for i in _items(content) for name in ("data", "file_id"))
+    urls = (item.url for item in _items(content) if isinstance(item, m.FileUrl))
+    return (*filter(None, fields), *urls)
 
 
 def _with_text(part: Any, text: str) -> Any:

@@ -43,19 +43,33 @@ def read_block(block: Any) -> tuple[str, int]:
         ("_result", "_call")
     ):
         return as_text(block), 0
-    source = block.get("source") or block.get(kind)
-    fields = {**block, **source} if isinstance(source, Mapping) else block
+    fields = _fields(block)
     if fields.get("type") in ("text", "content"):
         return as_text(fields.get("data") or fields.get("content")), 0
     if media[0] == "image" and fields.get("detail") == "low":
         return "", _LOW_DETAIL_TOKENS
     media_type = fields.get("media_type") or fields.get("mime_type") or media[0]
-    data = next((v for key in _DATA_FIELDS if isinstance(v := fields.get(key), str | bytes)), None)
-    tokens = media_tokens(str(media_type), data=data)
+    tokens = media_tokens(str(media_type), data=_first(fields, _DATA_FIELDS))
     # Only Claude takes a `source`. It shrinks a large image, as GPT does at high detail.
     if media[0] == "image" and ("source" in block or fields.get("detail") == "high"):
         tokens = min(tokens, SHRUNK_IMAGE_TOKENS)
     return "", tokens
+
+
+def files_in(content: Any) -> tuple[str | bytes, ...]:
+    """Return the data, the address or the id of each attachment among the blocks."""
+    blocks = (block for block in as_blocks(content) if isinstance(block, Mapping))
+    found = (_first(_fields(block), (*_DATA_FIELDS, "file_id")) for block in blocks)
+    return tuple(filter(None, found))
+
+
+def _fields(block: Mapping[str, Any]) -> Mapping[str, Any]:
+    source = block.get("source") or block.get(str(block.get("type")))
+    return {**block, **source} if isinstance(source, Mapping) else block
+
+
+def _first(fields: Mapping[str, Any], keys: Sequence[str]) -> str | bytes | None:
+    return next((v for key in keys if isinstance(v := fields.get(key), str | bytes)), None)
 
 
 def _output_key(holder: Mapping[str, Any]) -> str:

@@ -29,6 +29,8 @@ class Part:
     """The tool's or the speaker's."""
     tokens: int = 0
     """What the block costs beyond its text: see `media_tokens`."""
+    files: tuple[str | bytes, ...] = field(default=(), repr=False)
+    """The data or the address of each attachment, so that swapping one is seen as an edit."""
     error: bool = False
     pinned: bool = False
     continues: bool = False

@@ -8,6 +8,7 @@ from turnkeep.context import items
 from turnkeep.context.blocks import (
     as_blocks,
     as_text,
+    files_in,
     is_text,
     read_block,
     read_output,
@@ -64,13 +65,16 @@ class DictCodec(Codec[Message]):
         name = str(message.get("name") or "")
         parts = [_block(block, kind, name, pinned) for block in as_blocks(message.get("content"))]
         if kind == "assistant":
-            # LangChain lists a call both among the blocks and in `tool_calls`.
-            listed = {part.call_id for part in parts if part.kind == "call"}
             calls = [
                 *as_blocks(message.get("tool_calls")),
                 *as_blocks(message.get("function_call")),
             ]
-            described = (_call(call, pinned) for call in calls)
+            described = [_call(call, pinned) for call in calls]
+            # LangChain lists a call among the blocks too, but sends the one in `tool_calls`. The
+            # block misses an edit, and has no arguments if it was streamed.
+            listed = {part.call_id for part in parts if part.kind == "call"}
+            sent = {call.call_id: call for call in described}
+            parts = [sent.get(p.call_id, p) if p.kind == "call" else p for p in parts]
             parts += [call for call in described if call.call_id not in listed]
             parts += [
                 Part("reasoning", as_text(value), bound=_is_bound_field(message, field))
@@ -179,7 +183,8 @@ def _block(block: Any, kind: Kind, name: str, pinned: bool) -> Part:
         if kind == "assistant" and not is_text(block):
             kind = "reasoning"
     text, tokens = read_block(block)
-    return Part(kind, text, name=name, tokens=tokens, pinned=pinned)
+    files = files_in(block) if tokens else ()
+    return Part(kind, text, name=name, tokens=tokens, files=files, pinned=pinned)
 
 
 def _call(call: Any, pinned: bool) -> Part:
@@ -205,6 +210,7 @@ def _result(holder: Mapping[str, Any], call_id: object, pinned: bool) -> Part:
         call_id=_id(call_id),
         name=str(holder.get("name") or ""),
         tokens=tokens,
+        files=files_in(holder.get("content")) if tokens else (),
         error=bool(holder.get("is_error") or holder.get("status") == "error"),
         pinned=pinned,
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from turnkeep._brief import Brief, Line
@@ -35,8 +36,9 @@ def escaped(source: Source, codec: Codec[Any]) -> Source:
     }
     if not texts:
         return source
-    message = codec.edit(source.message, texts)
-    return Source(message, codec.describe(message))
+    # Not described again: a codec may know the original by its place in the history.
+    parts = [replace(part, text=texts.get(i, part.text)) for i, part in enumerate(source.parts)]
+    return Source(codec.edit(source.message, texts), parts)
 
 
 def subject(line: Line) -> str:

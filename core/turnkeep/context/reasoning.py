@@ -17,7 +17,7 @@ def prefix_hashes(steps: Sequence[Step], preamble: str) -> dict[Step | None, str
     `preamble` is what is sent apart from the messages. Reasoning is left out of the hashes, as
     the oldest of it may be left out of a request.
     """
-    running = hashlib.sha256(preamble.encode("utf-8", "surrogatepass"))
+    running = hashlib.sha256(_as_bytes(preamble))
     hashes: dict[Step | None, str] = {}
     for step in steps:
         if step.side == "assistant":
@@ -25,10 +25,14 @@ def prefix_hashes(steps: Sequence[Step], preamble: str) -> dict[Step | None, str
         for piece in step.pieces:
             if not (part := piece.part).bound:
                 about = part.kind, part.call_id, part.tokens, piece.cut and piece.tokens
-                sent = f"{about} {len(part.text)} {part.text}"
-                running.update(sent.encode("utf-8", "surrogatepass"))
+                for sent in (f"{about} {len(part.text)} {part.text}", *part.files):
+                    running.update(_as_bytes(sent))
     hashes[None] = running.hexdigest()[:16]
     return hashes
+
+
+def _as_bytes(data: str | bytes) -> bytes:
+    return data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
 
 
 def has_reasoning(step: Step) -> bool:
