@@ -14,6 +14,7 @@ from turnkeep.context.recall import Recall
 from turnkeep.context.receipts import Receipt
 from turnkeep.context.session import Session
 from turnkeep.context.steps import Source, Step, Steps
+from turnkeep.context.tokens import estimate_tokens
 from turnkeep.context.truncate import truncate
 
 
@@ -86,7 +87,9 @@ class Request:
 
         if self._opener and (note := written.get(self._opener)) and note in steps:
             told = tuple(line.ref for line in lines[self._opener])
-            return io.write(steps), Receipt(prefix=hashes[None], note=told, tokens=note.cost)
+            # With no budget nothing was counted, but a later request may have one.
+            cost = note.cost + (0 if self._budget else estimate_tokens(note.text))
+            return io.write(steps), Receipt(prefix=hashes[None], note=told, tokens=cost)
         self.new_lines = []
         return io.write(steps), Receipt(prefix=hashes[None])
 

@@ -233,3 +233,16 @@ def test_a_system_prompt_that_changes_size_has_no_turn_summarised_twice(ann):
         assert budget.count([say("system", system), *prompt]) <= 800
         assert all(m in prompt or m["content"] in seen for m in messages[:end])
     assert seen == [message["content"] for message in messages[: len(seen)]]
+
+
+def test_a_budget_that_is_added_later_leaves_room_for_the_earlier_notes(ann):
+    messages = []
+    for n in range(14):
+        ann.memory.add(f"My locker {n} has the label Rex{n}x, which is painted on its door.")
+        messages.append(say("user", f"Locker {n}? " + "Well then. " * 10))
+        prompt = Prompter(DictCodec()).build(messages, user=ann, session_id="s")
+        messages.append(say("assistant", "Here.", turnkeep=prompt.receipt))
+    messages.append(say("user", "Thanks."))
+    prompter = Prompter(DictCodec(), budget=Budget(1200))
+    prompt = prompter.build(messages, user=ann, session_id="s").messages
+    assert len(prompt) < len(messages) and "characters cut" not in str(prompt)
