@@ -189,22 +189,22 @@ class Prompter(Generic[M]):
     ) -> tuple[list[M], Receipt]:
         session = None if session_id is None else user.session(session_id)
         summarises = self._budget and self._budget.strategy == "summary"
-        reads_session = self._model or summarises or (store and self._has_notes)
-        if session and reads_session:
+        # Where each write is billed, one that would hold only a hash waits for reasoning to guard.
+        needs_hash = not user.keep.batch or any(map(has_reasoning, request.steps))
+        keeps_receipts = store and (self._has_notes or (session is not None and needs_hash))
+        if session and (self._model or summarises or keeps_receipts):
             session._refresh(run.id)
         pad = session.scratchpad(self._model, role=self._role) if session and self._model else None
         shared = tuple(other for other in self._shared if other != user)
         recall = Recall(user, shared, session_id, run, pad, self._recall_tokens, self._quotes)
-        if store and not self._has_notes:
+        if store and not keeps_receipts:
             return request.write(None, recall, session)
         if not (store and session):
             return request.write(self._carried(request), recall, session)
 
         stored = StoredReceipts(session._thread, request.steps)
-        # Where each write is billed, one that would hold only a hash waits for reasoning to guard.
-        needed = not user.keep.batch or any(map(has_reasoning, request.steps))
         messages, receipt = request.write(stored.found, recall, session)
-        if needed or receipt.note:
+        if needs_hash or receipt.note:
             stored.add(receipt)
         return messages, receipt
 

@@ -94,3 +94,13 @@ def test_claudes_reasoning_goes_in_every_form_and_other_models_stays(reply):
     prompt = Prompter(DictCodec()).build(messages, user=None, session_id=None).messages
     assert prompt[1] in (say("assistant", "Yes."), say("assistant", ["Yes."]))
     assert prompt[2:] == messages[2:]
+
+
+@pytest.mark.backends("sqlite", "http")
+def test_prepare_leaves_out_the_thinking_after_an_edit_even_with_recall_off(ann):
+    rng, provider = random.Random(0), Provider("anthropic")
+    prompter = Prompter(DictCodec(), recall_tokens=0)
+    messages = converse(rng, provider, lambda m: prompter.prepare(m, user=ann, session_id="s"), 3)
+    assert provider.requests[-1].texts("thinking")
+    messages[0] = say("user", "Edited.")
+    converse(rng, provider, lambda m: prompter.prepare(m, user=ann, session_id="s"), 1, messages)
