@@ -31,6 +31,11 @@ class Scope:
         # A service names the default tenant, so it is not asked until a call needs it.
         return Owner(self._tenant or self.backend.default_tenant(), self.user)
 
+    @property
+    def names(self) -> tuple[str | None, str]:
+        """The tenant as it was given and the user, which unlike `owner` never asks a service."""
+        return self._tenant, self.user
+
     def of(self, user: str, tenant: str | None = None) -> "Scope":
         """Return the scope of another user on the same connection."""
         return Scope(self.backend, self.threads, self.recalls, tenant or self._tenant, user)

@@ -168,14 +168,18 @@ class Prompter(Generic[M]):
             messages, receipt = request.write(None if store else self._carried(request))
             return Prompt(messages, receipt.to_json())
 
-        key = _checked(user, "user"), session_id, run_id, request.turn
+        key = _checked(user, "user")._scope.names, session_id, run_id, request.turn
         run = user._scope.recalls.get(key, Run, fresh=run_id is None and request.starts_turn)
+        if run.has_failed and self._on_recall_error == "continue":
+            messages, receipt = request.write(self._carried(request))
+            return Prompt(messages, receipt.to_json())
         try:
             messages, receipt = self._with_memory(request, user, session_id, run, store)
         except Exception as error:
             if self._on_recall_error == "raise" or isinstance(error, ValidationError):
                 raise
             logger.warning("A prompt goes without memory, which failed: %r", error)
+            run.has_failed = True
             request = Request(sources, self._codec, self._budget, preamble)
             messages, receipt = request.write(self._carried(request))
         brief = notes.recalled(line for line in request.new_lines if line.ref not in run.reported)

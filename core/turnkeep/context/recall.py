@@ -20,6 +20,8 @@ class Run:
     briefs: dict[Hashable, Brief] = field(default_factory=dict)
     reported: set[str] = field(default_factory=set)
     """The references that `on_recall` has been given."""
+    has_failed: bool = False
+    """Whether the run goes on without memory, so that no later step waits for the store again."""
     id: object = field(default_factory=object)
 
 

@@ -2,11 +2,13 @@ import asyncio
 import json
 import random
 import re
+import socket
 from itertools import pairwise
 
 import pytest
 from pydantic import BaseModel
 
+import turnkeep
 from examples.research_agent import research
 from tests.core.context.chats import call, chat, faults, random_chat, result, say
 from turnkeep.context import Budget, DictCodec, Prompter
@@ -246,3 +248,14 @@ def test_a_budget_that_is_added_later_leaves_room_for_the_earlier_notes(ann):
     prompter = Prompter(DictCodec(), budget=Budget(1200))
     prompt = prompter.build(messages, user=ann, session_id="s").messages
     assert len(prompt) < len(messages) and "characters cut" not in str(prompt)
+
+
+def test_a_run_goes_on_without_a_service_that_is_down_and_waits_for_it_once(caplog):
+    prompter = Prompter(DictCodec(), on_recall_error="continue")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        with turnkeep.connect(url, api_key="key") as keep:
+            for messages in [QUESTION], [QUESTION, call("a"), result("a", "Done")]:
+                assert prepare(prompter, messages, keep.user("ann")) == messages
+    assert caplog.text.count("goes without memory") == 1
