@@ -246,7 +246,10 @@ class MemoryStore(Protocol):
     def brief(self, owner: Owner, request: BriefRequest, wait: Wait) -> Brief: ...
 
     def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
-        """Write lines of earlier briefs again, leaving out those whose words are gone."""
+        """Write lines of earlier briefs again, leaving out those whose words are gone.
+
+        A back end that keeps replaced facts adds a line for what holds now in place of each.
+        """
 
     def add(
         self,

@@ -124,7 +124,7 @@ class Memory:
         return self._store.brief(self._scope.owner, request, Wait(2.0, session))
 
     def _lines(self, refs: Iterable[str]) -> dict[str, Line]:
-        """Write lines of earlier briefs again, but not those that were forgotten or deleted."""
+        """Write lines of earlier briefs again, less what was forgotten, plus what replaced them."""
         if not (wanted := builtins.list(dict.fromkeys(refs))):
             return {}
         return {line.ref: line for line in self._store.lines(self._scope.owner, wanted)}

@@ -21,7 +21,7 @@ def say(user, text, when=1, session="old", **options):
 
 def restored(user, brief):
     lines = user.memory._lines(line.ref for line in brief.lines)
-    return Brief(tuple(lines.values()))
+    return Brief(tuple(lines[line.ref] for line in brief.lines if line.ref in lines))
 
 
 async def test_a_brief_holds_facts_within_its_budget(ann):

@@ -17,6 +17,8 @@ class Run:
 
     lines: dict[str, Line | None] = field(default_factory=dict)
     """By reference; None for one that may no longer be told."""
+    successors: dict[str, Line] = field(default_factory=dict)
+    """What holds now in place of the facts among those lines that were replaced."""
     briefs: dict[Hashable, Brief] = field(default_factory=dict)
     reported: set[str] = field(default_factory=set)
     """The references that `on_recall` has been given."""
@@ -42,7 +44,9 @@ class Recall:
         pads = {ref for ref in refs if ref.startswith(f"{SCRATCHPAD}:")}
         known = self.run.lines
         if self.tokens and (missing := sorted(set(refs) - pads - known.keys())):
-            known |= dict.fromkeys(missing) | self._look_up(missing)
+            looked_up = self._look_up(missing)
+            known |= dict.fromkeys(missing) | looked_up
+            self.run.successors |= {r: line for r, line in looked_up.items() if r not in refs}
         lines = (known.get(ref) for ref in refs if self.tokens)
         found = {line.ref: line for line in lines if line and (self.quotes or not line.quote)}
         return found | (self.scratchpad._lines(pads) if self.scratchpad and pads else {})

@@ -115,9 +115,18 @@ class Request:
         visible = {notes.subject(line): line for lines in told.values() for line in lines}
         said = (s.text for s in steps if s.side == "user" and not any(p.cut for p in s.pieces))
         brief = recall.brief(self._question, said)
+        count = self._io.count if self._budget else estimate_tokens
         lines = [line for line in brief.lines if notes.subject(line) not in visible]
+        # An earlier note that is out of date is corrected, whatever the question is about.
+        held = {(x.heading, fact.id) for x in (*visible.values(), *lines) for fact in x.facts}
+        lines[:0] = (
+            line
+            for line in recall.run.successors.values()
+            if (line.heading, line.facts[0].id) not in held
+            and count(notes.recalled([line]).text) <= recall.tokens
+        )
         # The budget's counter may count more than memory's. Half of a fact could mislead.
-        while self._io.count(notes.recalled(lines).text) > recall.tokens:
+        while count(notes.recalled(lines).text) > recall.tokens:
             lines.pop()
         return [*lines, pad] if pad and pad != visible.get(notes.SCRATCHPAD) else lines
 

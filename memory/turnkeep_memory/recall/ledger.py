@@ -13,7 +13,7 @@ from turnkeep._brief import fingerprint
 from turnkeep._models import Verdict
 from turnkeep._types import Fact, Vectors
 from turnkeep_memory.extraction.dates import strip_dates
-from turnkeep_memory.recall.lines import speaker_tag
+from turnkeep_memory.recall.lines import Mention, speaker_tag
 from turnkeep_memory.recall.themes import of_statement
 from turnkeep_memory.recall.timeline import Details, Saying, Timeline, Version
 from turnkeep_memory.relations import Reading, read
@@ -278,6 +278,14 @@ class Ledger:
             return None
         # An earlier turn that arrived since may have given the fact other words.
         return replace(self.fact(versions[min(repeat, len(versions) - 1)]), text=wording.text)
+
+    def successor(self, fact: Fact) -> Mention | None:
+        """Return what holds now in place of a fact, if it was replaced."""
+        if fact.current or (version := self.current(fact.id)) is None:
+            return None
+        first = version.sayings[0]
+        repeat = self.timeline.said_by(version.speaker, first.wording).index(version)
+        return Mention(self.fact(version), first.day, replaces=True, repeat=repeat)
 
     def text(self, version: Version) -> str:
         return self.wordings[version.sayings[0].wording].text

@@ -259,3 +259,21 @@ def test_a_run_goes_on_without_a_service_that_is_down_and_waits_for_it_once(capl
             for messages in [QUESTION], [QUESTION, call("a"), result("a", "Done")]:
                 assert prepare(prompter, messages, keep.user("ann")) == messages
     assert caplog.text.count("goes without memory") == 1
+
+
+@pytest.mark.backends("sqlite", "http")
+def test_a_note_that_is_out_of_date_is_corrected_once_whatever_is_asked(ann):
+    def ask(text):
+        messages.append(say("user", text))
+        prompt = Prompter(DictCodec()).build(messages, user=ann, session_id="s")
+        messages.append(say("assistant", "Noted.", turnkeep=prompt.receipt))
+        return str(prompt.messages)
+
+    messages = []
+    for n in range(30):
+        ann.memory.add(f"My locker {n} has the label Rex{n}x.")
+    ann.memory.add("I live in Oslo.")
+    assert "Oslo" in ask("Where do I live?")
+    ann.memory.add("I moved to Bergen.")
+    for question in "Send me the key of locker 7.", "And of locker 8.", "Where do I live?":
+        assert re.findall("Oslo|Bergen", ask(question)) == ["Oslo", "Bergen"]

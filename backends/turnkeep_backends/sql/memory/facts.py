@@ -31,7 +31,7 @@ from turnkeep_memory.extraction import rules
 from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.recall.briefing import brief, candidates
 from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
-from turnkeep_memory.recall.lines import restore_fact_line
+from turnkeep_memory.recall.lines import fact_line, restore_fact_line
 from turnkeep_memory.recall.ranking import FITS, Ranked, rank
 from turnkeep_memory.recall.timeline import Details, Version
 from turnkeep_memory.search.embedder import QueryVector
@@ -144,8 +144,10 @@ class SqlMemory:
     def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
         self._tables.meter.count(retrievals=1)
         with self._db.snapshot() as tx, self._reading(user := users.find(tx, owner)) as ledger:
-            facts = (restore_fact_line(ref, ledger.find_by_text) for ref in refs)
-            return [*filter(None, facts), *(self._quoting.lines(user, refs) if user else ())]
+            facts = [*filter(None, (restore_fact_line(ref, ledger.find_by_text) for ref in refs))]
+            successors = [ledger.successor(fact) for line in facts for fact in line.facts]
+            facts += [fact_line([mention]) for mention in successors if mention]
+            return [*facts, *(self._quoting.lines(user, refs) if user else ())]
 
     def add(
         self,
