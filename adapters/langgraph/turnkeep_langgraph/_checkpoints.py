@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -17,7 +17,7 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import START
 
 from turnkeep import ConflictError, DataError, ValidationError
-from turnkeep_langgraph import _ancestry, _exit_mode, _transcripts
+from turnkeep_langgraph import _ancestry, _branches, _exit_mode, _transcripts
 from turnkeep_langgraph._compat import (
     DELTA_COUNTERS_KEY,
     INPUT_PATH,
@@ -26,6 +26,7 @@ from turnkeep_langgraph._compat import (
     TranscriptRef,
     resume_values,
 )
+from turnkeep_langgraph._input import MESSAGES, examples_in, with_shorthand
 from turnkeep_langgraph._records import (
     PRUNED,
     CheckpointRecords,
@@ -36,6 +37,7 @@ from turnkeep_langgraph._records import (
     writes_in,
     writes_key,
 )
+from turnkeep_langgraph._shapes import as_list
 from turnkeep_langgraph._turns import Authorship
 
 SAID_AT_KEY = "__turnkeep_said_at"
@@ -44,6 +46,13 @@ VERSION_DIGITS = 32
 _AFTER_ANY_ID = "\U0010fffe"
 _MAX_TASKS_AHEAD = 1000
 _MAX_ANSWERS = 100
+
+
+class Caller(NamedTuple):
+    """What a write means for memory."""
+
+    extract: bool
+    speaker: str | None
 
 
 def config_of(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -90,10 +99,14 @@ def write(
     checkpoint: Checkpoint,
     metadata: CheckpointMetadata,
     new_versions: ChannelVersions,
+    caller: Caller,
     *,
-    extract: bool,
+    chose_parent: bool,
 ) -> None:
-    """Store a checkpoint. A channel that has not changed keeps its parent's slot."""
+    """Store a checkpoint. A channel that has not changed keeps its parent's slot.
+
+    `chose_parent` says that the caller named the parent, so a new branch is a fork and no race.
+    """
     configurable, checkpoint_id = config["configurable"], checkpoint["id"]
     ns, parent_id = configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id") or None
     parent = records.get(ns, parent_id) if parent_id else None
@@ -103,7 +116,7 @@ def write(
 
     source = None if ns else metadata.get("source")
     authorship = records.turns.authorship = Authorship(
-        answers=records.memo.answers, extract=extract, said_at=configurable.get(SAID_AT_KEY)
+        answers=records.memo.answers, said_at=configurable.get(SAID_AT_KEY), **caller._asdict()
     )
     values = dict(checkpoint["channel_values"])
     if _exit_mode.applies(configurable):
@@ -113,6 +126,11 @@ def write(
         records.memo.input_saved &= not source
     if source in ("input", "update"):
         authorship.typed = "all"
+    if authorship.typed != "none":
+        given = values.get(START) if source == "input" else values
+        authorship.examples = examples_in(given, checkpoint["channel_versions"])
+        if source == "input" and type(given) is dict and records.memo.codec.serde is None:
+            values[START] = {name: with_shorthand(name, value) for name, value in given.items()}
 
     values |= _transcripts.write(records, ns, checkpoint_id, parent, values, new_versions)
     versions = _pack_versions(checkpoint["channel_versions"])
@@ -129,16 +147,28 @@ def write(
     }
     packed = records.plain.pack(body, "checkpoint")
     about = records.plain.pack(get_checkpoint_metadata(config, metadata), "metadata")
-    records.put(StoredCheckpoint(ns, checkpoint_id, parent_id, packed, about, versions, slots))
+    stored = StoredCheckpoint(ns, checkpoint_id, parent_id, packed, about, versions, slots)
+    records.put(stored)
+
+    values = checkpoint["channel_values"]
+    may_fork = not ns and (chose_parent or source == "fork")
+    if may_fork and (left := records.latest("")) and parent_id != left.id < checkpoint_id:
+        _branches.follow_fork(records, left, stored, values)
+    # A whole run in one checkpoint may have trimmed and grown, which would look like a rollback.
+    elif parent and not ns and not _exit_mode.applies(configurable):
+        _branches.follow_step(records, parent, stored, values)
+    if not ns:
+        _branches.note_end(records, checkpoint_id, values)
 
 
-def write_root_turns(
-    records: CheckpointRecords, state: Mapping[str, Any], *, extract: bool
-) -> None:
+def write_root_turns(records: CheckpointRecords, state: Mapping[str, Any], caller: Caller) -> None:
     """Store the root graph's new messages, ahead of a subgraph that saves before it does."""
     _index_messages(records, "", None)
     authorship = records.turns.authorship = Authorship(
-        "none" if records.memo.input_saved else "first", records.memo.answers, extract=extract
+        "none" if records.memo.input_saved else "first",
+        records.memo.answers,
+        examples=examples_in(state),
+        **caller._asdict(),
     )
     for channel, value in state.items():
         # The root graph's own checkpoint reports it, if the value is still there by then.
@@ -165,8 +195,7 @@ def write_task(
     writes: Sequence[tuple[str, Any]],
     task_id: str,
     task_path: str,
-    *,
-    extract: bool,
+    caller: Caller,
 ) -> None:
     """Store a task's writes. The first of an ordinary write stands; the last of a special one."""
     configurable = config["configurable"]
@@ -181,13 +210,19 @@ def write_task(
         records.memo.input_saved = True
     # `update_state` has no runtime, and a `Command`'s update has no task.
     from_caller = not ns and (RUNTIME_KEY not in configurable or not task_path)
-    records.turns.authorship = Authorship(
+    authorship = records.turns.authorship = Authorship(
         typed="all" if is_input or (from_caller and NODE_PATH not in task_path) else "none",
         answers=answers,
         input_of=checkpoint_id if is_input else None,
-        extract=extract,
         said_at=configurable.get(SAID_AT_KEY),
+        **caller._asdict(),
     )
+    given = dict(writes) if authorship.typed == "all" else {}
+    if given:
+        stored = None if is_input or MESSAGES in given else records.get(ns, checkpoint_id)
+        authorship.examples = examples_in(given, stored.versions if stored else ())
+        if records.memo.codec.serde is None:
+            writes = [(channel, with_shorthand(channel, value)) for channel, value in writes]
 
     key = writes_key(ns, checkpoint_id, task_id)
     earlier = writes_in(key, data) if (data := records.view.get(key)) else []
@@ -196,12 +231,16 @@ def write_task(
         idx = WRITES_IDX_MAP.get(channel, position)
         if channel == TASKS and task_path:
             # A `Send` follows a task's own writes, and it is an edge that made it.
-            records.turns.authorship.typed = "none"
+            authorship.typed = "none"
         if idx < 0 or idx not in merged:
             slot = records.save(value, channel, checkpoint_id, None)
             merged[idx] = Write(task_path, task_id, idx, channel, slot)
     if list(merged.values()) != earlier:
         records.draft.put(key, pack_writes(merged.values()))
+
+    _branches.note_writes(records, writes)
+    for message in as_list(given.get(MESSAGES, [])) if not is_input else ():
+        records.turns.reinstate(message)
 
 
 def _index_messages(records: CheckpointRecords, ns: str, checkpoint_id: str | None) -> None:

@@ -80,6 +80,11 @@ def is_trigger(channel: str) -> bool:
     return channel == START or channel.startswith(("branch:", "join:"))
 
 
+def is_before_model(channel: str) -> bool:
+    """Whether the channel starts a middleware's `before_agent` or `before_model` hook."""
+    return channel.startswith("branch:to:") and channel.endswith((".before_agent", ".before_model"))
+
+
 def resume_values(configurable: Mapping[str, Any]) -> list[Any]:
     """Return the answers that a subgraph was given, which its root graph has yet to save."""
     pad = configurable.get(SCRATCHPAD_KEY)

@@ -26,7 +26,7 @@ from turnkeep.kit import checks_flags, recall_function
 from turnkeep_langgraph._interrupted import RESULTS, with_finished_results
 from turnkeep_langgraph._owner import UserOption, checked_keep, thread_id_of
 from turnkeep_langgraph._prompt import RECEIPT, MessageCodec
-from turnkeep_langgraph._runs import user_of_run
+from turnkeep_langgraph._runs import save_redaction, user_of_run
 
 _NO_USER = "This run names no user, so nothing is kept for it."
 # LangChain fills in or drops the tool arguments that have these names, whatever the model sent.
@@ -103,6 +103,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         """Return the request to send, and the metadata for its reply."""
         config = get_config()
         session = self._session(config, request.state["messages"])
+        save_redaction(config, request.state["messages"])
         tools = request.tools
         if session is None:
             useless = [own for own in self.tools if own.name != _READ_TOOL]

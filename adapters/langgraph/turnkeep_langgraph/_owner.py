@@ -7,7 +7,7 @@ from uuid import UUID
 from langchain_core.runnables import RunnableConfig
 
 from turnkeep import Keep, User, ValidationError
-from turnkeep.kit import DirectoryExchange, SharedCache, as_id, resolve_user_id
+from turnkeep.kit import DirectoryExchange, SharedCache, as_id, as_speaker, resolve_user_id
 from turnkeep_langgraph._compat import RUNTIME_KEY
 
 SOURCE = "langgraph"
@@ -72,6 +72,13 @@ class Threads:
 
     def user_id(self, config: RunnableConfig) -> str | None:
         return user_id_of(self._keep, config, self._user)
+
+    def speaker(self, config: RunnableConfig, exchange: DirectoryExchange) -> str | None:
+        """Return the user whom a call names. One owner that `user=` gives to a team is nobody."""
+        if (named := _configured(config)) is not None or self._user is None:
+            return as_speaker(named.id if isinstance(named, User) else named)
+        user_id = self.user_id(config)
+        return None if user_id is None or user_id == exchange.thread.user.id else user_id
 
     def exchange(self, config: RunnableConfig, *, fresh: bool = False) -> DirectoryExchange:
         """Return the exchange that a run's calls share, or for any other call a new one.

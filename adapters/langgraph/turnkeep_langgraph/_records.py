@@ -8,6 +8,8 @@
 | `v`, `x` or `y`, random id | A large value, a list of its chunks, or a chunk: see `_blobs` |
 | `p` | That checkpoints were removed, so a missing parent is no sign of a deleted thread |
 
+The kit adds a record under `blocked/` for each turn that a guardrail refused.
+
 A *slot* is a packed value, or the key of the record that holds one.
 """
 
@@ -67,6 +69,10 @@ class Memo:
     """The texts that this run was resumed with."""
     input_saved: bool = False
     """Whether a run that saves only as it ends has stored its user's message already."""
+    last_message: tuple[str, int, str | None] = ("", 0, None)
+    """A root checkpoint's id, the length of its conversation, and its last message's id."""
+    has_removal: bool = False
+    """Whether a `RemoveMessage` was written since the last root checkpoint."""
 
 
 def prefix(kind: str, ns: str) -> str:

@@ -1,5 +1,8 @@
 """Which user a running graph is working for."""
 
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from turnkeep import Keep, User
@@ -7,6 +10,13 @@ from turnkeep.kit import DirectoryExchange
 from turnkeep_langgraph._compat import CHECKPOINTER_KEY
 from turnkeep_langgraph._owner import SOURCE, UserOption, user_id_of
 from turnkeep_langgraph._saver import TurnkeepSaver
+
+
+def save_redaction(config: RunnableConfig, messages: Sequence[BaseMessage]) -> None:
+    """Make sure that what a guardrail has just taken out of the question cannot be recalled."""
+    saver = config.get("configurable", {}).get(CHECKPOINTER_KEY)
+    if isinstance(saver, TurnkeepSaver) and messages and messages[-1].type == "human":
+        saver._save_edit(config, messages[-1])
 
 
 def user_of_run(keep: Keep, config: RunnableConfig, user: UserOption) -> User | None:

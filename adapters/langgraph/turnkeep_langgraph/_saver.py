@@ -6,6 +6,7 @@ import copy
 from collections.abc import AsyncIterator, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -20,9 +21,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
-from turnkeep.kit import Exchange, SharedCache, as_id, checks_flags, retry_stale_reads
+from turnkeep.kit import DirectoryExchange, SharedCache, as_id, checks_flags, retry_stale_reads
 from turnkeep_langgraph import (
     _ancestry,
+    _branches,
     _checkpoints,
     _compat,
     _exit_mode,
@@ -30,6 +32,7 @@ from turnkeep_langgraph import (
     _run_hooks,
     _transcripts,
 )
+from turnkeep_langgraph._checkpoints import SAID_AT_KEY, Caller
 from turnkeep_langgraph._compat import DELTA_COUNTERS_KEY, DURABILITY_KEY, Transcript, TranscriptRef
 from turnkeep_langgraph._exit_mode import Task, run_and_checkpoint
 from turnkeep_langgraph._owner import Threads, UserOption, checked_keep, is_in_run
@@ -80,7 +83,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         self._extract = extract
         self._delete_derived_facts = delete_derived_facts
         self._allowed: frozenset[tuple[str, ...]] | None = frozenset() if _compat.STRICT else None
-        # For each read of a checkpoint by its id, which checkpoint was the newest then.
+        # For each read of a checkpoint by its id, which was the newest then if `exclusive` asks.
         self._newest_at_fork: SharedCache[Hashable, str] = SharedCache(_MAX_FORKS)
         self._delta_writes, self._root_states = _exit_mode.DeltaWrites(), _exit_mode.RootStates()
         # A write to one of these is the last of its run, or the next checkpoint waits for it.
@@ -111,12 +114,15 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
                 if starts_run and checkpoint_id and view.get(PRUNED) is None:
                     raise _checkpoints.thread_is_gone()
                 return None
-            if self._exclusive and checkpoint_id and not ns:
-                newest = records.latest("") or stored
+            if checkpoint_id and not ns:
+                newest = (records.latest("") if self._exclusive else None) or stored
                 self._newest_at_fork.put(run_and_checkpoint(config), newest.id)
             records.memo.indexed |= not ns
             thread_id = configurable["thread_id"]
-            return _checkpoints.read(records, stored, thread_id, is_latest=not checkpoint_id)
+            found = _checkpoints.read(records, stored, thread_id, is_latest=not checkpoint_id)
+            if not ns:
+                _branches.note_end(records, stored.id, found.checkpoint["channel_values"])
+            return found
 
     def list(
         self,
@@ -154,18 +160,27 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             self._catch_up(exchange, config)
         if parent_id and not exchange.exists():
             raise _checkpoints.thread_is_gone()
+        caller = self._caller(config, exchange)
+        forked_at = self._newest_at_fork.get(run_and_checkpoint(config))
+        # Another saver did not record why a thread branched, and a fork is the likelier reason.
+        chose_parent = forked_at is not None or SAID_AT_KEY in configurable
 
         def change(draft: Draft) -> None:
             records = self._records(draft)
-            if exclusive and (latest := records.latest("")):
-                forked_at = self._newest_at_fork.get(run_and_checkpoint(config))
-                if latest.id not in (parent_id, checkpoint["id"], forked_at):
-                    raise ConflictError(
-                        f"Another run has written to thread {exchange.session_id!r} since this one "
-                        "read it. Run it again to build on the newest checkpoint."
-                    )
+            latest = records.latest("") if exclusive else None
+            if latest and latest.id not in (parent_id, checkpoint["id"], forked_at):
+                raise ConflictError(
+                    f"Another run has written to thread {exchange.session_id!r} since this one "
+                    "read it. Run it again to build on the newest checkpoint."
+                )
             _checkpoints.write(
-                records, config, checkpoint, metadata, new_versions, extract=self._extract
+                records,
+                config,
+                checkpoint,
+                metadata,
+                new_versions,
+                caller,
+                chose_parent=chose_parent,
             )
 
         exchange.submit(
@@ -191,15 +206,31 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         if durability == "exit" and self._delta_writes.hold(task, lambda: self._next_step(config)):
             return
         is_urgent = any(channel in self._urgent_channels for channel, _ in task.writes)
+        caller = self._caller(config, exchange)
         exchange.submit(
-            lambda draft: _checkpoints.write_task(
-                self._records(draft), *task, extract=self._extract
-            ),
+            lambda draft: _checkpoints.write_task(self._records(draft), *task, caller),
             key=(WRITES, task_id),
             through=durability == "sync",
             # The step's checkpoint is about to follow, and the two can share a commit.
             linger=is_in_run(config) and not is_urgent,
         )
+
+    def _caller(self, config: RunnableConfig, exchange: DirectoryExchange) -> Caller:
+        return Caller(self._extract, self._threads.speaker(config, exchange))
+
+    def _save_edit(self, config: RunnableConfig, message: BaseMessage) -> None:
+        """Store a redaction now. The graph does not wait for its own write of it to finish."""
+        exchange = self._threads.exchange(config, fresh=True)
+
+        def change(draft: Draft) -> None:
+            turns = self._records(draft).turns
+            turns.authorship.extract = self._extract
+            turns.save(message)
+
+        with exchange.read() as view:
+            is_unsaved = self._records(view).turns.is_unsaved_edit(message)
+        if is_unsaved:
+            exchange.submit(change)
 
     def _next_step(self, config: RunnableConfig) -> int | None:
         ids, exchange = config["configurable"], self._threads.exchange(config)
@@ -210,17 +241,18 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             stored = records.get(ids.get("checkpoint_ns", ""), ids["checkpoint_id"])
             return records.plain.unpack(stored.metadata).get("step", 0) + 1 if stored else None
 
-    def _catch_up(self, exchange: Exchange, config: RunnableConfig) -> None:
+    def _catch_up(self, exchange: DirectoryExchange, config: RunnableConfig) -> None:
         """Under `durability="exit"`, store the messages that came before this checkpoint."""
         configurable, tasks = config["configurable"], self._delta_writes.release(config)
         root = self._root_states.state(configurable) if configurable.get("checkpoint_ns") else {}
+        caller = self._caller(config, exchange)
 
         def change(draft: Draft) -> None:
             records = self._records(draft)
             if root:
-                _checkpoints.write_root_turns(records, root, extract=self._extract)
+                _checkpoints.write_root_turns(records, root, caller)
             for task in tasks:
-                _checkpoints.write_task(records, *task, extract=self._extract)
+                _checkpoints.write_task(records, *task, caller)
 
         if root or tasks:
             exchange.submit(change)

@@ -56,6 +56,15 @@ def id_of(message: Any) -> str | None:
     return found if isinstance(found, str) and found else None
 
 
+def name_of(message: Any) -> object:
+    return _fields(message).get("name")
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return the items of a write to a list of messages, which may be one item on its own."""
+    return list(value) if type(value) in (list, tuple) and not is_pair(value) else [value]
+
+
 def speaker_of(message: Any) -> str:
     """Return `user`, `assistant`, `system`, `tool`, `summary` or `other`."""
     fields = _fields(message)

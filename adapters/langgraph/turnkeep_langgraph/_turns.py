@@ -10,21 +10,22 @@ A value holds a *pointer* in a message's place:
 
 import gc
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import compress, count
 from operator import attrgetter, not_
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import BaseMessage
 from ormsgpack import unpackb
 
 from turnkeep import Draft, ThreadTurn, View
-from turnkeep.kit import UnstorableError
+from turnkeep.kit import UnstorableError, as_speaker, block_turns
 from turnkeep_langgraph import _payloads
 from turnkeep_langgraph._compat import restore_model
-from turnkeep_langgraph._shapes import id_of, is_message, is_pair, speaker_of, text_of
+from turnkeep_langgraph._shapes import id_of, is_message, is_pair, name_of, speaker_of, text_of
 from turnkeep_langgraph._values import SerdeOptions, Values, pack_plain
 
 _INLINE_POINTERS = 3
@@ -49,13 +50,25 @@ class Authorship:
     extract: bool = True
     said_at: str | None = None
     """When the messages were said, if that was not now."""
+    speaker: str | None = None
+    """The user whom the run named."""
+    examples: Collection[str] = ()
+    """The human messages in channels other than the conversation."""
 
     def is_users(self, text: str) -> bool:
         """Whether the user typed the next new human message, which has this text."""
+        if text in self.examples:
+            return text in self.answers
         is_users = self.typed != "none" or text in self.answers
         if self.typed == "first":
             self.typed = "none"
         return is_users
+
+
+class UserTurn(NamedTuple):
+    text: str
+    said_at: datetime | str | None
+    speaker: str | None
 
 
 @dataclass(slots=True)
@@ -76,6 +89,10 @@ class MessageIndex:
     """The pointers that have been decoded and indexed."""
     by_id: dict[str, dict[str, str]] = field(default_factory=dict)
     """By message id, the ref of each text that it has had. An edit may overtake a checkpoint."""
+    user_turns: dict[str, UserTurn] = field(default_factory=dict)
+    """By ref, the turns that hold the user's own words."""
+    blocked: set[str] = field(default_factory=set)
+    """Values that a guardrail refused. Its verdict may overtake the input that holds them."""
     awaiting_id: dict[tuple[str, str], str] = field(default_factory=dict)
     """By speaker and text, the new turns that a reducer may yet give an id."""
     last_input: tuple[str, bytes] | None = None
@@ -171,19 +188,83 @@ class MessageTurns:
         if ref and text:
             return f"{ref}:{self._as_text(_payloads.encode(message, codec)[1])}"
 
-        if speaker == "user" and not self.authorship.is_users(text):
+        authorship, replaced = self.authorship, self._user_turns_of(name)
+        edited = index.user_turns[replaced[0]] if replaced else None
+        if speaker == "user" and edited:
+            # A node that wraps the user's words, as in retrieved context, takes none of them back.
+            if authorship.typed != "all" and any(
+                index.user_turns[r].text in text for r in replaced
+            ):
+                speaker = "prompt"
+        elif speaker == "user" and not authorship.is_users(text):
             speaker = "prompt"
         if codec.serde is None:
             content, payload = _payloads.encode(message, codec)
         else:
             content, payload = "", {"sealed": _payloads.to_text(message, codec)}
-        extract = self.authorship.extract and bool(content) and not is_edit
-        ref = self._draft.add(
-            speaker, content, payload, extract=extract, occurred_at=self.authorship.said_at
-        )
+        if speaker == "user":
+            ref = self._add_user_turn(message, content, payload, edited, is_edit)
+            self._draft.retract(replaced)
+        else:
+            ref = self._draft.add(speaker, content, payload, occurred_at=authorship.said_at)
         if name is None:
             index.awaiting_id[speaker_of(message), text] = ref
         return ref
+
+    def _add_user_turn(
+        self, message: Any, content: str, payload: Any, edited: UserTurn | None, is_edit: bool
+    ) -> str:
+        authorship, index = self.authorship, self._index
+        if edited:
+            # An edit keeps its message's date, or it would outrank what the user has said since.
+            turn = edited._replace(text=content)
+        else:
+            speaker = authorship.speaker or as_speaker(name_of(message))
+            turn = UserTurn(content, authorship.said_at or datetime.now(UTC), speaker)
+        # A node's message does not become the user's words by being edited.
+        teaches = bool(content) and (edited is not None or not is_edit)
+        ref = self._draft.add(
+            "user",
+            content,
+            payload,
+            extract=authorship.extract and teaches and not self._holds_blocked_value(content),
+            occurred_at=turn.said_at,
+            speaker=turn.speaker,
+        )
+        if content:
+            index.user_turns[ref] = turn
+        return ref
+
+    def _user_turns_of(self, message_id: str | None) -> list[str]:
+        """Return the ref of each of the user's wordings of a message."""
+        refs = self._index.by_id.get(message_id or "", {}).values()
+        return [ref for ref in refs if ref in self._index.user_turns]
+
+    def is_unsaved_edit(self, message: Any) -> bool:
+        """Whether this is a user's message in a wording that no turn holds yet."""
+        wordings = self._index.by_id.get((name := id_of(message)) or "", {})
+        return text_of(message) not in wordings and bool(self._user_turns_of(name))
+
+    def reinstate(self, message: Any) -> None:
+        """Make a saved message's wording the one that stands, for an edit that was undone."""
+        refs = self._user_turns_of(id_of(message))
+        standing = [ref for ref in refs if self._index.user_turns[ref].text == text_of(message)]
+        if standing and len(refs) > 1:
+            self._draft.retract(refs)
+            self._draft.restore(standing)
+
+    def block(self, is_refused: Callable[[str], bool]) -> None:
+        """Take back for good the user's turns whose text a guardrail refused."""
+        turns = self._index.user_turns
+        block_turns(self._draft, [ref for ref, turn in turns.items() if is_refused(turn.text)])
+
+    def block_values(self, values: Collection[str]) -> None:
+        """Block the user's turns that hold any of these values, with those that are yet to come."""
+        self._index.blocked.update(values)
+        self.block(self._holds_blocked_value)
+
+    def _holds_blocked_value(self, text: str) -> bool:
+        return any(value in text for value in self._index.blocked)
 
     def _as_text(self, payload: dict[str, Any]) -> str:
         if self._codec.serde is None and pack_plain(payload):
@@ -254,7 +335,10 @@ class MessageTurns:
         ref, _, own = pointer.partition(":")
         if not ref:
             return _payloads.from_text(own, self._codec)
-        text, payload = turns[ref].content, turns[ref].payload
+        turn = turns[ref]
+        text, payload = turn.content, turn.payload
+        if turn.role == "user" and text:
+            self._index.user_turns[ref] = UserTurn(text, turn.occurred_at, turn.speaker)
         if "sealed" in payload:
             message = _payloads.from_text(payload["sealed"], self._codec)
             if not own:

@@ -5,10 +5,12 @@ into text. Unlike it, it keeps lone surrogates, and loading imports nothing.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import ormsgpack
+from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Send
 from ormsgpack import Ext
@@ -17,10 +19,10 @@ from turnkeep import DataError, TurnkeepError
 from turnkeep.kit import Kind, UnstorableError, ValueCodec
 from turnkeep_langgraph import _objects
 from turnkeep_langgraph._compat import SAFE_TYPES
-from turnkeep_langgraph._shapes import is_message, is_pair
+from turnkeep_langgraph._shapes import as_list, is_message, is_pair
 
 # The extension codes are a stored format.
-_TEXT, _INTEGER, _PAIRS, _OBJECT, _MESSAGE, _MESSAGES, _SEALED, _SEALED_TREE = range(8)
+_TEXT, _INTEGER, _PAIRS, _OBJECT, _MESSAGE, _MESSAGES, _SEALED, _SEALED_TREE, _SHORTHAND = range(9)
 
 _PLAIN = (
     ormsgpack.OPT_PASSTHROUGH_DATACLASS
@@ -39,6 +41,16 @@ class SerdeOptions(NamedTuple):
     """The classes that may be rebuilt, or None for any that is imported."""
     verify: bool = True
     """Whether to read back each object that is packed. A fingerprint has no need."""
+
+
+@dataclass(frozen=True)
+class Shorthand:
+    """Input for a list of messages that has bare strings in it, or is one string or one pair.
+
+    It is stored as the messages that it stands for, and loads as it was given.
+    """
+
+    value: Any
 
 
 class MessageStore(Protocol):
@@ -108,6 +120,14 @@ class Values(ValueCodec):
             return self._pointer(_MESSAGE, self._messages.save(value), value)
         if cls is dict:
             return self._lower_dict(value)
+        if cls is Shorthand:
+            items = as_list(value.value)
+            bare = [i for i, item in enumerate(items) if type(item) is str]
+            messages = [
+                HumanMessage(item, id=None) if type(item) is str else item for item in items
+            ]
+            is_lone = items[0] is value.value
+            return _ext(_SHORTHAND, [self.lower(messages, "messages"), bare, is_lone])
         if cls is list or (cls is tuple and not self._keeps_tuples):
             if self._messages is not None and _is_conversation(value, key):
                 return self._pointer(_MESSAGES, self._messages.save_all(value), value)
@@ -210,6 +230,11 @@ class Values(ValueCodec):
             return self._messages.load(parts)
         if code == _MESSAGES and self._messages is not None:
             return self._messages.load_all(parts)
+        if code == _SHORTHAND:
+            items, bare, is_lone = parts
+            for i in bare:
+                items[i] = items[i].content
+            return items[0] if is_lone else items
         if code == _PAIRS:
             return self.build("pairs", None, [*map(list, zip(*parts, strict=True))])
         if code == _OBJECT:

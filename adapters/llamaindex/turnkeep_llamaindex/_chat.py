@@ -8,10 +8,11 @@ from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.storage.chat_store.base_db import MessageStatus
 
 from turnkeep import Draft, ValidationError, async_twin
-from turnkeep.kit import Listing, MessageLog, UserOption
+from turnkeep.kit import Listing, MessageLog, UserOption, as_speaker
 from turnkeep_llamaindex._agents import agent_workflow, current_step
 from turnkeep_llamaindex._notes import without_notes
 from turnkeep_llamaindex._prompt import RECEIPT
+from turnkeep_llamaindex._tool_calls import is_in_tool
 from turnkeep_llamaindex._turns import is_answer, role_of, to_message, to_turn
 
 SOURCE = "llamaindex"
@@ -27,17 +28,20 @@ class Chat(MessageLog[ChatMessage]):
     def __init__(self, user: UserOption, key: str) -> None:
         # An agent reads its memory twice more in the step that stores its answer.
         self._step = current_step()
-        self._from_agent = False
+        self._user_role = "prompt" if is_in_tool() else "user"
         super().__init__(user, key, run=self._step)
 
     def encode(self, message: ChatMessage) -> tuple[str, str, Any]:
-        return to_turn(message, from_tool=self._from_agent)
+        return to_turn(message, user_role=self._user_role)
+
+    def speaker(self, message: ChatMessage) -> str | None:
+        return as_speaker(message.additional_kwargs.get("name"))
 
     def append(self, messages: Iterable[ChatMessage], **options: Any) -> None:
         if messages := list(without_notes(checked(messages))):
             # `CodeActAgent` hands over its run with the output of its code in the user's role.
-            in_agent = agent_workflow(self._step) is not None
-            self._from_agent = in_agent and role_of(messages[0]) == "assistant"
+            if agent_workflow(self._step) is not None and role_of(messages[0]) == "assistant":
+                self._user_role = "tool"
             super().append(messages, **options)
 
     def replace(self, messages: Iterable[ChatMessage], *, archived: bool = False) -> None:
@@ -51,10 +55,10 @@ class Chat(MessageLog[ChatMessage]):
         self, messages: Iterable[ChatMessage], index: int | None = None, *, archived: bool = False
     ) -> None:
         """Add messages before the active one at `index`, or at the end."""
-        turns = [self.encode(message) for message in without_notes(checked(messages))]
+        turns = [(self.encode(m), self.speaker(m)) for m in without_notes(checked(messages))]
 
         def change(draft: Draft, listing: Listing) -> None:
-            refs = [draft.add(*turn) for turn in turns]
+            refs = [draft.add(*turn, speaker=speaker) for turn, speaker in turns]
             following = [] if index is None else listing.select()[index:]
             position = listing.refs.index(following[0]) if following else len(listing.refs)
             listing.refs[position:position] = refs

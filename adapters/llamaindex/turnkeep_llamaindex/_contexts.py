@@ -226,6 +226,8 @@ def _recipe(memory: Any, user: User) -> dict[str, Any] | None:
             return None
     recipe = {name: getattr(memory, name) for name in _PLAIN_OPTIONS}
     recipe["insert_method"] = memory.insert_method.value
+    if getattr(store, "delete_derived_facts", False):
+        recipe["delete_derived_facts"] = True
     rebuilt = vars(_rebuild(user, memory.session_id, "memory", **recipe))
     same = recall is not None and all(
         value == rebuilt[name]

@@ -160,6 +160,7 @@ def create_memory(
     on_recall: OnRecall | None = None,
     on_recall_error: OnRecallError = "raise",
     system_prompt: str = "",
+    delete_derived_facts: bool = False,
     memory_blocks: Sequence[BaseMemoryBlock[Any]] | None = (),
     chat_history: Sequence[ChatMessage] | None = None,
     **options: Any,
@@ -168,15 +169,15 @@ def create_memory(
 
     The options up to `on_recall_error` are those of `Prompter`. `budget` also covers an agent's own
     prompt and tools. `system_prompt` is any other text that goes to the model: it is counted, not
-    returned. `options` are `Memory`'s fields, such as `token_limit`. There is no I/O unless
-    `chat_history` is given.
+    returned. With `delete_derived_facts`, `reset()` takes the session's facts too. `options` are
+    `Memory`'s fields, such as `token_limit`. There is no I/O unless `chat_history` is given.
     """
     allowed = Memory.model_fields.keys() - {"sql_store", "session_id"}
     if unknown := options.keys() - allowed:
         raise ValidationError(f"create_memory has no option {min(unknown)!r}")
     if not (isinstance(session_id, str) and session_id):
         raise ValidationError("session_id must be a string that is not empty")
-    store = TurnkeepDBChatStore(user)
+    store = TurnkeepDBChatStore(user, delete_derived_facts=delete_derived_facts)
     prompter = Prompter(
         MessageCodec(),
         budget=budget,

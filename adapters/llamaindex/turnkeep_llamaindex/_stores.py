@@ -8,7 +8,7 @@ from llama_index.core.storage.chat_store.base import BaseChatStore
 from llama_index.core.storage.chat_store.base_db import AsyncDBChatStore, MessageStatus
 
 from turnkeep import User, ValidationError, async_twin
-from turnkeep.kit import Listing, UserOption
+from turnkeep.kit import Listing, UserOption, checks_flags
 from turnkeep_llamaindex._chat import SOURCE, Chat
 from turnkeep_llamaindex._compat import register_chat_store
 from turnkeep_llamaindex._users import Binding, BoundUser
@@ -72,13 +72,18 @@ class TurnkeepDBChatStore(AsyncDBChatStore):
     """A chat store for `Memory`. It serves any event loop.
 
     `user` is a `User`, or a function that returns the current one. Deleting removes turns from
-    history; setting and archiving never do.
+    history; setting and archiving never do. With `delete_derived_facts`, `Memory.reset()` also
+    removes the facts that rest on the session alone.
     """
 
     user: BoundUser
+    delete_derived_facts: bool = False
 
-    def __init__(self, user: UserOption, **data: Any) -> None:
-        data["user"] = Binding(user)
+    @checks_flags
+    def __init__(
+        self, user: UserOption, *, delete_derived_facts: bool = False, **data: Any
+    ) -> None:
+        data |= {"user": Binding(user), "delete_derived_facts": delete_derived_facts}
         super().__init__(**data)
 
     @classmethod
@@ -126,9 +131,9 @@ class TurnkeepDBChatStore(AsyncDBChatStore):
         return await Chat(self.user(), key).apop(_index(idx), archived=None)
 
     async def delete_messages(self, key: str, status: MessageStatus | None = None) -> None:
-        """Delete the messages of one status, or the whole session. Facts stay."""
+        """Delete the messages of one status, or the whole session."""
         if status is None:
-            await Chat(self.user(), key).adelete()
+            await Chat(self.user(), key).adelete(delete_derived_facts=self.delete_derived_facts)
         else:
             await Chat(self.user(), key).aremove(slice(None), archived=_is_archived(status))
 

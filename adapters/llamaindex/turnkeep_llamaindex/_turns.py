@@ -35,10 +35,10 @@ def is_answer(message: ChatMessage) -> bool:
     )
 
 
-def to_turn(message: ChatMessage, *, from_tool: bool = False) -> tuple[str, str, Any]:
-    """Return `(role, content, payload)`. With `from_tool`, no words count as the user's."""
+def to_turn(message: ChatMessage, *, user_role: str = "user") -> tuple[str, str, Any]:
+    """Return `(role, content, payload)`. A message in the user's role is stored as `user_role`."""
     role = role_of(message)
-    role = "tool" if from_tool and role == "user" else role
+    role = user_role if role == "user" else role
     lines = TextSpans()
     blocks: list[Any] = []
     for i, block in enumerate(message.blocks):

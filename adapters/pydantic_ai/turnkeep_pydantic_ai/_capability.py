@@ -35,6 +35,7 @@ from pydantic_ai.tools import AgentDepsT, ToolDefinition
 from turnkeep import User, ValidationError
 from turnkeep.context import Budget, Codec, OnRecall, OnRecallError, Prompt, Prompter, Session
 from turnkeep.kit import check_user, checks_flags, resolve_user
+from turnkeep_pydantic_ai._compat import calling_tool
 from turnkeep_pydantic_ai._notes import JoiningNotes
 from turnkeep_pydantic_ai._prompt import RECEIPT, MessageCodec, RunCodec
 from turnkeep_pydantic_ai._run_history import RunHistory
@@ -117,6 +118,7 @@ class _Run(AbstractCapability[Any]):
     def __init__(self, session: Session, prompter: _MakePrompter | None) -> None:
         self._session = session
         self._prompter = prompter
+        self._caller = calling_tool()
         self._history: list[ModelMessage] = []
         self._results: dict[str, Any] = {}
         self._prompt: Prompt[ModelMessage] = Prompt([], {})
@@ -134,13 +136,13 @@ class _Run(AbstractCapability[Any]):
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        history = await RunHistory.open(ctx, self._session.user, self._session.id)
+        history = await RunHistory.open(ctx, self._session.user, self._session.id, self._caller)
         try:
             result = await handler()
         except BaseException as error:
             with anyio.CancelScope(shield=True):
                 try:
-                    await history.abandon(self._history, self._results)
+                    await history.abandon(self._history, self._results, error)
                 except Exception as failure:
                     # The run's own error is the one that its caller is prepared for.
                     error.add_note(f"The unfinished exchange was not saved: {failure}")

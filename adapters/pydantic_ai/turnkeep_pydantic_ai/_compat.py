@@ -1,7 +1,8 @@
 """All that this adapter uses of Pydantic AI that Pydantic AI does not promise to keep.
 
-That is how its messages hold their state, which lets a cached one be copied several times faster
-than by parsing or `deepcopy`. `tests/adapters/pydantic_ai/test_compat.py` tests each class.
+That is the current run's context, and how its messages hold their state, which lets a cached one be
+copied several times faster than by parsing or `deepcopy`. In `tests/adapters/pydantic_ai/`,
+`test_compat.py` tests each class, and `test_control.py` the context.
 """
 
 from copy import deepcopy
@@ -9,7 +10,8 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from pydantic_ai import messages
+from pydantic_ai import RunContext, messages
+from pydantic_ai._run_context import get_current_run_context
 from pydantic_ai.usage import RequestUsage
 
 _IMMUTABLE = frozenset({type(None), str, bool, int, float, bytes, datetime, timedelta, Decimal})
@@ -27,6 +29,12 @@ PLAIN = frozenset(
         RequestUsage,
     }
 )
+
+
+def calling_tool() -> RunContext[Any] | None:
+    """Return the context of the tool call that this code is running in, or None."""
+    ctx = get_current_run_context()
+    return ctx if ctx is not None and ctx.tool_name is not None else None
 
 
 def copy_message(message: messages.ModelMessage) -> messages.ModelMessage:

@@ -11,15 +11,36 @@ An entry's last turn has the entry's id as its ref, and a payload of:
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from pydantic_ai import RunContext
 from pydantic_ai.conversation_store import ConversationEntry
-from pydantic_ai.messages import ModelMessage, ModelRequest, ToolReturnPart, UserPromptPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolReturnPart,
+    UserPromptPart,
+)
 
 from turnkeep import DataError, Draft, ThreadTurn, ValidationError, View
 from turnkeep_pydantic_ai import _turns
 from turnkeep_pydantic_ai._compat import copy_message
+
+
+class Authorship(NamedTuple):
+    """What is known of the prompts in one write."""
+
+    prompted: bool = True
+    """Whether the run that made them may have had a prompt."""
+    caller: RunContext[Any] | None = None
+    """The tool call that started that run, if it is a sub-agent's."""
+    refused: bool = False
+    """Whether the application stopped that run before the model answered."""
+    speaker: str | None = None
+    """Who said them, if it was not the user who owns the conversation."""
 
 
 class Export(NamedTuple):
@@ -37,6 +58,7 @@ class Export(NamedTuple):
                 extract=False,
                 ref=turn.ref,
                 occurred_at=turn.occurred_at,
+                speaker=turn.speaker,
             )
         for key, value in self.records.items():
             draft.put(key, value)
@@ -63,24 +85,42 @@ def export(view: View, head_id: str) -> Export:
     return copy
 
 
-def add(
-    draft: Draft, entries: Sequence[ConversationEntry], *, rewrites: bool, prompted: bool
-) -> None:
-    """Add new entries.
+def transcript(view: View, head_id: str | None) -> list[tuple[str, str]]:
+    """Return the role and text of each turn up to `head_id`."""
+    entries = _chain(view, head_id, None) if head_id else []
+    return [(turn.role, turn.content) for entry in entries for turn in _stored(view, entry.id)[0]]
 
-    `rewrites` says that they may repeat or edit stored messages, and `prompted` that the run
-    which made them may have had a prompt.
-    """
-    # A copy or an edit of a prompt keeps its timestamp.
-    extracted = (
-        {turn.occurred_at for turn in draft.log() if turn.role == "user"} if rewrites else set()
-    )
-    by_id = {entry.id: entry for entry in entries}
-    for entry in entries:
+
+def add(
+    draft: Draft, entries: Sequence[ConversationEntry], authorship: Authorship, *, rewrites: bool
+) -> list[tuple[str, str]]:
+    """Add new entries, and return their `transcript`. `rewrites` says that some may be copies."""
+    # A copy of a prompt keeps its timestamp and its words.
+    stored = {(t.occurred_at, t.content): t.role for t in draft.log()} if rewrites else {}
+    by_id, added = {entry.id: entry for entry in entries}, []
+    for entry, following in zip_longest(entries, entries[1:]):
         from_tools = _prompts_after_results(entry.message)
-        if from_tools and prompted and _opens_run(draft, entry, by_id):
+        if from_tools and authorship.prompted and _opens_run(draft, entry, by_id):
             from_tools.pop()
-        _add(draft, entry, from_tools, extracted)
+        rest, lines = _turns.split(entry.message, from_tools=from_tools)
+        is_refused = _is_refusal(following.message) if following else authorship.refused
+        for line in lines:
+            at, text = line.occurred_at, line.content.text
+            line.occurred_at = at = at if at is None or at.tzinfo else at.replace(tzinfo=UTC)
+            copied_role = stored.get((at, text)) if at else None
+            # A tool may hand the user's own prompt on, but anything else is a model's words.
+            is_delegated = authorship.caller is not None and text != authorship.caller.prompt
+            if line.role == "user" and (copied_role == "prompt" or is_delegated):
+                line.role = "prompt"
+            line.extract = not (copied_role or is_refused or authorship.speaker)
+        _add(draft, entry, rest, lines, authorship.speaker)
+        added += [(line.role, line.content.text) for line in lines]
+    return added
+
+
+def _is_refusal(message: ModelMessage) -> bool:
+    """Whether a run made this response with no model, as a guardrail's `SkipModelRequest` does."""
+    return isinstance(message, ModelResponse) and bool(message.run_id) and not message.model_name
 
 
 def _prompts_after_results(message: ModelMessage) -> list[int]:
@@ -108,9 +148,12 @@ def _opens_run(view: View, entry: ConversationEntry, new: dict[str, Conversation
 
 
 def _add(
-    draft: Draft, entry: ConversationEntry, from_tools: list[int], extracted: set[datetime | None]
+    draft: Draft,
+    entry: ConversationEntry,
+    rest: dict[str, Any],
+    lines: list[_turns.TranscriptLine],
+    speaker: str | None,
 ) -> None:
-    rest, lines = _turns.split(entry.message, from_tools=from_tools)
     payload: dict[str, Any] = {
         "parent": entry.parent_id,
         "lines": len(lines),
@@ -125,10 +168,15 @@ def _add(
             draft.put(key, instructions)
 
     def add_line(line: _turns.TranscriptLine, ref: str, payload: Any) -> None:
-        at = line.occurred_at
-        at = at if at is None or at.tzinfo else at.replace(tzinfo=UTC)
-        is_new = at is None or at not in extracted
-        draft.add(line.role, line.content.text, payload, extract=is_new, ref=ref, occurred_at=at)
+        draft.add(
+            line.role,
+            line.content.text,
+            payload,
+            extract=line.extract,
+            ref=ref,
+            occurred_at=line.occurred_at,
+            speaker=speaker,
+        )
 
     for i, line in enumerate(lines[:-1]):
         add_line(line, f"{entry.id}#{i}", None)

@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from typing import Any, Self
 from uuid import uuid4
 
-from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
+from pydantic_ai import AgentRunError, AgentRunResult, DeferredToolRequests, RunContext
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart
 
 from turnkeep import User
+from turnkeep_pydantic_ai._entries import Authorship
 from turnkeep_pydantic_ai._resent import with_stored_start
 from turnkeep_pydantic_ai._store import TurnkeepConversationStore
 
@@ -38,10 +39,12 @@ class RunHistory:
         self._is_rebuilt = not any(message.run_id for message in ctx.messages)
 
     @classmethod
-    async def open(cls, ctx: RunContext[Any], user: User, conversation_id: str) -> Self:
-        """Put the stored messages into the run's history."""
+    async def open(
+        cls, ctx: RunContext[Any], user: User, conversation_id: str, caller: RunContext[Any] | None
+    ) -> Self:
+        """Put the stored messages into the run's history. `caller` is the tool that started it."""
         store = TurnkeepConversationStore(user)
-        store._prompted = ctx.prompt is not None
+        store._authorship = Authorship(prompted=ctx.prompt is not None, caller=caller)
         stored = await store.load(conversation_id)
         return cls(ctx, store, stored or Conversation(conversation_id=conversation_id))
 
@@ -50,7 +53,9 @@ class RunHistory:
         whole = result.conversation
         await self._save(whole.messages, whole.deferred_tool_requests)
 
-    async def abandon(self, messages: list[ModelMessage], results: Mapping[str, Any]) -> None:
+    async def abandon(
+        self, messages: list[ModelMessage], results: Mapping[str, Any], error: BaseException
+    ) -> None:
         """Save what a run that failed or was stopped got to, so that the next run can go on.
 
         `results` are those of the latest tool calls that finished, by call id.
@@ -77,7 +82,12 @@ class RunHistory:
             )
             messages = [*messages, closing]
         added = self._added(messages)
-        if any(map(_is_progress, added)) or (added and not self._continues):
+        has_progress = any(map(_is_progress, added))
+        # A guardrail raises an error of its own, where an outage is the model's or the network's.
+        is_refusal = isinstance(error, Exception) and not isinstance(error, AgentRunError | OSError)
+        if is_refusal and not has_progress and (authorship := self._store._authorship):
+            self._store._authorship = authorship._replace(refused=True)
+        if has_progress or (added and not self._continues):
             await self._save(list(messages), None)
         elif added:
             await self._set_aside(added)

@@ -1,12 +1,13 @@
 """Pydantic AI's `ConversationStore`, with one thread for each conversation."""
 
+import logging
 from bisect import insort
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self, TypeVar
+from functools import partial, wraps
+from typing import Any, Self, TypeVar, cast
 
 from pydantic_ai import AgentRunResult
 from pydantic_ai.conversation import Conversation
@@ -18,11 +19,34 @@ from pydantic_ai.conversation_store import (
     ConversationStore,
 )
 
-from turnkeep import ConflictError, DataError, Draft, SessionInfo, User, View, async_twin
-from turnkeep.kit import Exchange, SharedCache, UserOption, check_user, resolve_user
+from turnkeep import (
+    ConflictError,
+    DataError,
+    Draft,
+    Keep,
+    SessionInfo,
+    User,
+    ValidationError,
+    View,
+    async_twin,
+)
+from turnkeep.kit import (
+    Exchange,
+    SharedCache,
+    UserOption,
+    as_speaker,
+    check_user,
+    checks_flags,
+    follow_conversation,
+    resolve_user,
+)
 from turnkeep_pydantic_ai import _entries, _turns
+from turnkeep_pydantic_ai._compat import calling_tool
+
+logger = logging.getLogger("turnkeep")
 
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
 
 SOURCE = "pydantic-ai"
 _RECORD = "conversation"
@@ -30,6 +54,23 @@ _MAX_HINTS = 4096
 
 # Within `save`, the revision that it expects.
 _saving: ContextVar[tuple[str | None] | None] = ContextVar("turnkeep_saving", default=None)
+# The `scope` of the call under way, which the base class does not pass to the storage methods.
+_scope: ContextVar[str | None] = ContextVar("turnkeep_scope", default=None)
+
+
+def _scoped(method: Method) -> Method:
+    @wraps(method)
+    async def within_scope(self: "TurnkeepConversationStore", *args: Any, **options: Any) -> Any:
+        scope = options.get("scope")
+        if isinstance(self._user, Keep) and options.get("source_scope", scope) != scope:
+            raise ValidationError("Here a scope is a user, and a fork cannot go to another user")
+        token = _scope.set(scope)
+        try:
+            return await method(self, *args, **options)
+        finally:
+            _scope.reset(token)
+
+    return cast(Method, within_scope)
 
 
 class _MissingEntry(DataError, LookupError):
@@ -39,18 +80,36 @@ class _MissingEntry(DataError, LookupError):
 class TurnkeepConversationStore(ConversationStore):
     """Keeps a user's conversations as history sessions, and draws facts from their prompts.
 
-    `user` is a `User`, or a function that returns the current one. No call can reach another
-    user's conversations, whatever its `scope`. A write is stored when it returns. `delete` removes
-    a conversation's messages and branches, and leaves its forks and its facts.
+    A write is stored when it returns. `delete` removes a conversation's messages and branches, and
+    leaves its forks.
+
+    Args:
+        user: A `User`, or a function that returns the current one. No call can reach another user's
+            conversations, and one saved under a `scope` other than the user's id forms no facts,
+            because it may be someone else's. Or a `Keep`: each call's `scope` then names its user.
+        delete_derived_facts: Whether `delete` also removes the facts that rest on it alone.
     """
 
-    def __init__(self, user: UserOption) -> None:
-        self._user = check_user(user)
+    @checks_flags
+    def __init__(self, user: UserOption | Keep, *, delete_derived_facts: bool = False) -> None:
+        self._user = user if isinstance(user, Keep) else check_user(user)
+        self._delete_derived_facts = delete_derived_facts
         # A read of entries names no conversation. It follows a read of the record or the entry
         # that points to them, so it goes on with that read's exchange.
         self._hints: SharedCache[tuple[User, str | None], Exchange] = SharedCache(_MAX_HINTS)
-        self._prompted = True
+        # Set by the capability, which has a store for each run and knows more than a message shows.
+        self._authorship: _entries.Authorship | None = None
+        self._has_warned = False
 
+    load = _scoped(ConversationStore.load)
+    load_entries = _scoped(ConversationStore.load_entries)
+    branch = _scoped(ConversationStore.branch)
+    fork = _scoped(ConversationStore.fork)
+    list_conversations = _scoped(ConversationStore.list_conversations)
+    update = _scoped(ConversationStore.update)
+    delete = _scoped(ConversationStore.delete)
+
+    @_scoped
     async def save(
         self, conversation: Conversation | AgentRunResult[Any], *, scope: str | None = None
     ) -> list[ConversationEntry]:
@@ -113,10 +172,26 @@ class TurnkeepConversationStore(ConversationStore):
         return await self._run(_update, conversation_id, change)
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
-        await self._run(_delete, conversation_id, expected_revision)
+        await self._run(_delete, conversation_id, expected_revision, self._delete_derived_facts)
 
     async def _run(self, work: Callable[..., T], *args: Any) -> T:
-        return await async_twin(work)(resolve_user(self._user), *args)
+        if not isinstance(self._user, Keep):
+            return await async_twin(work)(resolve_user(self._user), *args)
+        if (scope := _scope.get()) is None:
+            raise ValidationError("This store serves a whole Keep, so pass the user's id as scope=")
+        return await async_twin(work)(self._user.user(scope), *args)
+
+    def _authorship_in(self, user: User, scope: str | None) -> _entries.Authorship:
+        authorship = self._authorship or _entries.Authorship(caller=calling_tool())
+        if scope in (None, user.id):
+            return authorship
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "A conversation whose scope is not its user's id forms no facts. If scopes are "
+                "people, pass the Keep itself: TurnkeepConversationStore(keep)."
+            )
+        return authorship._replace(speaker=as_speaker(scope) or "unknown")
 
     def _read_current(self, user: User, conversation_id: str) -> ConversationRecord | None:
         # A save's write is conditional, so a cached record with the expected revision will do.
@@ -153,6 +228,7 @@ class TurnkeepConversationStore(ConversationStore):
             if expected_revision is None
             else []
         )
+        authorship = self._authorship_in(user, record.scope)
 
         def change(draft: Draft) -> None:
             stored = _record_at(draft, conversation_id, expected_revision)
@@ -164,7 +240,14 @@ class TurnkeepConversationStore(ConversationStore):
             for copy in inherited:
                 copy.add_to(draft)
             rewrites = bool(entries and stored and entries[0].parent_id != stored.head_id)
-            _entries.add(draft, entries, rewrites=rewrites, prompted=self._prompted)
+            added = _entries.add(draft, entries, authorship, rewrites=rewrites)
+            base = entries[0].parent_id if entries else record.head_id
+            if stored and stored.head_id not in (base, record.head_id):
+                # A branch that can no longer be read is no reason to refuse a way back from it.
+                with suppress(DataError):
+                    before = _entries.transcript(draft, stored.head_id)
+                    now = _entries.transcript(draft, base) + added
+                    follow_conversation(draft, before, now, rewound=not (entries or _saving.get()))
             if stored is None or (stored.title, stored.metadata) == (record.title, record.metadata):
                 draft.put(_RECORD, data)
             else:
@@ -263,13 +346,13 @@ def _age(written: ConversationRecord | SessionInfo) -> float:
     return -written.updated_at.timestamp()
 
 
-def _delete(user: User, conversation_id: str, expected_revision: str) -> None:
+def _delete(user: User, conversation_id: str, expected_revision: str, with_facts: bool) -> None:
     thread = user.thread(conversation_id, source=SOURCE)
     with thread.read() as view:
         if _record_at(view, conversation_id, expected_revision) is None:
             raise ConversationConflict(conversation_id)
         revision = view.revision
     try:
-        thread.delete(revision=revision)
+        thread.delete(revision=revision, delete_derived_facts=with_facts)
     except ConflictError as error:
         raise ConversationConflict(conversation_id) from error

@@ -56,6 +56,7 @@ class TranscriptLine:
     role: str
     occurred_at: datetime | None
     content: TextSpans = field(default_factory=TextSpans)
+    extract: bool = True
 
 
 def split(

@@ -3,6 +3,7 @@
 from turnkeep._check import checks_flags
 from turnkeep._classes import class_name, class_named
 from turnkeep._filters import compile_filter
+from turnkeep.kit.branches import block_turns, follow_conversation
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.message_log import MessageLog
@@ -10,7 +11,14 @@ from turnkeep.kit.migration import Migration
 from turnkeep.kit.shared_cache import SharedCache
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
-from turnkeep.kit.users import UserOption, as_id, check_user, resolve_user, resolve_user_id
+from turnkeep.kit.users import (
+    UserOption,
+    as_id,
+    as_speaker,
+    check_user,
+    resolve_user,
+    resolve_user_id,
+)
 from turnkeep.kit.value_kinds import Kind
 from turnkeep.kit.values import UnstorableError, ValueCodec
 
@@ -27,11 +35,14 @@ __all__ = [
     "UserOption",
     "ValueCodec",
     "as_id",
+    "as_speaker",
+    "block_turns",
     "check_user",
     "checks_flags",
     "class_name",
     "class_named",
     "compile_filter",
+    "follow_conversation",
     "paste_text",
     "recall_function",
     "resolve_user",

@@ -40,6 +40,10 @@ class Listing:
         """Return the refs that are archived, or those that are not. None returns all of them."""
         return [ref for ref in self.refs if archived is None or (ref in self.archived) == archived]
 
+    def transcript(self, refs: Iterable[str]) -> list[tuple[str, str]]:
+        """Return the role and text of each of these turns."""
+        return [(self.turns[ref].role, self.turns[ref].content) for ref in refs]
+
     def save(self, draft: Draft) -> None:
         """Add the record to a draft. It may list turns that the same draft adds."""
         seen = list(dict.fromkeys([*self._seen, *self.turns, *self.refs]))

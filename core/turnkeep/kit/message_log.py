@@ -6,8 +6,9 @@ import builtins
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -17,6 +18,7 @@ from turnkeep._async import async_twin
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
 from turnkeep._types import ThreadTurn
+from turnkeep.kit.branches import follow_conversation
 from turnkeep.kit.exchange import Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.users import UserOption, resolve_user
@@ -78,6 +80,10 @@ class MessageLog(ABC, Generic[M]):
     def is_answer(self, message: M) -> bool:
         """Return whether the message ends an exchange: it is the model's, and calls no tool."""
 
+    def speaker(self, message: M) -> str | None:
+        """Return who said a user's message, if it names them. By default it is the log's user."""
+        return None
+
     @_check.checks_flags
     def list(self, *, archived: bool | None = False, part: slice = slice(None)) -> builtins.list[M]:
         """Return new copies of the messages, oldest first, or of that `part` of them."""
@@ -100,24 +106,32 @@ class MessageLog(ABC, Generic[M]):
         if not (messages := _check.many(messages, "messages")):
             return
         turns, exchange = [self.encode(message) for message in messages], self._exchange()
-        if turns[-1][0] == "user":
+        if turns[-1][0] in ("user", "prompt"):
             exchange.hold()
         with exchange.write() as draft:
-            for role, content, payload in turns:
+            for message, (role, content, payload) in zip(messages, turns, strict=True):
                 if receipt is not None and role == "assistant":
                     payload, receipt = (payload or {}) | {_RECEIPT: receipt}, None
-                draft.add(role, content, payload)
+                # Dated here, so that an edit finds the date on the cached turn.
+                now, speaker = datetime.now(UTC), self.speaker(message)
+                draft.add(role, content, payload, occurred_at=now, speaker=speaker)
         self._note_write()
         if end and self.is_answer(messages[-1]):
             exchange.end()
 
     @_check.checks_flags
     def replace(self, messages: Iterable[M], *, archived: bool = False) -> None:
-        """List exactly these messages. History gains those that are new, and loses nothing."""
+        """List exactly these messages. History gains those that are new, and loses nothing.
+
+        Memory follows the change, as in `follow_conversation`.
+        """
         messages = _check.many(messages, "messages")
 
         def change(draft: Draft, listing: Listing) -> None:
-            refs = self._add_missing(draft, listing, messages)
+            refs, now = self._add_missing(draft, listing, messages)
+            # A summarising buffer clears its list and sets it again, and that is no change.
+            if set(listing.cleared or ()).isdisjoint(refs):
+                follow_conversation(draft, listing.transcript(listing.refs), now)
             added = [ref for ref in refs if ref not in listing.turns]
             only_appends = refs == listing.refs + added and (listing.exists or added)
             if not only_appends or archived or listing.archived or listing.cleared is not None:
@@ -143,25 +157,40 @@ class MessageLog(ABC, Generic[M]):
     @_check.checks_flags
     def remove(self, part: slice, *, archived: bool | None = False) -> builtins.list[M]:
         """Delete a part of the list, from history too, and return it. Its facts stay."""
-
-        def change(draft: Draft, listing: Listing) -> builtins.list[M]:
-            refs = listing.select(archived=archived)[part]
-            draft.delete_turns(refs)
-            if refs and listing.cleared is not None:
-                listing.cleared = None
-                listing.save(draft)
-            return self.messages(listing, refs)
-
-        return self.update(change)
+        return self.update(lambda draft, listing: self._remove(draft, listing, part, archived))
 
     @_check.checks_flags
     def pop(self, index: int = -1, *, archived: bool | None = False) -> M | None:
-        """Like `remove`, for one message. Return it, or None if there is none at `index`."""
-        return next(iter(self.remove(slice(index, index + 1 or None), archived=archived)), None)
+        """Like `remove`, for one message. Return it, or None if there is none at `index`.
 
-    def delete(self) -> None:
-        """Delete the session, with its records and its working memory. Its facts stay."""
-        self.user.history.delete(self.thread.session_id, source=self.source)
+        Popping the user's last message is a rollback, and takes its facts back.
+        """
+        part = slice(index, index + 1 or None)
+
+        def change(draft: Draft, listing: Listing) -> builtins.list[M]:
+            if listing.refs and listing.select(archived=archived)[part] == listing.refs[-1:]:
+                before = listing.transcript(listing.refs)
+                follow_conversation(draft, before, before[:-1], rewound=True)
+            return self._remove(draft, listing, part, archived)
+
+        return next(iter(self.update(change)), None)
+
+    def _remove(
+        self, draft: Draft, listing: Listing, part: slice, archived: bool | None
+    ) -> builtins.list[M]:
+        refs = listing.select(archived=archived)[part]
+        draft.delete_turns(refs)
+        if refs and listing.cleared is not None:
+            listing.cleared = None
+            listing.save(draft)
+        return self.messages(listing, refs)
+
+    @_check.checks_flags
+    def delete(self, *, delete_derived_facts: bool = False) -> None:
+        """Delete the session, with its records and working memory. By default its facts stay."""
+        self.user.history.delete(
+            self.thread.session_id, source=self.source, delete_derived_facts=delete_derived_facts
+        )
         if self._run is not None:
             _written.pop(self._run, None)
 
@@ -209,9 +238,9 @@ class MessageLog(ABC, Generic[M]):
             _written.setdefault(self._run, set()).add(self._key)
 
     def _add_missing(
-        self, draft: Draft, listing: Listing, messages: Iterable[M]
-    ) -> builtins.list[str]:
-        """Return a ref for each message, reusing the listed turns in their order, each once."""
+        self, draft: Draft, listing: Listing, messages: Sequence[M]
+    ) -> tuple[builtins.list[str], builtins.list[tuple[str, str]]]:
+        """Return each message's ref, and its role and text. Listed turns are reused in order."""
         encoded = [self.encode(message) for message in messages]
         keys = [_key(*turn) for turn in encoded]
         stored = self._stored_as(set(keys), listing.turns.values())
@@ -221,19 +250,31 @@ class MessageLog(ABC, Generic[M]):
             positions[stored.get(ref)].append(position)
         originals = {key: listing.turns[ref] for ref, key in stored.items()}
         said = {turn.content for turn in listing.turns.values() if turn.role == "user"}
+        last_kept = max((i for i, ref in enumerate(known) if ref in stored), default=-1)
 
-        refs, start = [], 0
-        for key, (role, content, payload) in zip(keys, encoded, strict=True):
+        refs, transcript, start = [], [], 0
+        for message, key, (role, content, payload) in zip(messages, keys, encoded, strict=True):
             if (i := bisect_left(positions[key], start)) < len(positions[key]):
                 refs.append(known[positions[key][i]])
+                transcript += listing.transcript(refs[-1:])
                 start = positions[key][i] + 1
                 continue
             if original := originals.get(key):
                 # It was moved or brought back. A tool's words must not become the user's.
                 role, payload = original.role, original.payload
+            # An edit keeps its message's date, or it would outrank what the user has said since.
+            is_edit = start < last_kept and known[start] not in stored
+            edited = listing.turns[known[start]] if is_edit else None
+            said_at = edited.occurred_at if edited and edited.role == role else None
             # Words that are extracted again would bring back a fact that has been replaced.
-            refs.append(draft.add(role, content, payload, extract=content not in said))
-        return refs
+            is_new, speaker = content not in said, self.speaker(message)
+            refs.append(
+                draft.add(
+                    role, content, payload, extract=is_new, occurred_at=said_at, speaker=speaker
+                )
+            )
+            transcript.append((role, content))
+        return refs, transcript
 
     def _stored_as(self, wanted: set[_Key], turns: Iterable[ThreadTurn]) -> dict[str, _Key]:
         """Return, by ref, which of the wanted messages each turn holds.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 from uuid import UUID
 
+from turnkeep import _check
 from turnkeep._errors import ValidationError
 from turnkeep._keep import Keep, User
 
@@ -47,6 +48,14 @@ def resolve_user_id(keep: Keep, option: object, *args: Any) -> str | None:
             "tenant, so each tenant needs its own turnkeep.connect(tenant=...)."
         )
     return user.id
+
+
+def as_speaker(name: object) -> str | None:
+    """Return a message's own name as a speaker, or None if that could not be a user's id."""
+    try:
+        return _check.name(as_id(name, "speaker"), "speaker")
+    except ValidationError:
+        return None
 
 
 def as_id(value: object, what: str) -> str:

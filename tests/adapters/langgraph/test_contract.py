@@ -5,6 +5,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
+from tests.adapters.langgraph.graphs import agent, on
 from tests.support.contract import OnEveryBackend
 from turnkeep.kit.testing import ScriptedModel
 from turnkeep_langgraph import TurnkeepMiddleware, TurnkeepSaver
@@ -29,11 +30,16 @@ class Model(BaseChatModel):
 
 class TestAgent(OnEveryBackend):
     def run(self, user, session_id, text, model):
-        agent = create_agent(
+        graph = create_agent(
             Model(script=model),
             [model.look_up],
             checkpointer=TurnkeepSaver(user.keep),
             middleware=[TurnkeepMiddleware(user.keep)],
         )
         config = {"configurable": {"thread_id": session_id, "user_id": user.id}}
-        agent.invoke({"messages": [{"role": "user", "content": text}]}, config)
+        graph.invoke({"messages": [{"role": "user", "content": text}]}, config)
+
+    def edit(self, user, session_id, text):
+        graph, config = agent(TurnkeepSaver(user.keep)), on(session_id, user.id)
+        first = graph.get_state(config).values["messages"][0]
+        graph.update_state(config, {"messages": [first.model_copy(update={"content": text})]})

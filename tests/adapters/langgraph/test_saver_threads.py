@@ -215,19 +215,20 @@ class TestHistory:
         assert transcript(ann) == [("user", "mine"), ("user", "edited")]
 
     @on_sqlite
-    def test_edits_summaries_and_copies_are_kept_but_not_extracted(self, place):
+    def test_an_edit_is_extracted_and_summaries_and_copies_are_not(self, place):
         heard = []
         keep = place.connect(embedder=None, extractor=lambda text: heard.append(text) or [])
         summary = HumanMessage("so far", additional_kwargs={"lc_source": "summarization"})
         graph = chat(saver := TurnkeepSaver(keep))
         first = graph.invoke(say("one"), on())["messages"][0]
+        keep.wait()
         graph.update_state(on(), {"messages": [HumanMessage("edited", id=first.id), summary]})
         graph.update_state(on(), {"messages": [("user", "two")]})
         saver.copy_thread("t", "copy")
         chat(TurnkeepSaver(keep, extract=False)).invoke(say("private"), on("copy"))
         keep.wait()
 
-        assert heard == ["one", "two"]
+        assert heard == ["one", "edited", "two"]
         assert transcript(keep.user("ann"))[2:] == [
             ("user", "edited"),
             ("summary", "so far"),

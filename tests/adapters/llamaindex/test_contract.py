@@ -17,3 +17,9 @@ class TestFunctionAgent(OnEveryBackend):
             await agent.run(text, memory=create_memory(user, session_id))
 
         asyncio.run(run())
+
+    def edit(self, user, session_id, text):
+        memory = create_memory(user, session_id)
+        messages = memory.get_all()
+        messages[0].content = text
+        memory.set(messages)

@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -342,7 +343,8 @@ async def test_a_suspended_response_is_resumed_as_it_would_be_by_hand(ann, store
 
 async def test_the_second_of_two_overlapping_runs_conflicts(capability, ann):
     async def interject() -> str:
-        await run(make_agent(capability), "quick")
+        # In a context of its own, as another request is, and not as this tool's sub-agent.
+        await asyncio.create_task(run(make_agent(capability), "quick"), context=Context())
         return "done"
 
     with pytest.raises(ConversationConflict):
@@ -353,7 +355,8 @@ async def test_the_second_of_two_overlapping_runs_conflicts(capability, ann):
 @pytest.mark.backends("sqlite")
 async def test_a_failed_save_does_not_hide_the_runs_own_error(capability, ann):
     async def interject() -> str:
-        await run(make_agent(capability), "quick")
+        # In a context of its own, as another request is, and not as this tool's sub-agent.
+        await asyncio.create_task(run(make_agent(capability), "quick"), context=Context())
         raise KeyError("the tool's own")
 
     with pytest.raises(KeyError) as failure:

@@ -5,7 +5,7 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from tests.support.contract import OnEveryBackend
-from turnkeep_pydantic_ai import MessageCodec, TurnkeepCapability
+from turnkeep_pydantic_ai import MessageCodec, TurnkeepCapability, TurnkeepConversationStore
 
 
 class TestCapability(OnEveryBackend):
@@ -18,3 +18,10 @@ class TestCapability(OnEveryBackend):
             FunctionModel(respond), tools=[model.look_up], capabilities=[TurnkeepCapability(user)]
         )
         asyncio.run(agent.run(text, conversation_id=session_id))
+
+    def edit(self, user, session_id, text):
+        store = TurnkeepConversationStore(user)
+        conversation = asyncio.run(store.load(session_id))
+        conversation.messages[0].parts[0].content = text
+        conversation.new_message_index = None
+        asyncio.run(store.save(conversation))

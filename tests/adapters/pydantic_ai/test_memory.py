@@ -72,17 +72,18 @@ async def test_an_approved_tools_content_is_not_taken_for_the_prompt(listener, p
 
 
 @pytest.mark.backends("sqlite")
-async def test_forks_edits_and_replays_are_not_extracted_again(listener):
+async def test_an_edit_is_extracted_and_forks_and_replays_are_not(listener):
     user, heard = listener
     store = TurnkeepConversationStore(user)
     conversation = await save_new(store, ask("I am one."), answer("a"), ask("I am two."))
     await store.fork("c")
+    assert heard() == ["I am one.", "I am two."]
     first = conversation.messages[0]
     conversation.messages[0] = replace(first, parts=[replace(first.parts[0], content="Edited.")])
     conversation.messages.append(ask("I am three."))
     assert len(await store.save(conversation)) == 4
 
-    assert heard() == ["I am one.", "I am three.", "I am two."]
+    assert heard() == ["Edited.", "I am one.", "I am three.", "I am two."]
 
 
 async def test_a_recalled_fact_is_never_stored_and_does_not_outlive_forget(keep, ann):

@@ -263,7 +263,7 @@ async def test_a_copy_of_the_store_shares_its_keep(store):
 
 @pytest.mark.backends("sqlite")
 async def test_what_is_not_a_user_is_refused(keep):
-    with pytest.raises(turnkeep.ValidationError, match="not Keep"):
-        TurnkeepConversationStore(keep)
+    with pytest.raises(turnkeep.ValidationError, match="not str"):
+        TurnkeepConversationStore("ann")
     with pytest.raises(turnkeep.ValidationError, match="returned str"):
         await TurnkeepConversationStore(lambda: "ann").load("c")

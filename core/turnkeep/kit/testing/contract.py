@@ -66,6 +66,10 @@ class AdapterContract(ABC):
         its one tool is `model.look_up`. An error of the model's is raised, wrapped or not.
         """
 
+    def edit(self, user: User, session_id: str, text: str) -> None:
+        """Reword the session's first message, as an application would. Override it if one can."""
+        pytest.skip("This framework has no way to edit a message.")
+
     @pytest.fixture
     def connect(self, tmp_path: Path) -> Iterator[Connect]:
         """A function that takes `turnkeep.connect`'s options, and opens this test's store again."""
@@ -127,6 +131,20 @@ class AdapterContract(ABC):
 
         ann.memory.forget(ann.memory.list()[0].id)
         assert "window" not in self._say(ann, QUESTION)[0]
+
+    def test_an_edit_takes_the_old_words_back_until_it_is_undone(
+        self, ann: User, elsewhere: User
+    ) -> None:
+        self._say(ann, FACT, session_id="earlier")
+        self._say(ann, "I live in Leeds.", session_id="earlier")
+        self.edit(elsewhere, "earlier", "I prefer aisle seats.")
+
+        assert sorted(_facts(elsewhere)) == ["I live in Leeds.", "I prefer aisle seats."]
+        [prompt] = self._say(ann, QUESTION)
+        assert ("aisle" in prompt, "window" in prompt) == (True, False)
+
+        self.edit(elsewhere, "earlier", FACT)
+        assert sorted(_facts(elsewhere)) == ["I live in Leeds.", FACT]
 
     def test_users_who_talk_at_once_are_kept_apart(self, ann: User) -> None:
         users = [ann.keep.user(name) for name in ("ann_lee", "ann-lee", "ann%")]

@@ -1,0 +1,155 @@
+"""Tells memory of the forks, rollbacks and guardrails' verdicts that checkpoints show.
+
+An edit that keeps its message's id needs no checkpoint: `MessageTurns` sees it as it is saved.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from langchain.agents.middleware import PIIDetectionError
+from langchain_core.messages import RemoveMessage
+from langgraph.checkpoint.serde.types import ERROR
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from turnkeep import DataError
+from turnkeep.kit import follow_conversation
+from turnkeep_langgraph import _ancestry, _transcripts
+from turnkeep_langgraph._compat import (
+    DeltaSnapshot,
+    TranscriptRef,
+    TranscriptWrite,
+    is_before_model,
+)
+from turnkeep_langgraph._input import MESSAGES
+from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
+from turnkeep_langgraph._shapes import as_list, id_of, is_message, is_pair, speaker_of, text_of
+
+
+class _Message(NamedTuple):
+    id: str | None
+    role: str
+    text: str
+
+
+def note_writes(records: CheckpointRecords, writes: Iterable[tuple[str, Any]]) -> None:
+    for channel, value in writes:
+        if channel == ERROR and isinstance(value, PIIDetectionError):
+            records.turns.block_values([match["value"] for match in value.matches])
+        elif channel == MESSAGES and RemoveMessage in map(type, as_list(value)):
+            records.memo.has_removal = True
+
+
+def note_end(records: CheckpointRecords, checkpoint_id: str, values: Mapping[str, Any]) -> None:
+    """Remember how a root checkpoint's conversation ends, to see cheaply that the next one grew."""
+    messages = values.get(_channel(values))
+    if isinstance(messages, list) and messages:
+        records.memo.last_message = checkpoint_id, len(messages), id_of(messages[-1])
+
+
+def follow_fork(
+    records: CheckpointRecords,
+    left: StoredCheckpoint,
+    stored: StoredCheckpoint,
+    values: Mapping[str, Any],
+) -> None:
+    """Follow the thread from the branch that ends at `left` to a new checkpoint on another."""
+    # A branch that can no longer be read is no reason to refuse a way back from it.
+    with suppress(DataError):
+        before, now = _load(records, left), _messages(records, stored, values)
+        follow_conversation(records.draft, _pairs(before), _pairs(now), rewound=True)
+
+
+def follow_step(
+    records: CheckpointRecords,
+    parent: StoredCheckpoint,
+    stored: StoredCheckpoint,
+    values: Mapping[str, Any],
+) -> None:
+    """Follow one step, which may have removed the last messages or refused to answer them."""
+    is_refusal = values.get("jump_to") == "end" and any(map(is_before_model, parent.slots))
+    if not is_refusal and _only_grew(records, parent, stored, values):
+        return
+    with suppress(DataError):
+        before, now = _load(records, parent), _messages(records, stored, values)
+        if is_refusal:
+            unanswered = takewhile(lambda message: message.role == "user", reversed(before))
+            records.turns.block({message.text for message in unanswered}.__contains__)
+        # Edits have been dealt with, and a list that has lost its start was trimmed or replaced.
+        current = {message.id: message for message in now if message.id}
+        before = [current.get(message.id or "", message) for message in before]
+        if before[:1] == now[:1]:
+            follow_conversation(records.draft, _pairs(before), _pairs(now))
+
+
+def _only_grew(
+    records: CheckpointRecords,
+    parent: StoredCheckpoint,
+    stored: StoredCheckpoint,
+    values: Mapping[str, Any],
+) -> bool:
+    memo, channel = records.memo, _channel(values)
+    if not isinstance(messages := values.get(channel), list):
+        had_removal, memo.has_removal = memo.has_removal, False
+        return not had_removal
+    if parent.slots.get(channel) in (None, stored.slots[channel]):
+        return True
+    checkpoint_id, length, last_id = memo.last_message
+    return (
+        checkpoint_id == parent.id
+        and length <= len(messages)
+        and id_of(messages[length - 1]) == last_id
+    )
+
+
+def _channel(values: Mapping[str, Any]) -> str:
+    """Return the name of the conversation: `messages`, or else the longest list of messages."""
+    if MESSAGES in values:
+        return MESSAGES
+    lengths = {n: len(v) for n, v in values.items() if type(v) is list and v and is_message(v[-1])}
+    return max(lengths, key=lengths.__getitem__, default=MESSAGES)
+
+
+def _load(records: CheckpointRecords, stored: StoredCheckpoint) -> list[_Message]:
+    slots = {MESSAGES: stored.slots[MESSAGES]} if MESSAGES in stored.slots else stored.slots
+    values = dict(zip(slots, records.load(slots.values(), stored.id), strict=True))
+    return _messages(records, stored, values)
+
+
+def _messages(
+    records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
+) -> list[_Message]:
+    """Return a checkpoint's conversation, from whichever kind of channel holds it."""
+    channel = MESSAGES if MESSAGES in stored.versions else _channel(values)
+    value = values.get(channel)
+    if isinstance(value, TranscriptRef):
+        return _reduce(entry.value for entry in _transcripts.read(records, "", value).entries)
+    if isinstance(value, TranscriptWrite):
+        origin = value.parent_transcript_id if value.fork_seq == value.base else value.transcript_id
+        shared = _transcripts.read(records, "", TranscriptRef(origin or "", value.base)).entries
+        return _reduce(entry.value for entry in [*shared, *value.entries])
+    if value is None and channel in stored.versions:
+        history = _ancestry.history(records, stored, [channel])[channel]
+        return _reduce([history.get("seed", []), *(write[2] for write in history["writes"])])
+    return _reduce([value])
+
+
+def _reduce(writes: Iterable[Any]) -> list[_Message]:
+    """Apply writes as `add_messages` would, but give no message a new id."""
+    messages: dict[object, _Message] = {}
+    for write in writes:
+        for item in as_list(write.value if isinstance(write, DeltaSnapshot) else write):
+            if isinstance(item, RemoveMessage):
+                messages = {} if item.id == REMOVE_ALL_MESSAGES else messages
+                messages.pop(item.id, None)
+            elif isinstance(item, str):
+                messages[object()] = _Message(None, "user", item)
+            elif is_message(item) or is_pair(item):
+                message = _Message(id_of(item), speaker_of(item), text_of(item))
+                messages[message.id or object()] = message
+    return list(messages.values())
+
+
+def _pairs(messages: Sequence[_Message]) -> list[tuple[str, str]]:
+    return [(message.role, message.text) for message in messages]

@@ -1,0 +1,44 @@
+"""Which part of a caller's input is the conversation, and so may hold the user's own words."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from turnkeep_langgraph._shapes import as_list, is_message, is_pair, speaker_of, text_of
+from turnkeep_langgraph._values import Shorthand
+
+MESSAGES = "messages"
+
+
+def examples_in(values: Any, channels: Collection[str] = ()) -> set[str]:
+    """Return the texts of the human messages that are outside the conversation, as few-shots are.
+
+    The conversation is the channel `messages`. In a graph with none among `values` and `channels`,
+    it is each list that ends with a human message, or else every list.
+    """
+    fields = values if isinstance(values, Mapping) else getattr(values, "__dict__", {})
+    lists = {name: found for name, v in fields.items() if name != MESSAGES and (found := _in(v))}
+    if not lists:
+        return set()
+    if MESSAGES in fields or MESSAGES in channels:
+        main = [_in(fields.get(MESSAGES))]
+    else:
+        main = [one for one in lists.values() if speaker_of(one[-1]) == "user"] or [*lists.values()]
+    return _human_texts(lists.values()) - _human_texts(main)
+
+
+def with_shorthand(channel: str, value: Any) -> Any:
+    """Mark the strings that a caller gave for `messages`, which a `DeltaChannel` saves as given."""
+    if channel == MESSAGES and (is_pair(value) or str in map(type, as_list(value))):
+        return Shorthand(value)
+    return value
+
+
+def _in(value: Any) -> list[Any]:
+    items = as_list(value)
+    if not items or not (is_message(items[0]) or is_pair(items[0])):
+        return []
+    return [item for item in items if is_message(item) or is_pair(item)]
+
+
+def _human_texts(lists: Collection[list[Any]]) -> set[str]:
+    return {text_of(message) for one in lists for message in one if speaker_of(message) == "user"}

@@ -1,0 +1,85 @@
+"""Keeps memory in step with a conversation that is edited, forked or rolled back."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import TypeAlias
+
+from turnkeep._check import checks_flags
+from turnkeep.threads.views import Draft
+
+Transcript: TypeAlias = Sequence[tuple[str, str]]
+
+_BLOCKED = "blocked/"
+
+
+@checks_flags
+def follow_conversation(
+    draft: Draft, before: Transcript, now: Transcript, *, rewound: bool = False
+) -> None:
+    """Retract the user's words that a change took back, and restore those that it brought back.
+
+    Words are taken back if others stand in their place, or if the conversation now goes on from a
+    point before them. Words that only make room, for later turns or for a summary, still stand.
+    Turns are matched by their text, so a client's copy of a message counts as that message.
+
+    Args:
+        draft: The commit that makes the change. Its new turns are extracted as usual.
+        before: The `(role, text)` of each message that the conversation had, of any role.
+        now: The same after the change.
+        rewound: The application chose an earlier point or another branch. Lists alone cannot tell
+            that from a reset if it leaves no message, or from a summary if it shows one.
+    """
+    old, new = (
+        {text for role, text in turns if role == "user" and text} for turns in (before, now)
+    )
+    taken_back = set(_taken_back(before, now, rewound)) - new if old - new else set()
+    if taken_back:
+        draft.retract(_refs(draft, taken_back - {""}))
+    if new - old and (refs := _refs(draft, new - old)):
+        blocked = draft.get_many(_BLOCKED + ref for ref in refs)
+        draft.restore(ref for ref in refs if _BLOCKED + ref not in blocked)
+
+
+def block_turns(draft: Draft, refs: Iterable[str]) -> None:
+    """Retract turns that a guardrail refused, so that no change of branch restores them."""
+    for ref in refs:
+        draft.retract([ref])
+        draft.put(_BLOCKED + ref, b"")
+
+
+def _refs(draft: Draft, texts: Collection[str]) -> list[str]:
+    return [turn.ref for turn in draft.log() if turn.role == "user" and turn.content in texts]
+
+
+def _taken_back(before: Transcript, now: Transcript, rewound: bool) -> Iterator[str]:
+    # Only the user's turns are aligned, because a model repeats itself ("Done.").
+    old, new = ([i for i, turn in enumerate(turns) if turn[0] == "user"] for turns in (before, now))
+    matcher = SequenceMatcher(None, [before[i] for i in old], [now[j] for j in new])
+    for change, i1, i2, j1, j2 in matcher.get_opcodes():
+        if change in ("equal", "insert"):
+            continue
+        left, came = old[i1:i2], new[j1:j2]
+        one_for_one = _next_roles(before, left) == _next_roles(now, came)
+        lead, old_lead = _lead(now, new, j1), _lead(before, old, i1)
+        if i2 < len(old):
+            is_taken_back = one_for_one and lead == old_lead
+        elif rewound:
+            is_taken_back = True
+        elif not one_for_one and _next_roles(now, came[:1]) == [["user"]]:
+            is_taken_back = False  # A summary in the user's role, and then the next question.
+        elif i1 == 0:
+            is_taken_back = bool(came) and lead == old_lead
+        else:
+            is_taken_back = all(t in old_lead or t[0] not in ("system", "summary") for t in lead)
+        if is_taken_back:
+            yield from (before[i][1] for i in left)
+
+
+def _next_roles(turns: Transcript, places: list[int]) -> list[list[str]]:
+    return [[role for role, _ in turns[i + 1 : i + 2]] for i in places]
+
+
+def _lead(turns: Transcript, users: list[int], nth: int) -> list[tuple[str, str]]:
+    """Return the turns between the user's `nth` turn and the one before it."""
+    start = users[nth - 1] + 1 if nth else 0
+    return list(turns[start : users[nth] if nth < len(users) else None])

@@ -1,0 +1,193 @@
+"""What memory rests on: whose words, and whether they still stand."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import PIIDetectionError, PIIMiddleware, before_agent
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.graph import add_messages
+
+from tests.adapters.langgraph.graphs import DeltaState, State, chat, on, reply, say, transcript
+from tests.adapters.langgraph.test_contract import Model
+from turnkeep.kit.testing import ScriptedModel
+from turnkeep_langgraph import TurnkeepMiddleware, TurnkeepSaver
+
+VEGAN, LEEDS, PORTO = "I am vegan.", "I live in Leeds.", "I live in Porto."
+PEANUTS, SHELLFISH = "I am allergic to peanuts.", "I am allergic to shellfish."
+EMAIL = "My work email is ann@example.com."
+
+
+class TranscriptState(TypedDict):
+    messages: Annotated[list, TranscriptChannel]
+
+
+class FewShotState(State):
+    examples: Annotated[list, add_messages]
+
+
+@pytest.fixture
+def keep(place):
+    return place.connect(embedder=None)
+
+
+def facts(user):
+    user.keep.wait()
+    return {fact.text for fact in user.memory.list(wait=20)}
+
+
+def guarded(keep, *guards):
+    model = ScriptedModel()
+    middleware = [*guards, TurnkeepMiddleware(keep)]
+    graph = create_agent(
+        Model(script=model), checkpointer=TurnkeepSaver(keep), middleware=middleware
+    )
+    return graph, model.prompts
+
+
+@pytest.mark.parametrize("state", [State, DeltaState, TranscriptState])
+def test_a_fork_takes_back_the_branch_it_leaves_and_going_back_restores_it(place, keep, ann, state):
+    graph = chat(TurnkeepSaver(keep), state=state)
+    graph.invoke(say(VEGAN), on())
+    start = graph.get_state(on()).config
+    graph.invoke(say(PEANUTS), on())
+    first_branch = graph.get_state(on()).config
+
+    graph.invoke(say(SHELLFISH), start)
+    assert facts(ann) == {VEGAN, SHELLFISH}
+
+    elsewhere = place.connect(embedder=None)
+    chat(TurnkeepSaver(elsewhere), state=state).invoke(
+        say("Go on."), first_branch, durability="exit"
+    )
+    assert facts(ann) == {VEGAN, PEANUTS}
+
+
+@pytest.mark.parametrize("state", [State, DeltaState])
+def test_an_edit_at_an_earlier_checkpoint_or_a_removal_takes_words_back(keep, ann, state):
+    graph = chat(TurnkeepSaver(keep), state=state)
+    graph.invoke({"messages": [HumanMessage(PEANUTS, id="1")]}, on())
+    start = graph.get_state(on()).config
+    graph.invoke(say(LEEDS), on())
+    graph.update_state(start, {"messages": [HumanMessage(SHELLFISH, id="1")]})
+    assert facts(ann) == {SHELLFISH}
+
+    messages = graph.invoke(say(VEGAN), on())["messages"]
+    assert facts(ann) == {SHELLFISH, VEGAN}
+    graph.update_state(on(), {"messages": [RemoveMessage(id=m.id) for m in messages[-2:]]})
+    assert facts(ann) == {SHELLFISH}
+
+
+def test_a_fork_from_before_the_first_message_takes_it_back(keep, ann):
+    graph = chat(TurnkeepSaver(keep))
+    graph.invoke(say(PEANUTS), on())
+    graph.invoke(say(SHELLFISH), [*graph.get_state_history(on())][-1].config)
+    assert facts(ann) == {SHELLFISH}
+
+
+def test_an_edit_of_an_old_message_does_not_outrank_a_later_one(keep, ann):
+    graph = chat(TurnkeepSaver(keep))
+    graph.invoke({"messages": [HumanMessage("I live in Leds.", id="1")]}, on())
+    graph.invoke(say("I moved to Porto."), on())
+    graph.update_state(on(), {"messages": [HumanMessage(LEEDS, id="1")]})
+    assert facts(ann) == {"I moved to Porto."}
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_trimming_wrapping_and_regenerating_take_nothing_back(keep, ann, durability):
+    def wrap(state):
+        asked = state["messages"][-1]
+        return {"messages": [HumanMessage(f"I work at Acme. {asked.text}", id=asked.id)]}
+
+    def trim(state):
+        return {"messages": [RemoveMessage(id=m.id) for m in state["messages"][:-2]]}
+
+    graph = chat(TurnkeepSaver(keep), reply, trim)
+    for text in (VEGAN, LEEDS):
+        graph.invoke(say(text), on(), durability=durability)
+    assert facts(ann) == {VEGAN, LEEDS}
+
+    graph = chat(TurnkeepSaver(keep), wrap, reply)
+    graph.invoke(say(PEANUTS), on())
+    graph.invoke(None, next(s for s in graph.get_state_history(on()) if s.next == ("n1",)).config)
+    assert facts(ann) == {VEGAN, LEEDS, PEANUTS}
+
+
+def test_two_runs_that_race_take_nothing_back(keep, ann):
+    chat(TurnkeepSaver(keep)).invoke(say("Hello."), on())
+    both_have_read = threading.Barrier(2, timeout=30)
+
+    def meet(state):
+        both_have_read.wait()
+        return reply(state)
+
+    graph = chat(TurnkeepSaver(keep), meet, reply)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda text: graph.invoke(say(text), on()), [VEGAN, LEEDS]))
+    assert facts(ann) == {VEGAN, LEEDS}
+
+
+@pytest.mark.parametrize("durability", ["async", "sync", "exit"])
+def test_what_is_redacted_is_in_no_prompt(keep, ann, durability):
+    graph, prompts = guarded(keep, PIIMiddleware("email"))
+    graph.invoke(say(f"{VEGAN} {EMAIL}"), on(), durability=durability)
+    assert VEGAN in facts(ann)
+    graph.invoke(say("What is my work email?"), on("later"))
+
+    assert "REDACTED" in prompts[-1]
+    assert "ann@example.com" not in repr([prompts, facts(ann)])
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_what_is_blocked_is_not_learnt_but_its_correction_is(keep, ann, durability):
+    graph, prompts = guarded(keep, PIIMiddleware("email", strategy="block"))
+    graph.invoke(say(VEGAN), on())
+    with pytest.raises(PIIDetectionError):
+        graph.invoke({"messages": [HumanMessage(EMAIL, id="1")]}, on(), durability=durability)
+    assert facts(ann) == {VEGAN}
+    graph.invoke(say("What is my work email?"), on("later"))
+    assert "ann@example.com" not in prompts[-1]
+
+    graph.update_state(on(), {"messages": [HumanMessage(LEEDS, id="1")]})
+    assert facts(ann) == {VEGAN, LEEDS}
+
+
+def test_a_message_that_a_guardrail_answers_itself_is_not_learnt(keep, ann):
+    @before_agent(can_jump_to=["end"])
+    def no_health_data(state, runtime):
+        if "allergic" in state["messages"][-1].text:
+            return {"messages": [AIMessage("I cannot discuss that.")], "jump_to": "end"}
+        return None
+
+    graph, _ = guarded(keep, no_health_data)
+    for text in (VEGAN, PEANUTS, LEEDS):
+        graph.invoke(say(text), on())
+    assert facts(ann) == {VEGAN, LEEDS}
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_examples_in_a_second_channel_are_not_the_users(keep, ann, durability):
+    graph = chat(TurnkeepSaver(keep), state=FewShotState)
+    examples = [("user", LEEDS), ("ai", "Noted."), ("user", PEANUTS), ("ai", "Noted.")]
+    graph.invoke({"examples": examples, **say(VEGAN)}, on(), durability=durability)
+    graph.update_state(on(), {"examples": [HumanMessage(PORTO)]})
+
+    assert [text for role, text in transcript(ann) if role == "user"] == [VEGAN]
+    assert facts(ann) == {VEGAN}
+
+
+def test_in_a_shared_thread_each_turn_has_its_speaker(keep):
+    graph, team = chat(TurnkeepSaver(keep, user=lambda config: "team")), keep.user("team")
+    graph.invoke({"messages": [HumanMessage(LEEDS, name="ana")]}, on(user_id=None))
+    graph.invoke({"messages": [HumanMessage(PORTO, name="bo")]}, on(user_id=None))
+    graph.invoke({"messages": [HumanMessage(VEGAN, name="bo")]}, on(user_id="cy"))
+
+    assert facts(team) == {LEEDS, PORTO, VEGAN}
+    assert {f.text: f.speaker for f in team.memory.list()} == {
+        LEEDS: "ana",
+        PORTO: "bo",
+        VEGAN: "cy",
+    }
