@@ -79,9 +79,12 @@ class User:
         return Thread(self, self._scope, source, session_id)
 
     def erase(self) -> Removed:
-        """Remove everything of this user from every store, queued jobs included."""
+        """Remove everything of this user from every store, queued jobs included.
+
+        What they said in other users' threads is blanked, and its facts are removed.
+        """
         scope = self._scope
-        with scope.threads.discarding(*scope.owner):
+        with scope.threads.discarding(*scope.owner), scope.threads.erasing(scope.owner):
             removed = scope.backend.erase_user(scope.owner)
         scope.recalls.clear()
         return removed

@@ -27,6 +27,8 @@ class Utterance:
     id: str
     text: str = field(repr=False)
     occurred_at: datetime
+    question: str | None = field(default=None, repr=False)
+    """What the assistant had just asked, if `text` is a short answer. It is never a fact."""
 
 
 @dataclass(frozen=True, slots=True)

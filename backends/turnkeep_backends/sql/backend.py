@@ -22,6 +22,7 @@ from turnkeep_backends.sql.packed.threads import EitherClaims, RowThread
 from turnkeep_backends.sql.queue import JobQueue, Kind
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.search import Search
+from turnkeep_backends.sql.speakers import erase_speaker
 from turnkeep_backends.sql.state import SqlState
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.worker import Worker
@@ -92,7 +93,8 @@ class Engine:
         return "default"
 
     def erase_user(self, owner: Owner) -> Removed:
-        removed = self.packed.records_of(owner) + self._removal.erase_user(owner)
+        removed = erase_speaker(self.tables, self.memory, owner) + self.packed.records_of(owner)
+        removed += self._removal.erase_user(owner)
         self.packed.state.caches.drop()
         return removed
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Database, Tx
+from turnkeep_memory.extraction.authorship import mentions_forgetting
 
 Kind: TypeAlias = Literal["extract", "index"]
 
@@ -82,6 +83,8 @@ Handler: TypeAlias = Callable[[Sequence[Job]], Apply]
 class NewJob(NamedTuple):
     kind: Kind
     payload: bytes | None = None
+    alone: int = 0
+    """1 if it must have a batch to itself."""
 
 
 class ReadyUser(NamedTuple):
@@ -130,7 +133,7 @@ class JobQueue:
             return []
         scalars = {k: v for k, v in (metadata or {}).items() if not isinstance(v, dict | list)}
         words = [text, occurred_at.isoformat(), source, scalars, replay_key, speaker]
-        return [NewJob("extract", self._codec.pack_json(words))]
+        return [NewJob("extract", self._codec.pack_json(words), int(mentions_forgetting(text)))]
 
     def index(self, tx: Tx, user_id: int, subjects: Iterable[str], session_id: str | None) -> None:
         """Queue the embedding of turns or items."""
@@ -165,8 +168,8 @@ class JobQueue:
             muted_now = MUTED.format(user="?", session="?")
             switches = None if muted is None else int(muted), user_id, user_id, session_id
             tx.many(
-                "INSERT INTO jobs (user_id, session, subject, kind, payload, due_at, muted)"
-                f" VALUES (?, ?, ?, ?, ?, 0, coalesce(?, {muted_now}))",
+                "INSERT INTO jobs (user_id, session, subject, kind, payload, alone, due_at, muted)"
+                f" VALUES (?, ?, ?, ?, ?, ?, 0, coalesce(?, {muted_now}))",
                 [
                     (user_id, session_id, subject, *job, *switches)
                     for subject in subjects
@@ -185,6 +188,11 @@ class JobQueue:
 
     def cancel(self, tx: Tx, jobs: Iterable[Job]) -> None:
         tx.query_in("DELETE FROM jobs WHERE id IN (...)", values=[job.id for job in jobs])
+
+    def cancel_about(self, tx: Tx, user_id: int, subjects: Sequence[str]) -> None:
+        """Cancel the jobs of every kind for these turns or items."""
+        sql = "DELETE FROM jobs WHERE user_id = ? AND subject IN (...)"
+        tx.query_in(sql, user_id, values=subjects)
 
     def extractions(self, tx: Tx, user_id: int) -> list[Job]:
         """Return a user's "extract" jobs, the parked ones included."""
@@ -205,7 +213,10 @@ class JobQueue:
 
         A job keeps its id and so its place, and a worker that is running it loses its lease.
         """
-        sql = f"SELECT id, kind, subject, session FROM jobs WHERE user_id = ? AND {IS_EXTRACTION}"
+        sql = (
+            "SELECT id, kind, subject, session FROM jobs"
+            f" WHERE user_id = ? AND {IS_EXTRACTION} AND muted = 0"
+        )
         moves = [
             (wanted, job_id)
             for job_id, kind, subject, session in tx.query(sql, user_id)
@@ -276,7 +287,7 @@ class JobQueue:
     def _next_batch(self, tx: Tx, kind: Kind, user_id: int) -> list[Job]:
         now = clock.now()
         rows = tx.query(
-            "SELECT due_at, id, subject, session, attempts, payload, muted FROM jobs"
+            "SELECT due_at, id, subject, session, attempts, payload, muted, alone FROM jobs"
             f" WHERE user_id = ? AND kind = ? AND (due_at <= ? OR {_HOLDS_UP}) ORDER BY id LIMIT ?",
             user_id,
             kind,
@@ -284,13 +295,15 @@ class JobQueue:
             _BATCH,
         )
         batch: list[Job] = []
-        for due_at, job_id, subject, session, attempts, payload, muted in rows:
+        for due_at, job_id, subject, session, attempts, payload, muted, alone in rows:
             # A job that has failed runs alone, so that it cannot take others down with it.
-            if due_at > now or (batch and (attempts or batch[0].attempts)):
+            if due_at > now or (batch and (attempts or alone)):
                 break
             batch.append(
                 Job(job_id, user_id, subject, session, attempts, payload, self._codec, bool(muted))
             )
+            if attempts or alone:
+                break
         return batch
 
     def _lease(self, tx: Tx, batch: Sequence[Job], worker: str) -> None:

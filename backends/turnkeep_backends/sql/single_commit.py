@@ -27,11 +27,11 @@ _TURNS = f"""new_turns AS (
     FROM session s CROSS JOIN (VALUES {{}}) v (n, {", ".join(TURN_COLUMNS)}) ORDER BY v.n
     ON CONFLICT DO NOTHING RETURNING id, ref)"""
 _JOBS = f"""new_jobs AS (
-    INSERT INTO jobs (user_id, session, subject, kind, payload, due_at, muted)
-    SELECT s.user_id, s.name, {ids.TURN_ID_SQL}, v.kind, v.payload, 0,
+    INSERT INTO jobs (user_id, session, subject, kind, payload, alone, due_at, muted)
+    SELECT s.user_id, s.name, {ids.TURN_ID_SQL}, v.kind, v.payload, v.alone, 0,
         {MUTED.format(user="s.user_id", session="s.name")}
-    FROM session s CROSS JOIN new_turns t JOIN (VALUES {{}}) v (ref, kind, payload) USING (ref)
-    ORDER BY t.id)"""
+    FROM session s CROSS JOIN new_turns t
+    JOIN (VALUES {{}}) v (ref, kind, payload, alone) USING (ref) ORDER BY t.id)"""
 _RECORDS = """new_records AS (
     INSERT INTO records (session_id, key, value)
     SELECT s.id, v.key, v.value FROM session s CROSS JOIN (VALUES {}) v (key, value)
@@ -55,7 +55,7 @@ def statement(
     values = [*key.owner, revision, clock.now(), key.source, key.session_id, expected]
     for step, types, rows in (
         (_TURNS, ("int", *TURN_COLUMNS.values()), numbered),
-        (_JOBS, ("text", "text", "bytea"), jobs),
+        (_JOBS, ("text", "text", "bytea", "int"), jobs),
         (_RECORDS, ("text", "bytea"), records.items()),
     ):
         if rows:

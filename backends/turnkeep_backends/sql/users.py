@@ -29,6 +29,7 @@ class UserRow(NamedTuple):
     key: UserKey
     version: int
     removals: int
+    rewrites: int = 0
 
     @property
     def id(self) -> int:
@@ -49,11 +50,11 @@ def find_id(tx: Tx, user_id: int) -> UserRow | None:
 
 
 def _find(db: Reader, where: str, *params: Any) -> UserRow | None:
-    columns = f"tenant, name, id, {db.generation}, version, removals"
+    columns = f"tenant, name, id, {db.generation}, version, removals, rewrites"
     if (row := db.one(f"SELECT {columns} FROM users WHERE {where}", *params)) is None:
         return None
-    tenant, name, user_id, generation, version, removals = row
-    return UserRow(UserKey(Owner(tenant, name), user_id, str(generation)), version, removals)
+    tenant, name, user_id, generation, *counters = row
+    return UserRow(UserKey(Owner(tenant, name), user_id, str(generation)), *counters)
 
 
 @contextmanager
@@ -116,3 +117,8 @@ def lock_again(tx: Tx, user: UserRow) -> bool:
 def note_removal(tx: Tx, user_id: int) -> None:
     """Tell every process's search cache that rows of this user are gone."""
     tx.query("UPDATE users SET removals = removals + 1 WHERE id = ?", user_id)
+
+
+def note_rewrite(tx: Tx, user_id: int) -> None:
+    """Tell every process's search cache that turns of this user have other text now."""
+    tx.query("UPDATE users SET rewrites = rewrites + 1 WHERE id = ?", user_id)

@@ -104,6 +104,20 @@ class ThreadCache(ProcessAware):
         # A reader may have cached it again meanwhile.
         discard()
 
+    @contextmanager
+    def erasing(self, speaker: Owner) -> Iterator[None]:
+        """Wrap an erasure, so that it reaches a speaker's held and cached turns in any thread."""
+        heard = []
+        for key, replica in self._replicas():
+            with replica.lock, suppress(ConflictError, ValidationError):
+                if key.owner.tenant == speaker.tenant and replica.has_speaker(speaker.user):
+                    heard.append(replica)
+                    replica.send(background=True)
+        yield
+        for replica in heard:
+            with replica.lock:
+                replica.invalidate()
+
     def invalidate(self, owner: Owner | None = None, session_id: str | None = None) -> None:
         """Drop the caches of all threads, a user's or a session's. Held commits stay."""
         for key, replica in self._replicas():

@@ -76,6 +76,10 @@ class Replica:
                 revision = commit.id
         return revision
 
+    def has_speaker(self, speaker: str) -> bool:
+        """Whether a turn that is cached or held is this speaker's."""
+        return any(turn.speaker == speaker for turn in self._turns.values())
+
     def check(self, *, cached: bool) -> None:
         """Ask the store where the thread stands, unless an earlier answer may be used."""
         if self._checked_at is not None:

@@ -1,6 +1,7 @@
 """Decides which sentences of a user's turn memory may rest on, for facts and quotes alike."""
 
 import re
+from collections.abc import Iterator
 from itertools import islice
 
 from turnkeep._models import Embedder
@@ -24,7 +25,8 @@ _OFF_THE_RECORD = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _FORGET = re.compile(
-    r"(?:^|, |\b(?:please|you|you to) )forget (?:that|what|about|my|everything|i)\b",
+    r"(?:^(?:(?:also|and|just|now|ok|okay|actually) )*|, |\b(?:please|you|you to) )"
+    r"forget (?:that|the fact|what|where|about|my|everything|all|i)\b",
     re.IGNORECASE,
 )
 
@@ -56,11 +58,31 @@ def own_words(text: str, policy: Policy, embedder: Embedder | None = None) -> st
     return f"{words.strip()}\n{OMISSION}" if words and pasted else words.strip()
 
 
-def _typed(text: str) -> list[slice]:
+def mentions_forgetting(text: str) -> bool:
+    """Whether `forgetting_sentences` may find any. It is quick enough for every write."""
+    return "forget" in text[:MAX_CHARACTERS].lower()
+
+
+def forgetting_sentences(text: str) -> list[str]:
+    """Return the sentences that the user typed and that may ask to forget something."""
+    if not mentions_forgetting(text):
+        return []
+    masked, spans = _unpasted(text)
+    return [masked[span].strip() for span in spans if _FORGET.search(masked[span].strip())]
+
+
+def _unpasted(text: str) -> tuple[str, Iterator[slice]]:
+    """Return the part of a turn that is read, with its pastes blanked, and its sentences."""
     too_long = len(text) > MAX_CHARACTERS
     masked = blank_pastes(text[: _OPENING_CHARACTERS if too_long else None])
+    return masked, islice(sentence_spans(masked), _OPENING_SENTENCES if too_long else None)
+
+
+def _typed(text: str) -> list[slice]:
+    too_long = len(text) > MAX_CHARACTERS
+    masked, sentences = _unpasted(text)
     spans: list[slice] = []
-    for span in islice(sentence_spans(masked), _OPENING_SENTENCES if too_long else None):
+    for span in sentences:
         sentence = masked[span].strip()
         if private := _OFF_THE_RECORD.search(sentence):
             # "Don't save this, but…" is about what follows. Otherwise it may be about any of it.

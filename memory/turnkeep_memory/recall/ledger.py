@@ -251,6 +251,10 @@ class Ledger:
         """Return the sayings of these facts' versions, and the withheld ones that repeat them."""
         found = [saying for version in self.lineages(fact_ids) for saying in version.sayings]
         found += [saying for saying in self.withheld if f"m_{saying.number}" in fact_ids]
+        return self.with_repeats(found)
+
+    def with_repeats(self, found: list[Saying]) -> list[Saying]:
+        """Return sayings together with the withheld ones that say the same."""
         said = {(saying.speaker, saying.wording) for saying in found}
         said |= {
             (speaker, other)

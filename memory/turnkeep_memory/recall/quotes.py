@@ -155,7 +155,8 @@ def sources_of(fact: str, sentences: Sequence[Sentence]) -> Sequence[Sentence]:
     """Return the sentences of a turn that one of its facts may rest on, erring towards more."""
     text = strip_dates(fact)
     wanted = set(keywords(text))
-    is_verbatim = set(terms(text)) <= {term for each in sentences for term in terms(each.text)}
+    # Against the whole turn, since the fact's own sentence may have been forgotten already.
+    is_verbatim = bool(sentences) and set(terms(text)) <= set(terms(sentences[0].turn.content))
     # An extractor that rewords may have drawn on any of them.
     return [
         each

@@ -336,12 +336,16 @@ class SqlMemory:
         return self.forgetting.forget(owner, [*fact_ids])
 
     def form(self, jobs: Sequence[Job]) -> Apply:
-        """Handle a batch of one user's "extract" jobs."""
-        user_id, jobs = jobs[0].user_id, [job for job in jobs if not job.muted]
-        drafts, turns = [*self._forming.extract(jobs)], self._quoting.prepare(jobs)
+        """Handle a batch of one user's "extract" jobs. A request to forget is a batch of one."""
+        user_id, forget = jobs[0].user_id, self.forgetting.prepare_request(jobs[0])
+        jobs = [job for job in jobs if not job.muted]
+        turns = self._quoting.prepare(jobs)
+        asked = {t.id: s.question.text for t in turns for s in t.sentences[:1] if s.question}
+        drafts = [*self._forming.extract(jobs, asked)]
         store = self._forming.prepare(user_id, drafts)
 
         def apply(tx: Tx) -> None:
+            forget(tx)
             self._utterances.insert(tx, user_id, turns)
             kept = self._forming.unforgotten(tx, user_id, drafts)
             self._utterances.delete_sources(tx, user_id, forgotten(drafts, kept))

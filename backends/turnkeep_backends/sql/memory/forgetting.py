@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from turnkeep._backend import AGENT_SOURCE, Owner
-from turnkeep_backends.sql import clock, users
+from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.memory.quoting import Quoting
 from turnkeep_backends.sql.memory.rows import Rows
 from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_words
 from turnkeep_backends.sql.memory.utterances import Utterances
+from turnkeep_backends.sql.queue import Apply, ExtractionInput, Job
 from turnkeep_backends.sql.tables import Tables
-from turnkeep_memory.recall.ledger import Ledger
+from turnkeep_memory.recall.forget_requests import ForgetRequest, forget_requests
+from turnkeep_memory.recall.ledger import Ledger, Wording
 from turnkeep_memory.recall.quotes import Sentence
 from turnkeep_memory.recall.timeline import Saying
 
@@ -55,7 +58,44 @@ class Forgetting:
                     self._utterances.delete(tx, restating)
                 return removed
 
-    def _bury(self, tx: Tx, user_id: int, ledger: Ledger, sayings: Sequence[Saying]) -> None:
+    def prepare_request(self, job: Job) -> Apply:
+        """Find what a turn asks to forget of its speaker's earlier words. Return what does so."""
+        words = job.words
+        requests = [] if ids.item_row(job.subject or "") else forget_requests(words.text)
+        if not requests:
+            return lambda tx: None
+        with self._db.snapshot() as tx:
+            if (user := users.find_id(tx, job.user_id)) is None:
+                return lambda tx: None
+        sentences = [
+            sentence
+            for request in requests
+            for sentence in self._quoting.near(user, words.speaker, request.wording)
+            if sentence.turn.said_at <= words.occurred_at
+            and request.covers(Wording.of(sentence.text))
+        ]
+        with self._db.snapshot() as tx, self._rows.ledger(tx, user.id) as ledger:
+            found = _requested(ledger, requests, sentences, words)
+            said = {(saying.speaker, ledger.wordings[saying.wording]) for saying in found}
+        restating = self._quoting.restating(user, said)
+        sentences += [each for each in restating if each.turn.said_at <= words.occurred_at]
+
+        def apply(tx: Tx) -> None:
+            with self._rows.ledger(tx, user.id) as ledger:
+                if sayings := [ledger.sayings[s.id] for s in found if s.id in ledger.sayings]:
+                    self._bury(tx, user.id, ledger, sayings, queued=job.id - 1)
+            self._utterances.delete(tx, sentences)
+
+        return apply
+
+    def _bury(
+        self,
+        tx: Tx,
+        user_id: int,
+        ledger: Ledger,
+        sayings: Sequence[Saying],
+        queued: int | None = None,
+    ) -> None:
         """Delete sayings with their sentences, and leave tombstones against a replay."""
         texts = {saying: ledger.wordings[saying.wording].text for saying in sayings}
         stones = [
@@ -63,7 +103,7 @@ class Forgetting:
             for saying, text in texts.items()
             for mark in (of_words(text), *saying.details.origins)
         ]
-        self._stones.add(tx, user_id, stones)
+        self._stones.add(tx, user_id, stones, queued)
         self._utterances.delete_sources(tx, user_id, [(s.source_id, texts[s]) for s in sayings])
         self._rows.delete(tx, user_id, sayings)
 
@@ -88,6 +128,15 @@ class Forgetting:
             doomed = {s.id for s in sayings if is_its(s.source_id, s.details.source)}
         return self._unsay(tx, user_id, doomed)
 
+    def delete_speaker(self, tx: Tx, user_id: int, speaker: str) -> list[str]:
+        """Like `delete_derived` for all that a speaker said to this user's memory."""
+        jobs = self._jobs.extractions(tx, user_id)
+        self._jobs.cancel(tx, [job for job in jobs if job.words.speaker == speaker])
+        rows = tx.query(
+            "SELECT id FROM sayings WHERE speaker = ? AND user_id = ?", speaker, user_id
+        )
+        return self._unsay(tx, user_id, {row_id for (row_id,) in rows})
+
     def _unsay(self, tx: Tx, user_id: int, doomed: set[int]) -> list[str]:
         """Delete sayings by id. A fact that has others keeps its id, its tags and its votes."""
         if not doomed:
@@ -105,3 +154,33 @@ class Forgetting:
         self._rows.update(tx, user_id, heirs)
         self._rows.delete(tx, user_id, sayings)
         return gone
+
+
+def _requested(
+    ledger: Ledger,
+    requests: Sequence[ForgetRequest],
+    sentences: Sequence[Sentence],
+    words: ExtractionInput,
+) -> list[Saying]:
+    """Return the sayings that requests cover, given the sentences that they cover."""
+
+    def is_earlier(saying: Saying) -> bool:
+        return saying.speaker == words.speaker and saying.said_at <= words.occurred_at
+
+    earlier = list(filter(is_earlier, ledger.sayings.values()))
+    wordings = {ledger.wordings[saying.wording] for saying in earlier}
+    covered = {wording.id for wording in wordings if any(r.covers(wording) for r in requests)}
+    # However an extractor worded it, the one fact of a turn with one sentence is that sentence.
+    whole = {each.turn.id for each in sentences if each.span == (0, len(each.turn.content))}
+    counts = Counter(saying.source_id for saying in earlier)
+    found = [
+        saying
+        for saying in earlier
+        if saying.wording in covered
+        or (saying.source_id in whole and counts[saying.source_id] == 1)
+    ]
+    for version in {ledger.timeline.by_number[s.number] for s in found if not s.withheld}:
+        # What a current fact replaced would hold again. What replaced an old one is another matter.
+        for each in version.lineage() if version.until is None else [version]:
+            found += each.sayings
+    return list(filter(is_earlier, ledger.with_repeats(found)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import get_args
 
@@ -36,14 +36,17 @@ class Forming:
         self._rows = rows
         self._stones = stones
 
-    def extract(self, jobs: Sequence[Job]) -> Iterator[NewSaying]:
-        """Yield what the extractor finds in the jobs' words and the policy allows."""
+    def extract(self, jobs: Sequence[Job], questions: Mapping[str, str]) -> Iterator[NewSaying]:
+        """Yield what the extractor finds in the jobs' words and the policy allows.
+
+        `questions` holds, by turn id, what the assistant had asked before a short answer.
+        """
         extractor, policy = self._tables.extractor, self._tables.policy
         embedder = self._tables.embedding.embedder
         said = {f"u{job.id}": (job, job.words) for job in jobs}
         utterances = {
-            key: Utterance(key, text, words.occurred_at)
-            for key, (_, words) in said.items()
+            key: Utterance(key, text, words.occurred_at, questions.get(job.subject or ""))
+            for key, (job, words) in said.items()
             if (text := own_words(words.text, policy, embedder))
         }
         if extractor is None or not utterances:
@@ -60,7 +63,7 @@ class Forming:
             job, words = said[key]
             origins = tombstones.origins(job, words)
             for text, category in statements.items():
-                if not policy.excludes(text, embedder):
+                if not (_is_question(text, utterances[key]) or policy.excludes(text, embedder)):
                     yield NewSaying(
                         wording=Wording.of(resolve_dates(text, words.occurred_at)),
                         said_at=words.occurred_at,
@@ -131,6 +134,12 @@ def embed(embedding: Embedding, texts: Sequence[str]) -> list[Vectors]:
         logger.warning("The embedder raised %s; facts are embedded later.", type(error).__name__)
         return []
     return [] if vectors is None else [unpack(pack(vector)) for vector in vectors]
+
+
+def _is_question(text: str, utterance: Utterance) -> bool:
+    """Whether a statement only repeats the assistant's words, which the user did not say."""
+    words = text.casefold().rstrip(".?")
+    return words in (utterance.question or "").casefold() and words not in utterance.text.casefold()
 
 
 def _is_statement(value: object) -> bool:

@@ -112,15 +112,24 @@ class Quoting:
     ) -> Iterator[Sentence]:
         """Yield the sentences in which a speaker says what a wording says. No model runs."""
         for speaker, wording in said:
-            by_meaning = self._tables.embedding.is_default and is_latin(wording.text)
-            query = QueryVector(wording.vector if by_meaning else None)
-            matches = self._search.match_turns(user, wording.text, query.vector, None, Wait(0))
-            best = self._best_turns(user, matches, _RESTATING_TURNS, withheld=True)
-            for turn, _ in islice(best, _RESTATING_TURNS):
-                for sentence in turn.sentences if turn.speaker == speaker else ():
-                    similarity = query.similarity(sentence.vector, wording.vector)
-                    if quotes.restates(sentence.searched_keywords, wording.keywords, similarity):
-                        yield sentence
+            query = self._query(wording)
+            for sentence in self.near(user, speaker, wording):
+                similarity = query.similarity(sentence.vector, wording.vector)
+                if quotes.restates(sentence.searched_keywords, wording.keywords, similarity):
+                    yield sentence
+
+    def near(self, user: UserRow, speaker: str | None, wording: Wording) -> Iterator[Sentence]:
+        """Yield a speaker's sentences, withheld or not, from the turns most like a wording."""
+        vector = self._query(wording).vector
+        matches = self._search.match_turns(user, wording.text, vector, None, Wait(0))
+        best = self._best_turns(user, matches, _RESTATING_TURNS, withheld=True)
+        for turn, _ in islice(best, _RESTATING_TURNS):
+            if turn.speaker == speaker:
+                yield from turn.sentences
+
+    def _query(self, wording: Wording) -> QueryVector:
+        by_meaning = self._tables.embedding.is_default and is_latin(wording.text)
+        return QueryVector(wording.vector if by_meaning else None)
 
     def has_any(self, user: UserRow) -> bool:
         return bool(self._db.one("SELECT 1 FROM utterances WHERE user_id = ? LIMIT 1", user.id))

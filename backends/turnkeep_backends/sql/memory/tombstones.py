@@ -57,8 +57,12 @@ class Tombstones:
     def __init__(self, codec: ColumnCodec) -> None:
         self._codec = codec
 
-    def add(self, tx: Tx, user_id: int, stones: Iterable[Tombstone]) -> None:
-        queued = tx.value("SELECT max(id) FROM jobs WHERE user_id = ?", user_id) or 0
+    def add(
+        self, tx: Tx, user_id: int, stones: Iterable[Tombstone], queued: int | None = None
+    ) -> None:
+        """`queued` is the last job whose words came before the forgetting; by default, all did."""
+        if queued is None:
+            queued = tx.value("SELECT max(id) FROM jobs WHERE user_id = ?", user_id) or 0
         codec = self._codec
         tx.many(
             "INSERT INTO tombstones (user_id, digest, fingerprint, said_at, source_id, job_id)"

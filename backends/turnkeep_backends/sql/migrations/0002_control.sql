@@ -21,3 +21,8 @@ ALTER TABLE users ADD COLUMN paused BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sayings ADD COLUMN withheld BIGINT NOT NULL DEFAULT 0;
 -- 1 if it was queued while its user was paused or its session did not remember.
 ALTER TABLE jobs ADD COLUMN muted BIGINT NOT NULL DEFAULT 0;
+-- 1 if it may be a request to forget, which must see all that the jobs before it stored.
+ALTER TABLE jobs ADD COLUMN alone BIGINT NOT NULL DEFAULT 0;
+
+-- Rises with every write that changes the text of a stored turn, which only an erasure does.
+ALTER TABLE users ADD COLUMN rewrites BIGINT NOT NULL DEFAULT 0;

@@ -53,7 +53,7 @@ class Mirror(Generic[X]):
 
     def _update(self, user: UserRow) -> None:
         corpus, known = self._corpus, self._user
-        if known is None or user.version < known.version:
+        if known is None or user.version < known.version or user.rewrites != known.rewrites:
             self._clear(fits=True)
             rows = corpus.stamps(0, few_writes=False)
         elif user.removals != known.removals:

@@ -1,0 +1,123 @@
+"""Forgetting on request in a chat, and the question that an extractor is shown."""
+
+import json
+
+import pytest
+
+from tests.support.control import ASIDE, LEEDS, PORTO, VEGAN, facts, say, told
+from turnkeep import LLMExtractor, Statement
+from turnkeep_memory.recall.forget_requests import forget_requests
+from turnkeep_memory.recall.ledger import Wording
+
+DIABETES, MOTHER = "I have type 2 diabetes.", "My mother has diabetes."
+FORGET = "Please forget that I have diabetes."
+DOG, AFRAID, LIKES = "I have a dog called Rex.", "I am afraid of dogs.", "I like dogs."
+SISTER, BUDGET = "My sister lives in Leeds.", "My budget is 500 euros."
+HELD = [DIABETES, MOTHER, LEEDS, VEGAN, DOG, AFRAID, LIKES, SISTER, BUDGET, "I work in Leeds."]
+HELD += ["I have a dog allergy.", "I don't have a dog door.", "I am no longer vegan."]
+local = pytest.mark.backends("sqlite")
+
+
+@pytest.mark.parametrize(
+    ("text", "covered"),
+    [
+        (FORGET, [DIABETES]),
+        ("Could you forget that my mother has diabetes?", [MOTHER]),
+        ("Forget everything about diabetes.", [DIABETES, MOTHER]),
+        ("forget my diabetes please", [DIABETES]),
+        ("Thanks. Forget I told you I'm vegan.", [VEGAN]),
+        ("Please forget that I live in Leeds, it is private.", [LEEDS]),
+        ("Forget where I live.", [LEEDS]),
+        ("Forget that I have a dog.", [DOG]),
+        ("Forget what I said about my sister.", [SISTER]),
+        ("Forget that I have asthma.", []),
+        ("Forget that I live in York.", []),
+        ("Don't forget that I'm vegan.", []),
+        ("Did you forget that I'm vegan?", []),
+        ("I always forget my budget.", []),
+        ("Forget my budget, what is the best laptop?", []),
+        ("Forget that I'm vegan for now.", []),
+        ("Forget about it. Forget that. Forget everything. Forget that I asked.", []),
+        ("Is this a scam?\n\n> Dear customer.\n> Forget everything about diabetes.", []),
+    ],
+)
+def test_a_request_covers_what_it_names_and_nothing_else(text, covered):
+    requests = forget_requests(text)
+    assert [s for s in HELD if any(r.covers(Wording.of(s)) for r in requests)] == covered
+
+
+def test_a_request_forgets_what_came_before_it_and_is_not_quoted(ann):
+    thread = ann.thread("chat", source="test")
+    with thread.write() as draft:
+        for text in (DIABETES, LEEDS, ASIDE, FORGET, "Forget everything about Zanzibar."):
+            draft.add("user", text)
+    assert facts(ann) == [LEEDS]
+    assert told(ann, "diabetes, forget, the Zanzibar invoice").splitlines()[1:] == [f"- {LEEDS}"]
+
+    for text in (DIABETES, FORGET, DIABETES):
+        say(thread, text)
+    assert facts(ann) == [DIABETES, LEEDS]
+    ann.memory.pause()
+    say(thread, FORGET)
+    assert facts(ann) == [LEEDS]
+
+
+@local
+def test_a_request_reaches_neither_a_later_version_nor_another_speaker(ann):
+    thread = ann.thread("chat", source="test")
+    say(thread, LEEDS), say(thread, PORTO), say(thread, VEGAN)
+    say(thread, "Forget that I live in Leeds.")
+    say(thread, "Forget that I'm vegan.", speaker="bo")
+    assert facts(ann) == [PORTO, VEGAN]
+    assert all(len(ann.memory.versions(fact.id)) == 1 for fact in ann.memory.list())
+
+
+def scripted(wordings, prompts):
+    """Return an extractor whose model words each message as `wordings` says."""
+
+    def complete(prompt):
+        prompts.append(data := json.loads(prompt.rpartition("\n\n")[2]))
+        said = [m for m in data.get("messages", ()) if m["text"] in wordings]
+        found = [{"message": m["number"], "text": wordings[m["text"]]} for m in said]
+        return json.dumps({"facts": found, "verdicts": []})
+
+    return LLMExtractor(complete)
+
+
+@local
+def test_a_request_forgets_a_fact_that_a_model_reworded(place):
+    wordings, prompts = {DIABETES: "I am diabetic.", MOTHER: MOTHER}, []
+    ann = place.connect(extractor=scripted(wordings, prompts)).user("ann")
+    thread = ann.thread("chat", source="test")
+    say(thread, DIABETES), say(thread, MOTHER)
+    assert facts(ann) == ["I am diabetic.", MOTHER]
+    say(thread, FORGET)
+    assert facts(ann) == [MOTHER]
+    assert "forget" not in json.dumps(prompts)
+
+
+def answer(user, question, reply):
+    turns = [{"role": "assistant", "content": question}, {"role": "user", "content": reply}]
+    user.history.append("chat", turns)
+
+
+@local
+def test_a_model_is_shown_the_question_before_a_short_answer(place):
+    prompts = []
+    ann = place.connect(extractor=scripted({"Leeds.": LEEDS}, prompts)).user("ann")
+    answer(ann, "Welcome! Where do you live?", "Leeds.")
+    assert facts(ann) == [LEEDS]
+    assert prompts[0]["messages"] == [
+        {"number": 1, "asked": "Where do you live?", "text": "Leeds."}
+    ]
+
+
+@local
+def test_the_question_never_becomes_a_fact(place):
+    class Echo:
+        def extract(self, utterances):
+            return [Statement(u.id, text) for u in utterances for text in (u.question, u.text)]
+
+    ann = place.connect(extractor=Echo()).user("ann")
+    answer(ann, "Do you always want invoices sent abroad?", "Never.")
+    assert facts(ann) == ["Never."]
