@@ -20,7 +20,7 @@ from turnkeep_memory.search.words import STOP_WORDS, terms
 _LONGEST = 300
 _MOST = 10
 _ARTICLES = frozenset(terms("a an the"))
-_ENDS_PHRASE = STOP_WORDS.union(terms("called named since now"))
+_FUNCTION_WORDS = STOP_WORDS.union(terms("called named since never without"))
 _TOLD = "i (?:ever |just )?(?:said|told you|mentioned)"
 _REQUEST = re.compile(
     r"(?:(?:please|also|and|just|now|ok|okay|actually),? )*"
@@ -52,54 +52,51 @@ class ForgetRequest:
             slots = {each.slot for each in asked.reading.stated if each.slot}
             return any(each.slot in slots and not each.subject for each in stated)
         if self.kind == "topic":
-            is_own = asked.text.lower().startswith("my ")
-            return asked.keywords <= said.keywords and (
-                not is_own or any(self._is_about_us(each) for each in stated)
-            )
-        # The rules take "I have a dog" for a part of "I am afraid of dogs", so wording counts too.
-        has_slots = all(each.slot for each in asked.reading.stated)
-        return self._is_part_of(stated) and (has_slots or _has_words(said.text, asked.text))
+            owned = re.fullmatch(r"my (.+)", asked.text, re.IGNORECASE)
+            return asked.keywords <= said.keywords and (not owned or _is_own(said.text, owned[1]))
+        return _has_words(said.text, asked.text) or self._fills_same_slots(stated)
 
-    def _is_about_us(self, said: Proposition) -> bool:
-        """Whether its subject is the user, or someone whom the request names."""
-        return set(said.subject.split()) <= {
-            t for p in self.wording.reading.stated for t in _all(p)
-        }
-
-    def _is_part_of(self, stated: list[Proposition]) -> bool:
-        """Whether each of its propositions is made there, perhaps with more detail."""
+    def _fills_same_slots(self, stated: list[Proposition]) -> bool:
+        """Whether it gives attributes the same values: "I live in Leeds", "I moved to Leeds"."""
         asked = self.wording.reading.stated
         return bool(asked) and all(
             any(
                 part.shares_subject(whole)
-                and (part.stance, part.slot, part.negated)
-                == (whole.stance, whole.slot, whole.negated)
-                and part.value <= whole.value
+                and (part.stance, part.slot) == (whole.stance, whole.slot)
+                and part.negated == whole.negated
+                and part.terms <= whole.terms
                 for whole in stated
+                if whole.slot
             )
             for part in asked
         )
 
 
 def _has_words(said: str, asked: str) -> bool:
-    """Whether a phrase of `said` has the words of `asked` in order, and ends on the last of them.
+    """Whether a phrase of `said` is `asked`, but for adjectives and whatever qualifies it after.
 
-    "I have type 2 diabetes" has "I have diabetes", but "I have a dog allergy" lacks "I have a dog".
+    "I have type 2 diabetes" has "I have diabetes". "I have a friend with diabetes" does not, and
+    nor does "I have a diabetes app".
     """
-    wanted = [term for term in _terms(asked) if term not in _ARTICLES]
-    for phrase in re.split(r"[,;:(]", said):
-        rest = iter(_terms(phrase))
-        if all(term in rest for term in wanted) and next(rest, None) in (None, *_ENDS_PHRASE):
-            return True
+    wanted = _terms(asked)
+    for phrase in re.split(r"[,;:(]|\b(?:and|but) (?=I\b|my\b)", said):
+        found = _terms(phrase)
+        kept = [i for i, term in enumerate(found) if term in wanted or term in _FUNCTION_WORDS]
+        if [found[i] for i in kept[: len(wanted)]] == wanted:
+            following = found[kept[len(wanted) - 1] + 1 :][:1]
+            if _FUNCTION_WORDS.issuperset(following):
+                return True
     return False
 
 
 def _terms(text: str) -> list[str]:
-    return list(terms(spell_out(text.lower().replace("’", "'"))))
+    return [t for t in terms(spell_out(text.lower().replace("’", "'"))) if t not in _ARTICLES]
 
 
-def _all(proposition: Proposition) -> set[str]:
-    return {*proposition.subject.split(), *proposition.terms}
+def _is_own(said: str, thing: str) -> bool:
+    """Whether `said` speaks of the user's own `thing`, and not of someone else's."""
+    is_named = f" {' '.join(_terms(f'my {thing}'))} " in f" {' '.join(_terms(said))} "
+    return is_named or _has_words(said, f"I have {thing}")
 
 
 def forget_requests(text: str) -> list[ForgetRequest]:

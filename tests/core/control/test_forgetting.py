@@ -15,6 +15,7 @@ DOG, AFRAID, LIKES = "I have a dog called Rex.", "I am afraid of dogs.", "I like
 SISTER, BUDGET = "My sister lives in Leeds.", "My budget is 500 euros."
 HELD = [DIABETES, MOTHER, LEEDS, VEGAN, DOG, AFRAID, LIKES, SISTER, BUDGET, "I work in Leeds."]
 HELD += ["I have a dog allergy.", "I don't have a dog door.", "I am no longer vegan."]
+HELD += ["I have a friend with diabetes.", "I have never had asthma.", "I moved to Porto."]
 local = pytest.mark.backends("sqlite")
 
 
@@ -23,11 +24,12 @@ local = pytest.mark.backends("sqlite")
     [
         (FORGET, [DIABETES]),
         ("Could you forget that my mother has diabetes?", [MOTHER]),
-        ("Forget everything about diabetes.", [DIABETES, MOTHER]),
+        ("Forget everything about diabetes.", [DIABETES, MOTHER, "I have a friend with diabetes."]),
         ("forget my diabetes please", [DIABETES]),
         ("Thanks. Forget I told you I'm vegan.", [VEGAN]),
         ("Please forget that I live in Leeds, it is private.", [LEEDS]),
-        ("Forget where I live.", [LEEDS]),
+        ("Forget where I live.", [LEEDS, PORTO]),
+        ("Forget that I live in Porto.", [PORTO]),
         ("Forget that I have a dog.", [DOG]),
         ("Forget what I said about my sister.", [SISTER]),
         ("Forget that I have asthma.", []),
