@@ -8,10 +8,8 @@ A value holds a *pointer* in a message's place:
 - `:packed`: something in a list of messages that is not one, such as a `RemoveMessage`.
 """
 
-import gc
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress, count
@@ -24,13 +22,13 @@ from ormsgpack import unpackb
 from turnkeep import Draft, ThreadTurn, View
 from turnkeep.kit import UnstorableError, as_speaker, block_turns
 from turnkeep_langgraph import _payloads
+from turnkeep_langgraph._collector import gc_paused
 from turnkeep_langgraph._compat import restore_model
 from turnkeep_langgraph._shapes import id_of, is_message, is_pair, name_of, speaker_of, text_of
 from turnkeep_langgraph._values import SerdeOptions, Values, pack_plain
 
 _INLINE_POINTERS = 3
 _ANCHORS = 4
-_MANY = 100
 # From this length on, MessagePack starts a list with 3 bytes, or with 5.
 _LONG = 16
 _STOCK = frozenset(_payloads.STOCK_CLASSES.values())
@@ -320,12 +318,12 @@ class MessageTurns:
         """Return new objects, which the caller may change."""
         pointers = self.load_list(saved) if isinstance(saved, str) else saved
         restorable = list(map(self._index.restorable.get, pointers))
-        with _gc_paused(len(pointers)):
+        with gc_paused(len(pointers)):
             items = [entry and _restore(*entry) for entry in restorable]
         if cold := _missing(restorable):
             refs = [ref for i in cold if (ref := pointers[i].partition(":")[0])]
             turns = dict(zip(refs, self._view.turns(refs), strict=True))
-            with _gc_paused(len(cold)):
+            with gc_paused(len(cold)):
                 for i in cold:
                     items[i] = self._decode(pointers[i], turns)
                     self._learn(items[i], pointers[i])
@@ -386,23 +384,6 @@ def _list_fingerprint(items: list[Any]) -> bytes | None:
 
 def _class_of(item: Any) -> type | None:
     return type(item) if type(item) in _STOCK else None
-
-
-@contextmanager
-def _gc_paused(messages: int) -> Iterator[None]:
-    """Pause the garbage collector while many messages are built.
-
-    None of them is garbage, yet they would set off collections of the whole heap, which at 10,000
-    messages take twice as long as the rest of the run.
-    """
-    pause = messages >= _MANY and gc.isenabled()
-    try:
-        if pause:
-            gc.disable()
-        yield
-    finally:
-        if pause:
-            gc.enable()
 
 
 def _restore(cls: type | None, fingerprint: bytes) -> Any:
