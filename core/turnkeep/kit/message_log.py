@@ -67,6 +67,14 @@ class MessageLog(ABC, Generic[M]):
         self.thread = self.user.thread(session_id, source=self.source)
         self._key = self.user, self.source, session_id
         self._run = run
+        try:
+            if run is not None:
+                _written.get(run)
+        except TypeError:
+            raise ValidationError(
+                "run must be a hashable object that can be held weakly, such as the framework's "
+                f"context, not {type(run).__name__}"
+            ) from None
 
     @abstractmethod
     def encode(self, message: M) -> tuple[str, str, dict[str, Any] | None]:

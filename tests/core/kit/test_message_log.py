@@ -117,3 +117,9 @@ async def test_an_async_twin_calls_a_subclasss_override(ann):
 
     await Filtered(ann, "s").aappend([ASK, ANSWER])
     assert await Filtered(ann, "s").alist() == [ANSWER]
+
+
+@pytest.mark.backends("sqlite")
+def test_a_run_that_cannot_be_held_weakly_is_refused(ann):
+    with pytest.raises(turnkeep.ValidationError, match=r"run must be .* not str"):
+        Log(ann, "s", run="run-1")
