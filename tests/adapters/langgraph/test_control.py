@@ -191,3 +191,16 @@ def test_in_a_shared_thread_each_turn_has_its_speaker(keep):
         PORTO: "bo",
         VEGAN: "cy",
     }
+
+
+def test_erasure_reaches_a_thread_that_was_seeded_with_no_user(keep, ann):
+    graph, nobody = chat(TurnkeepSaver(keep)), on(user_id=None)
+    graph.update_state(nobody, {"messages": [AIMessage("Welcome!")]})
+    graph.invoke(say(VEGAN), on())
+    guest = keep.directory("langgraph").find("t").user
+    assert facts(guest) == {VEGAN}
+
+    ann.erase()
+    assert facts(guest) == set()
+    assert "vegan" not in repr([transcript(guest), [*graph.get_state_history(nobody)]])
+    assert graph.invoke(say("Hello?"), nobody)["messages"][0].text == "Welcome!"
