@@ -134,10 +134,38 @@ def test_a_short_answer_comes_with_its_question_and_goes_with_it(ann):
 
 
 @local
-@pytest.mark.parametrize(("secret", "value"), [("PIN", "4321"), ("password", "hunter2")])
-def test_a_secret_that_was_asked_for_is_not_quoted(ann, secret, value):
-    answer(ann, f"What is your {secret}?", value)
-    assert ann.brief(f"What is my {secret}? {value}?") == Brief()
+@pytest.mark.parametrize(
+    ("asked", "reply"),
+    [
+        ("What is your PIN?", "4321"),
+        ("What is your PIN?", "Sure. 4321"),
+        ("Please tell me your PIN.", "4321"),
+        ("What is your PIN? Or shall I reset it?", "4321"),
+        ("What is your password?", "hunter2"),
+        ("What is your password?", "One moment. hunter4321"),
+    ],
+)
+def test_a_secret_that_was_asked_for_is_not_quoted(ann, asked, reply):
+    answer(ann, asked, reply)
+    assert reply.split()[-1] not in ann.brief(f"{asked} {reply}?").text
+
+
+@pytest.mark.parametrize(
+    ("text", "extract", "is_told"),
+    [
+        ("Is cheese safe to eat?", True, True),
+        ("I'm pregnant.", False, False),
+        ("Don't remember this, but I'm pregnant.", True, False),
+    ],
+)
+def test_a_question_is_not_told_if_it_may_echo_words_kept_out(ann, text, extract, is_told):
+    ann.history.append("interview", [{"role": "user", "content": text}], extract=extract)
+    answer(ann, "How long have you been pregnant?", "Twelve weeks.")
+
+    brief = ann.brief("Twelve weeks?")
+
+    assert "Twelve weeks." in brief.text
+    assert ("pregnant" in brief.text) == is_told
 
 
 @local

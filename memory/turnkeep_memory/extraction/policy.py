@@ -135,6 +135,12 @@ def allowed(
     return [span for span, out in zip(spans, excluded, strict=True) if not out]
 
 
+def is_requested_secret(policy: Policy, request: str, answer: str) -> bool:
+    """Whether `answer` is a secret after `request`, as "4321" is after "Tell me your PIN."."""
+    lead = request.rstrip(".:?!。？")
+    return policy._secrets and any(end > len(lead) for _, end in find_secrets(f"{lead}: {answer}"))
+
+
 def _phrases(given: Iterable[str], name: str) -> tuple[str, ...]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         phrases = tuple(given)

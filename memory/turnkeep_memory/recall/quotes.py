@@ -125,19 +125,27 @@ def quotable_spans(own_sentences: Sequence[slice]) -> list[Span]:
     return spans[:_EDGE_SENTENCES] + spans[_EDGE_SENTENCES:][-_EDGE_SENTENCES:]
 
 
-def is_short_answer(turn: QuotableTurn) -> bool:
-    """Whether a turn opens with a sentence too short to be understood without its question."""
-    if not turn.sentences or len(turn.content) > _LONGEST_QUESTION:
-        return False
-    first = turn.sentences[0].text
-    return not first.endswith(_QUESTION_MARKS) and estimate_tokens(first) <= _SHORT_ANSWER_TOKENS
+def is_short_turn(turn: QuotableTurn) -> bool:
+    """Whether a turn is short enough to take its meaning from the reply before it."""
+    return bool(turn.sentences) and len(turn.content) <= _LONGEST_QUESTION
+
+
+def is_short_answer(sentence: Sentence) -> bool:
+    """Whether a turn's first sentence is too short to be understood without its question."""
+    text = sentence.text
+    return not text.endswith(_QUESTION_MARKS) and estimate_tokens(text) <= _SHORT_ANSWER_TOKENS
+
+
+def closing_spans(reply: str) -> list[Span]:
+    """Return the last three sentences of an assistant's turn."""
+    offset = max(0, len(reply) - 3 * _LONGEST_SENTENCE)
+    spans = [Span(offset + s.start, offset + s.stop) for s in sentence_spans(reply[offset:])]
+    return [span for span in spans if span.of(reply)][-3:]
 
 
 def closing_question(turn_id: str, reply: str) -> Question | None:
-    """Return the last question in the last three sentences of an assistant's turn."""
-    offset = max(0, len(reply) - 3 * _LONGEST_SENTENCE)
-    spans = [Span(offset + s.start, offset + s.stop) for s in sentence_spans(reply[offset:])]
-    for span in reversed([span for span in spans if span.of(reply)][-3:]):
+    """Return the last question among a reply's closing sentences."""
+    for span in reversed(closing_spans(reply)):
         text = span.of(reply)
         if text.endswith(_QUESTION_MARKS) and len(text) <= _LONGEST_QUESTION:
             return Question(turn_id, span, text)

@@ -15,10 +15,11 @@ from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.users import UserRow
 from turnkeep_memory.extraction.authorship import own_sentences
+from turnkeep_memory.extraction.policy import is_requested_secret
 from turnkeep_memory.recall import quotes
 from turnkeep_memory.recall.ledger import Wording
 from turnkeep_memory.recall.lines import quoted_time, restore_quote_line
-from turnkeep_memory.recall.quotes import Question, QuotableTurn, RankedSentence, Sentence
+from turnkeep_memory.recall.quotes import QuotableTurn, RankedSentence, Sentence
 from turnkeep_memory.search.embedder import QueryVector
 from turnkeep_memory.search.matches import Matches
 from turnkeep_memory.search.turns import rank_turns
@@ -32,6 +33,7 @@ _PAGES = 4
 """How far down the ranking to look for turns that may be quoted. Each page is thrice the last."""
 _EMBEDDED_BY_A_READ = 256
 _RESTATING_TURNS = 64
+_JUST_BEFORE = "session_id = ? AND (place, id) < (?, ?) ORDER BY place DESC, id DESC LIMIT 1"
 
 
 class Quoting:
@@ -44,7 +46,7 @@ class Quoting:
     def prepare(self, jobs: Sequence[Job]) -> list[QuotableTurn]:
         """Return the turns of some "extract" jobs with their sentences, embedded."""
         policy, embedder = self._tables.policy, self._tables.embedding.embedder
-        turns = []
+        turns: list[QuotableTurn] = []
         for job in jobs:
             if job.subject is None or job.session_id is None or not ids.turn_row(job.subject):
                 continue
@@ -58,12 +60,8 @@ class Quoting:
             )
             spans = quotes.quotable_spans(own_sentences(words.text, policy, embedder))
             turn.sentences = [Sentence(turn=turn, span=span) for span in spans]
-            if quotes.is_short_answer(turn) and (question := self._question_before(turn)):
-                answer = turn.sentences[0]
-                answer.question = question
-                # "4321" is a secret only after "What is your PIN?".
-                if policy.excludes(f"{question.text[:-1]}: {answer.text}", embedder):
-                    turn.sentences.pop(0)
+            if quotes.is_short_turn(turn):
+                self._read_as_answer(turn, turns)
             turns.append(turn)
         self._embed([each for turn in turns for each in turn.sentences if each.needs_own_vector])
         return turns
@@ -146,18 +144,40 @@ class Quoting:
                 if (turn := turns.get(ids.turn_id(row_id))) and turn.sentences:
                     yield turn, score
 
-    def _question_before(self, turn: QuotableTurn) -> Question | None:
-        row_id = ids.turn_row(turn.id)
-        address = self._db.one("SELECT session_id, place, id FROM turns WHERE id = ?", row_id)
+    def _read_as_answer(self, turn: QuotableTurn, batch: Sequence[QuotableTurn]) -> None:
+        """Drop what the reply before a turn makes confidential, and attach that reply's question."""
+        policy, embedder = self._tables.policy, self._tables.embedding.embedder
+        sql = "SELECT session_id, place, id FROM turns WHERE id = ?"
+        address = self._db.one(sql, ids.turn_row(turn.id))
         previous = address and self._db.one(
-            "SELECT id, role, content FROM turns WHERE session_id = ? AND (place, id) < (?, ?)"
-            " ORDER BY place DESC, id DESC LIMIT 1",
+            f"SELECT id, role, content FROM turns WHERE {_JUST_BEFORE}", *address
+        )
+        if not address or not previous or previous[1] != "assistant":
+            return
+        reply, answer = self._tables.codec.unpack_text(previous[2]), turn.sentences[0]
+        requests = [span.of(reply) for span in quotes.closing_spans(reply)]
+        turn.sentences = [
+            each
+            for each in turn.sentences
+            if not any(is_requested_secret(policy, request, each.text) for request in requests)
+        ]
+        question = quotes.closing_question(ids.turn_id(previous[0]), reply)
+        if question and answer in turn.sentences and quotes.is_short_answer(answer):
+            if policy.excludes(f"{question.text[:-1]}: {answer.text}", embedder):
+                turn.sentences.remove(answer)
+            elif not self._follows_unquotable(address, batch):
+                answer.question = question
+
+    def _follows_unquotable(self, address: Sequence[object], batch: Sequence[QuotableTurn]) -> bool:
+        """Whether the user's turn before is kept out of memory, so that a reply may give it away."""
+        before = self._db.one(
+            "SELECT id, EXISTS (SELECT 1 FROM sentences WHERE turn_id = turns.id)"
+            f" FROM turns WHERE role = 'user' AND {_JUST_BEFORE}",
             *address,
         )
-        if not previous or previous[1] != "assistant":
-            return None
-        reply = self._tables.codec.unpack_text(previous[2])
-        return quotes.closing_question(ids.turn_id(previous[0]), reply)
+        if not before or before[1]:
+            return False
+        return not any(turn.sentences for turn in batch if ids.turn_row(turn.id) == before[0])
 
     def _embed(self, sentences: Sequence[Sentence]) -> bool:
         vectors = embed(self._tables.embedding, [sentence.searched_text for sentence in sentences])
