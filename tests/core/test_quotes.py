@@ -184,6 +184,24 @@ def test_of_two_statements_that_may_differ_the_newer_is_marked(ann, session):
 
 
 @local
+def test_only_the_last_of_several_changes_is_marked(ann):
+    for day in (10, 20, 30):
+        say(ann, f"The report is due on {day} May.", 3)
+    lines = ann.brief("When is the report due?").lines
+    assert len(lines) == 3
+    assert ["30 May" in line.text for line in lines if "newer" in line.text] == [True]
+
+
+@local
+def test_a_new_home_is_marked_beside_an_older_answer(ann):
+    answer(ann, "Where do you live?", "Berlin.")
+    ann.history.append("new", [{"role": "user", "content": "I moved to Lisbon."}])
+    fact, quote = ann.brief("Where do I live?", wait=30).lines
+    assert fact.text.startswith("I moved to Lisbon. (said ") and fact.text.endswith("; newer)")
+    assert quote.text.endswith("Berlin.") and "newer" not in quote.text
+
+
+@local
 def test_quotes_leave_room_for_instructions_and_the_best_fact(ann):
     ann.memory.add("Always answer in one paragraph.", category="instruction")
     ann.memory.add("I prefer window seats.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
@@ -96,7 +97,7 @@ def _in_order(
         return version.votes >= 0 and not is_over
 
     instructions = [fact(version) for version in pinned if version.category == "instruction"]
-    fitting = (fact(entry.version) for entry in facts if entry.relevance >= FITS)
+    fitting = (replace(fact(e.version), bears=True) for e in facts if e.relevance >= FITS)
     yield from ((best, 0) for best in islice(fitting, 1))
     yield from ((instruction, _LEFT_BY_INSTRUCTIONS) for instruction in instructions)
     yield from (
@@ -126,7 +127,7 @@ class _Draft:
         self._told: set[Version] = set()
         self._quotes: list[BriefCandidate] = []
         self._marks: dict[Version | QuotableTurn, bool] = {}
-        """For the lines that may differ from another, whether each is the newer of two."""
+        """For the lines that may differ from another, whether each is newer than all those."""
         self._tokens = 0
         self.lines: dict[Version | QuotableTurn, Line] = {}
 
@@ -149,8 +150,8 @@ class _Draft:
         for other in self._best() if isinstance(key, QuotableTurn) else self._quotes[:_COMPARED]:
             if candidate.may_differ_from(other, self._query):
                 older, newer = map(_key, sorted((candidate, other), key=lambda c: c.place))
-                marks[older] = marks.get(older) or self._marks.get(older, False)
-                marks[newer] = True
+                marks[older] = False
+                marks.setdefault(newer, self._marks.get(newer, True))
                 chosen[_key(other)] = self._chosen[_key(other)]
         lines = {key: self._line(group, marks.get(key)) for key, group in chosen.items()}
         tokens = self._tokens + sum(

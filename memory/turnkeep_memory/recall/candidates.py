@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from turnkeep._types import Vectors
-from turnkeep_memory.recall.ledger import Ledger
+from turnkeep_memory.recall.ledger import Ledger, Wording
 from turnkeep_memory.recall.quotes import RankedSentence, Sentence, restates, sources_of
 from turnkeep_memory.recall.ranking import FITS, Ranked
 from turnkeep_memory.recall.timeline import Version
@@ -44,6 +44,8 @@ class BriefCandidate:
     vector: Vectors | None
     score: float = 0
     bears: bool = False
+    wording: Wording | None = None
+    """A fact's."""
 
     @classmethod
     def of_fact(cls, ledger: Ledger, version: Version, now: datetime) -> BriefCandidate:
@@ -57,6 +59,7 @@ class BriefCandidate:
             speaker=version.speaker,
             said_at=last.said_at,
             vector=wording.vector,
+            wording=wording,
         )
 
     @classmethod
@@ -84,6 +87,15 @@ class BriefCandidate:
         """Sorts by when it was said. Of two turns of one instant, the later has the higher id."""
         return self.said_at, len(self.turn_id), self.turn_id
 
+    def may_supersede(self, other: BriefCandidate) -> bool:
+        """Whether this later fact has one value at a time, as a home has, and both fit the query.
+
+        "I moved to Lisbon" has neither a word nor much meaning in common with "Berlin.".
+        """
+        if not (self.wording and self.bears and other.bears and self.place > other.place):
+            return False
+        return any(each.slot and each.arity == "one" for each in self.wording.reading.stated)
+
     def adds_nothing_to(self, other: BriefCandidate) -> bool:
         # Between turns, the one word that differs may be a "not" or a new date.
         if self.turn_id != other.turn_id:
@@ -94,6 +106,8 @@ class BriefCandidate:
         """Whether two turns speak of one thing, so that a reader needs to know which is newer."""
         if self.turn_id == other.turn_id or self.speaker != other.speaker:
             return False
+        if self.may_supersede(other) or other.may_supersede(self):
+            return True
         shared = len(self.keywords & other.keywords)
         similarity = query.similarity(self.vector, other.vector)
         if similarity is None:
