@@ -9,6 +9,7 @@ from turnkeep._types import Vectors
 from turnkeep_memory.extraction.head import is_about_place
 from turnkeep_memory.relations import verdicts
 from turnkeep_memory.relations.lexicon import lexicon
+from turnkeep_memory.relations.phrasing import QUALIFIER
 from turnkeep_memory.relations.propositions import Cue, Proposition, Reading, Terms, is_figure
 
 SIMILAR = 0.55
@@ -189,7 +190,28 @@ def _new_value(
         return verdicts.UNSURE
     if old.arity == new.arity == "fixed" and cue < Cue.NOW:
         return verdicts.NEW_VALUE if "helper" in _kinds(old.subject) else verdicts.FIXED
+    if not cue and _is_another_remark(old, new, earlier, later):
+        return verdicts.UNSURE
     return verdicts.NEW_VALUE
+
+
+def _is_another_remark(
+    old: Proposition, new: Proposition, earlier: Reading, later: Reading
+) -> bool:
+    """Whether more differs than a name or a figure, so that both may be said of one thing."""
+    if old.slot == {"@home"}:
+        return False
+    was, now = (
+        {term for term in these.value - those.covered - reading.names if not is_figure(term)}
+        for these, those, reading in ((old, new, earlier), (new, old, later))
+    )
+    if old.slot == {"@employer"}:
+        return bool(now)  # "The Berlin office" is no other employer.
+    if was and now and "favourite" not in old.slot:
+        return True  # "To save 900 euros" is one more goal beside "to run 5k".
+    # "My car is in Leeds" says where it is, and "my car is a Honda" what.
+    placed = [bool(QUALIFIER.search(" ".join(each.words))) for each in (earlier, later)]
+    return placed[0] != placed[1] and _form(new.value, later) == "name"
 
 
 def _may_be_another_sense(
