@@ -1,5 +1,7 @@
 """A brief quotes the user's own sentences, under the same rules as facts."""
 
+import threading
+
 import pytest
 
 from tests.core.test_brief import month, restored, say
@@ -99,6 +101,26 @@ def test_forgetting_a_fact_takes_every_sentence_that_says_it(place, ann):
     for user in (ann, place.connect().user("ann")):
         assert user.brief("Any peanut snacks?") == restored(user, before) == Brief()
         assert quoted(user, ASKED) == [BOOKING]
+
+
+@pytest.mark.backends("sqlite", "postgres")
+def test_forgetting_reaches_a_turn_that_is_still_queued(place):
+    forgotten = threading.Event()
+
+    def extractor(text):
+        assert forgotten.wait(30)
+        return []
+
+    ann = place.connect(extractor=extractor).user("ann")
+    fact = ann.memory.add("I have a peanut allergy.")
+    texts = ["Given my peanut allergy, what can you cook?", BOOKING]
+    ann.history.append("old", [{"role": "user", "content": text} for text in texts])
+
+    ann.memory.forget(fact.id)
+    forgotten.set()
+
+    assert quoted(ann, "peanut allergy", wait=30) == []
+    assert quoted(ann, ASKED) == [BOOKING]
 
 
 @local

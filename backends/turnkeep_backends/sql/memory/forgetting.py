@@ -9,7 +9,7 @@ from dataclasses import replace
 from turnkeep._backend import AGENT_SOURCE, Owner
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Tx
-from turnkeep_backends.sql.memory.quoting import Quoting
+from turnkeep_backends.sql.memory.quoting import Quoting, queued_restating
 from turnkeep_backends.sql.memory.rows import Rows
 from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_words
 from turnkeep_backends.sql.memory.utterances import Utterances
@@ -17,7 +17,7 @@ from turnkeep_backends.sql.queue import Apply, ExtractionInput, Job
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.recall.forget_requests import ForgetRequest, forget_requests
 from turnkeep_memory.recall.ledger import Ledger, Wording
-from turnkeep_memory.recall.quotes import Sentence
+from turnkeep_memory.recall.quotes import QuotableTurn, Sentence
 from turnkeep_memory.recall.timeline import Saying
 
 
@@ -42,12 +42,17 @@ class Forgetting:
     def forget(self, owner: Owner, fact_ids: Collection[str]) -> list[str]:
         """Forget facts and their versions in one write, and return the ids removed."""
         restating: list[Sentence] = []
+        queued: list[QuotableTurn] = []
         with users.reading(self._db, owner) as reader:
-            if reader and self._quoting.has_any(reader):
+            if reader:
                 with self._db.snapshot() as tx, self._rows.ledger(tx, reader.id) as ledger:
                     sayings = ledger.sayings_behind(fact_ids)
                     said = {(s.speaker, ledger.wordings[s.wording]) for s in sayings}
-                restating = [*self._quoting.restating(reader, said)]
+                    # Read first: a turn that is extracted meanwhile is then in one of the lists.
+                    jobs = self._jobs.extractions(tx, reader.id) if said else []
+                queued = [*queued_restating(jobs, said)]
+                if self._quoting.has_any(reader):
+                    restating = [*self._quoting.restating(reader, said)]
         with self._db.write() as tx:
             if (user := users.lock_existing(tx, owner)) is None:
                 return []
@@ -56,6 +61,7 @@ class Forgetting:
                 if sayings := ledger.sayings_behind(fact_ids):
                     self._bury(tx, user.id, ledger, sayings)
                     self._utterances.delete(tx, restating)
+                    self._utterances.never_quote(tx, user.id, queued)
                 return removed
 
     def prepare_request(self, job: Job) -> Apply:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from turnkeep._backend import BriefRequest, Wait
@@ -14,7 +14,7 @@ from turnkeep_backends.sql.queue import Job
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.users import UserRow
-from turnkeep_memory.extraction.authorship import own_sentences
+from turnkeep_memory.extraction.authorship import MAX_CHARACTERS, own_sentences
 from turnkeep_memory.extraction.policy import is_requested_secret
 from turnkeep_memory.recall import quotes
 from turnkeep_memory.recall.ledger import Wording
@@ -23,7 +23,7 @@ from turnkeep_memory.recall.quotes import QuotableTurn, RankedSentence, Sentence
 from turnkeep_memory.search.embedder import QueryVector
 from turnkeep_memory.search.matches import Matches
 from turnkeep_memory.search.turns import rank_turns
-from turnkeep_memory.search.words import is_latin
+from turnkeep_memory.search.words import is_latin, keywords
 
 _FEWEST_TURNS = 16
 _TOKENS_PER_TURN = 20
@@ -47,18 +47,8 @@ class Quoting:
         """Return the turns of some "extract" jobs with their sentences, embedded."""
         policy, embedder = self._tables.policy, self._tables.embedding.embedder
         turns: list[QuotableTurn] = []
-        for job in jobs:
-            if job.subject is None or job.session_id is None or not ids.turn_row(job.subject):
-                continue
-            words = job.words
-            turn = QuotableTurn(
-                id=job.subject,
-                session_id=job.session_id,
-                said_at=words.occurred_at,
-                content=words.text,
-                speaker=words.speaker,
-            )
-            spans = quotes.quotable_spans(own_sentences(words.text, policy, embedder))
+        for turn in _turns_of(jobs):
+            spans = quotes.quotable_spans(own_sentences(turn.content, policy, embedder))
             turn.sentences = [Sentence(turn=turn, span=span) for span in spans]
             if quotes.is_short_turn(turn):
                 self._read_as_answer(turn, turns)
@@ -145,7 +135,7 @@ class Quoting:
                     yield turn, score
 
     def _read_as_answer(self, turn: QuotableTurn, batch: Sequence[QuotableTurn]) -> None:
-        """Drop what the reply before a turn makes confidential, and attach that reply's question."""
+        """Drop what the reply before a turn makes confidential, and attach its question."""
         policy, embedder = self._tables.policy, self._tables.embedding.embedder
         sql = "SELECT session_id, place, id FROM turns WHERE id = ?"
         address = self._db.one(sql, ids.turn_row(turn.id))
@@ -169,7 +159,7 @@ class Quoting:
                 answer.question = question
 
     def _follows_unquotable(self, address: Sequence[object], batch: Sequence[QuotableTurn]) -> bool:
-        """Whether the user's turn before is kept out of memory, so that a reply may give it away."""
+        """Whether the user's turn before is kept out of memory, which a reply may give away."""
         before = self._db.one(
             "SELECT id, EXISTS (SELECT 1 FROM sentences WHERE turn_id = turns.id)"
             f" FROM turns WHERE role = 'user' AND {_JUST_BEFORE}",
@@ -184,3 +174,27 @@ class Quoting:
         for sentence, vector in zip(sentences, vectors, strict=False):
             sentence.own_vector = vector
         return bool(vectors)
+
+
+def queued_restating(
+    jobs: Iterable[Job], said: Collection[tuple[str | None, Wording]]
+) -> Iterator[QuotableTurn]:
+    """Yield the queued turns in which a speaker uses the words of a wording. No model runs."""
+    for turn in _turns_of(jobs):
+        words = frozenset(keywords(turn.content[:MAX_CHARACTERS]))
+        if any(by == turn.speaker and quotes.restates(words, each.keywords) for by, each in said):
+            yield turn
+
+
+def _turns_of(jobs: Iterable[Job]) -> Iterator[QuotableTurn]:
+    """Yield the turns, still without sentences, that some "extract" jobs are for."""
+    for job in jobs:
+        if job.subject and job.session_id is not None and ids.turn_row(job.subject):
+            words = job.words
+            yield QuotableTurn(
+                id=job.subject,
+                session_id=job.session_id,
+                said_at=words.occurred_at,
+                content=words.text,
+                speaker=words.speaker,
+            )

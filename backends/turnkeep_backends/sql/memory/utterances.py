@@ -119,6 +119,12 @@ class Utterances:
     def delete(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
         tx.many(f"DELETE FROM sentences {_AT}", [_address(each) for each in sentences])
 
+    def never_quote(self, tx: Tx, user_id: int, turns: Sequence[QuotableTurn]) -> None:
+        """Record turns, given without sentences, ahead of their extraction or in its place."""
+        self.insert(tx, user_id, turns)
+        rows = [ids.turn_row(turn.id) for turn in turns]
+        tx.query_in("DELETE FROM sentences WHERE turn_id IN (...)", values=rows)
+
     def delete_sources(self, tx: Tx, user_id: int, facts: Iterable[tuple[str | None, str]]) -> None:
         """Stop quoting the sentences behind facts, each given as its source's id and its text."""
         texts: dict[int, list[str]] = {}
