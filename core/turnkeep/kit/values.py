@@ -49,7 +49,7 @@ class ValueCodec:
     """How many objects are around it."""
 
     def __init_subclass__(cls) -> None:
-        inherited = super(cls, cls).kinds  # type: ignore[attr-defined]
+        inherited = getattr(cls.__base__, "kinds", KINDS)
         cls.kinds = {"enum": KINDS["enum"]} | cls.kinds | inherited | cls.kinds
 
     def encode(self, value: Any, name: str) -> Any:
