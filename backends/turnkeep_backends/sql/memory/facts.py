@@ -248,7 +248,7 @@ class SqlMemory:
         with self._reading(user) as ledger:
             if (old := ledger.current(fact_id)) is None:
                 return False
-            inherited = old.marks | {"votes": 0, "metadata": ledger.fact(old).metadata}
+            inherited = {**old.marks, "votes": 0, "metadata": ledger.fact(old).metadata}
             draft.details = replace(draft.details, category=old.category, **inherited)
             draft.said_at = max(draft.said_at, old.sayings[-1].said_at)
             draft.speaker = old.speaker
