@@ -128,6 +128,15 @@ def test_reasoning_is_left_out_after_a_forget_and_only_then(start, provider, ann
     assert len(provider.requests[-1].texts("thinking")) == 1
 
 
+@pairs("anthropic", agents=WITH_TOOLS)
+def test_a_chat_goes_on_when_recall_is_turned_off(start, provider, ann):
+    ann.memory.add("I prefer window seats.")
+    start().ask("Which seats?")
+    start(recall_tokens=0).ask("Let us see. Look up 1 flights")
+    assert [len(request.texts("thinking")) for request in provider.requests] == [0, 0, 1]
+    assert "window" not in provider.requests[-1].text
+
+
 @pairs("anthropic")
 def test_a_user_erased_elsewhere_is_gone_when_the_same_first_message_comes(start, provider, ann):
     ann.memory.add("I prefer window seats.")

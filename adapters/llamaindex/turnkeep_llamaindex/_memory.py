@@ -19,7 +19,7 @@ from turnkeep_llamaindex._agents import CallingAgent
 from turnkeep_llamaindex._chat import Chat, Overflow, WithReceipts, checked
 from turnkeep_llamaindex._compat import archive_overflow, run_id
 from turnkeep_llamaindex._notes import without_notes
-from turnkeep_llamaindex._prompt import MessageCodec
+from turnkeep_llamaindex._prompt import RECEIPT, MessageCodec
 from turnkeep_llamaindex._recall import is_being_answered
 from turnkeep_llamaindex._stores import TurnkeepDBChatStore
 from turnkeep_llamaindex._turns import role_of
@@ -90,7 +90,11 @@ class TurnkeepMemory(Memory):
     ) -> list[ChatMessage]:
         """Return the messages for a prompt. `input` is a question that may not be stored yet."""
         if self.prompter is None:
-            return await super().aget(input, **block_kwargs)
+            history = await self._history(input, block_kwargs)
+            if not any(RECEIPT in message.additional_kwargs for message in history):
+                return history
+            # Recall was on earlier in this chat, so the thinking that followed its notes must go.
+            self.prompter, self._recall_tokens = Prompter(MessageCodec(), recall_tokens=0), 0
         outside, tools, user = [self.system_prompt], [], self.sql_store.user()
         if caller := await CallingAgent.of(self):
             await self._put_steps(caller)
@@ -99,10 +103,7 @@ class TurnkeepMemory(Memory):
             # A chat engine gives only the size of its prompt. This word is a token to any counter.
             outside.append(" the" * block_kwargs.get("initial_token_count", 0))
 
-        store = WithReceipts(Chat(user, self.session_id))
-        history = await Memory.aget(
-            self.model_copy(update={"sql_store": store}), input, **block_kwargs
-        )
+        history = await self._history(input, block_kwargs)
         question = ChatMessage(role="user", content=input) if isinstance(input, str) else input
         if question and (caller or is_being_answered(question.content or "", history)):
             question = None
@@ -126,6 +127,15 @@ class TurnkeepMemory(Memory):
         if next(without_notes([asked])) is asked:
             return earlier
         return [*earlier, ChatMessage(role="user", blocks=asked.blocks[:1]), _NOTED.model_copy()]
+
+    async def _history(
+        self, input: str | ChatMessage | None, block_kwargs: dict[str, Any]
+    ) -> list[ChatMessage]:
+        """Return what a stock `Memory` would, with a receipt on each reply that has one."""
+        store = WithReceipts(Chat(self.sql_store.user(), self.session_id))
+        return await Memory.aget(
+            self.model_copy(update={"sql_store": store}), input, **block_kwargs
+        )
 
     def _estimate_token_count(self, message_or_blocks: Any) -> int:
         message = message_or_blocks

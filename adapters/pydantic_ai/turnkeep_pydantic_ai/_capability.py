@@ -106,7 +106,7 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
         if ctx.conversation_id is None:
             raise ValidationError("TurnkeepCapability needs a run with a conversation_id")
         session = user.session(ctx.conversation_id)
-        return _Run(session, self._prompter if self._shapes_prompts else None)
+        return _Run(session, self._prompter, shapes_prompts=self._shapes_prompts)
 
     def __repr__(self) -> str:
         return f"TurnkeepCapability({self._user!r})"
@@ -115,9 +115,10 @@ class TurnkeepCapability(AbstractCapability[AgentDepsT]):
 class _Run(AbstractCapability[Any]):
     """The capability as bound to one run."""
 
-    def __init__(self, session: Session, prompter: _MakePrompter | None) -> None:
+    def __init__(self, session: Session, prompter: _MakePrompter, *, shapes_prompts: bool) -> None:
         self._session = session
         self._prompter = prompter
+        self._shapes_prompts = shapes_prompts
         self._caller = calling_tool()
         self._history: list[ModelMessage] = []
         self._results: dict[str, Any] = {}
@@ -127,11 +128,11 @@ class _Run(AbstractCapability[Any]):
         return _OUTERMOST
 
     def get_toolset(self) -> FunctionToolset[Any] | None:
-        tools = self._prompter(MessageCodec()).tools(self._session) if self._prompter else []
+        tools = self._prompter(MessageCodec()).tools(self._session)
         return FunctionToolset(tools) if tools else None
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return JoiningNotes(model, lambda: self._prompt.messages) if self._prompter else None
+        return JoiningNotes(model, lambda: self._prompt.messages) if self._shapes_prompts else None
 
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
@@ -187,7 +188,10 @@ class _Run(AbstractCapability[Any]):
         # Unlike instructions, what this hook changes never reaches the run's history.
         messages = request_context.messages
         # A request that resumes a suspended response has to end with it.
-        if self._prompter is None or not messages or isinstance(messages[-1], ModelResponse):
+        if not messages or isinstance(messages[-1], ModelResponse):
+            return request_context
+        # If recall was on earlier in this chat, the thinking that followed its notes must go.
+        if not (self._shapes_prompts or any(map(MessageCodec().receipt, messages))):
             return request_context
         parameters = request_context.model_request_parameters
         self._prompt = await self._prompter(RunCodec(ctx.run_id, messages)).abuild(
