@@ -1,12 +1,14 @@
 """A flow's messages as turns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeGuard
 
 from crewai.hooks import ToolCallHookContext
 
 from turnkeep import DataError, Draft, ThreadTurn, ValidationError
+from turnkeep.kit import follow_conversation
 from turnkeep_crewai._tool_calls import add_tool_calls
 from turnkeep_crewai._values import decode, encode, is_plain_dict
 
@@ -55,12 +57,14 @@ def store(
     """
     stored = draft.turns(known)
     originals = _original_payloads(stored)
-    said = {turn.content: turn.role for turn in stored if turn.role in ("user", _NOTE)}
+    texts = ["\n".join(_texts(message)) for message in messages]
+    edited = _edited(stored, messages, texts)
+    said = {texts[i]: "user" for i in edited}
+    said |= {turn.content: turn.role for turn in stored if turn.role in ("user", _NOTE)}
     usual = "user" if authorship.all or (authorship.copies and not known) else _NOTE
     defaults = _defaults() if typed else {}
     turns = []
-    for message in messages:
-        text = "\n".join(_texts(message))
+    for message, text in zip(messages, texts, strict=True):
         role = message["role"] if message["role"] in _ROLES else _NOTE
         if role == "user" and text != authorship.latest:
             role = said.get(text, usual)
@@ -70,16 +74,48 @@ def store(
         turns.append((role, text, rest or None))
     found = draft.match(turns, known)
 
+    # Following may read the whole log, which a run that only appends must not pay for.
+    heard: set[str] = set()
+    if known and (authorship.all or found[: len(known)] != known):
+        before = [(turn.role, turn.content) for turn in stored]
+        follow_conversation(draft, _transcript(before), _transcript(turn[:2] for turn in turns))
+        if any(ref is None and turn[0] == "user" for ref, turn in zip(found, turns, strict=True)):
+            heard = {turn.content for turn in draft.log() if turn.role == "user"}
+
     def add(i: int) -> str:
         role, text, payload = turns[i]
-        extract = bool(known) or authorship.all or text == authorship.latest
-        return found[i] or draft.add(role, text, payload, extract=extract)
+        is_copy = not (known or authorship.all)
+        name = messages[i].get("name")
+        return found[i] or draft.add(
+            role,
+            text,
+            payload,
+            # Words that are extracted again would bring back a fact that has been replaced.
+            extract=text == authorship.latest or not (is_copy or text in heard),
+            # An edit keeps its message's date, or it would outrank what was said since.
+            occurred_at=stored[i].occurred_at if i in edited else datetime.now(UTC),
+            speaker=name if role == "user" and isinstance(name, str) and name else None,
+        )
 
     reply = max((i + 1 for i, turn in enumerate(turns) if turn[0] == "user"), default=0)
     appended = {text for role, text, _ in turns[reply:] if role == "tool"}
     refs = [add(i) for i in range(reply)]
     add_tool_calls(draft, (call for call in calls if call.tool_result not in appended))
     return refs + [add(i) for i in range(reply, len(turns))]
+
+
+def _edited(stored: list[ThreadTurn], messages: list[Message], texts: list[str]) -> set[int]:
+    """Return where the user's own words were rewritten, in a list that has kept its shape."""
+    roles = ["user" if turn.role == _NOTE else turn.role for turn in stored]
+    if roles != [message["role"] for message in messages[: len(stored)]]:
+        return set()
+    kept = set(texts)
+    return {i for i, turn in enumerate(stored) if turn.role == "user" and turn.content not in kept}
+
+
+def _transcript(turns: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Return the turns for `follow_conversation`, to which a note is a summary and not an edit."""
+    return [("summary" if role == _NOTE else role, text) for role, text in turns]
 
 
 def _original_payloads(turns: list[ThreadTurn]) -> dict[str, Message]:
