@@ -1,6 +1,7 @@
 """All that this adapter uses of CrewAI that CrewAI does not promise to keep.
 
-`tests/adapters/crewai/test_compat.py` has a test for each.
+`tests/adapters/crewai/test_compat.py` has a test for each. `TurnkeepCrew` also overrides
+`Crew._prepare_tools`, which `test_kickoffs.py` covers.
 """
 
 from collections.abc import Callable

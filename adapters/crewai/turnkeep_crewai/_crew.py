@@ -9,12 +9,14 @@ from uuid import uuid4
 from crewai import Crew
 from crewai.hooks import HookAborted, InterceptionPoint, LLMCallHookContext, ToolCallHookContext
 from crewai.hooks.contexts import InputContext, StepContext
+from crewai.tools import BaseTool
 from pydantic import PrivateAttr
 
 from turnkeep import ConflictError, Draft, User, ValidationError, async_twin
 from turnkeep.context import DictCodec, OnRecall, OnRecallError, Prompter, escape_markers
 from turnkeep.kit import Exchange, UserOption, as_id, check_user, checks_flags, resolve_user
 from turnkeep_crewai._compat import BLOCKED, added_hooks
+from turnkeep_crewai._tool import as_tool
 from turnkeep_crewai._tool_calls import add_tool_calls
 
 # Apart from flows' threads, so that a reset leaves their states alone.
@@ -41,6 +43,7 @@ class TurnkeepCrew(Crew):
     """
 
     _options: _Options = PrivateAttr()
+    _kickoff: "_Kickoff | None" = PrivateAttr(default=None)
     _running: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
     @checks_flags
@@ -53,6 +56,7 @@ class TurnkeepCrew(Crew):
         recall_tokens: int = 200,
         quotes: bool = True,
         shared: Sequence[User] = (),
+        memory_tools: bool = False,
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
         **fields: Any,
@@ -62,6 +66,7 @@ class TurnkeepCrew(Crew):
             recall_tokens=recall_tokens,
             quotes=quotes,
             shared=shared,
+            memory_tools=memory_tools,
             on_recall=on_recall,
             on_recall_error=on_recall_error,
         )
@@ -72,8 +77,7 @@ class TurnkeepCrew(Crew):
     def kickoff(self, *args: Any, **kwargs: Any) -> Any:
         if self.stream:
             return super().kickoff(*args, **kwargs)
-        with self._alone():
-            run = _Kickoff(self, self._options)
+        with self._alone() as run:
             try:
                 with run.watching():
                     run.output = super().kickoff(*args, **kwargs)
@@ -84,8 +88,7 @@ class TurnkeepCrew(Crew):
     async def akickoff(self, *args: Any, **kwargs: Any) -> Any:
         if self.stream:
             return await super().akickoff(*args, **kwargs)
-        with self._alone():
-            run = _Kickoff(self, self._options)
+        with self._alone() as run:
             try:
                 with run.watching():
                     run.output = await super().akickoff(*args, **kwargs)
@@ -98,7 +101,7 @@ class TurnkeepCrew(Crew):
         # `Crew.copy` names its own class, and for-each kickoffs run on its copies.
         copied = cast(Self, super().copy())
         object.__setattr__(copied, "__class__", type(self))
-        copied._options, copied._running = self._options, threading.Lock()
+        copied._options, copied._kickoff, copied._running = self._options, None, threading.Lock()
         return copied
 
     @checks_flags
@@ -114,16 +117,22 @@ class TurnkeepCrew(Crew):
             for session in history.sessions(source=SOURCE, limit=None):
                 history.delete(session.id, source=SOURCE, delete_derived_facts=True)
 
+    def _prepare_tools(self, agent: Any, task: Any, tools: list[BaseTool]) -> list[BaseTool]:
+        tools = super()._prepare_tools(agent, task, tools)
+        return [*tools, *self._kickoff.tools()] if self._kickoff else tools
+
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self) -> Iterator["_Kickoff"]:
         if not self._running.acquire(blocking=False):
             raise ConflictError(
                 "This crew is already running. CrewAI writes a kickoff's inputs into the tasks, so "
                 "two would mix their users' words: kick off crew.copy() for each."
             )
         try:
-            yield
+            self._kickoff = _Kickoff(self, self._options)
+            yield self._kickoff
         finally:
+            self._kickoff = None
             self._running.release()
 
 
@@ -161,6 +170,11 @@ class _Kickoff:
                 raise
         if self._error is not None:
             raise self._error
+
+    def tools(self) -> list[BaseTool]:
+        """Return the tools that the options call for, bound to this kickoff's user."""
+        thread = self._exchange.thread
+        return list(map(as_tool, self._prompter.tools(thread.user.session(thread.session_id))))
 
     def finish(self) -> None:
         """Store what the kickoff got to, and send the exchange."""

@@ -9,7 +9,7 @@ from crewai.hooks import ToolCallHookContext
 from turnkeep import Draft
 from turnkeep_crewai._tool import never_cache
 
-_NOT_STORED = "[Not stored: it came from Turnkeep.]"
+_NOT_STORED = "[Not stored: this tool is Turnkeep's.]"
 
 
 def add_tool_calls(draft: Draft, calls: Iterable[ToolCallHookContext]) -> None:
@@ -17,14 +17,14 @@ def add_tool_calls(draft: Draft, calls: Iterable[ToolCallHookContext]) -> None:
     for call in calls:
         id, name = f"call_{uuid4().hex}", call.tool_name
         arguments = json.dumps(call.tool_input, ensure_ascii=False, default=str)
+        # A stored copy of a fact that our tools tell or are told would outlive `forget`.
+        is_ours = getattr(call.tool, "cache_function", None) is never_cache
+        arguments, result = ("{}", _NOT_STORED) if is_ours else (arguments, str(call.tool_result))
         function = {"name": name, "arguments": arguments}
         request = {
             "content": None,
             "name": getattr(call.agent, "role", None),
             "tool_calls": [{"id": id, "type": "function", "function": function}],
         }
-        # A stored copy of what `recall_tool` answered would outlive `forget`.
-        is_ours = getattr(call.tool, "cache_function", None) is never_cache
-        result = _NOT_STORED if is_ours else str(call.tool_result)
         draft.add("assistant", f"{name}({arguments})", request)
         draft.add("tool", result, {"name": name, "tool_call_id": id})

@@ -224,3 +224,18 @@ def test_a_flow_stores_a_result_as_a_later_hook_redacts_it(ann, crew):
 
     quiet(handler_class(ann, answer)).handle_turn("Hello.", session_id="chat")
     assert said(ann)[1:] == [CALL[0], ("tool", "[redacted]"), ANSWER]
+
+
+@on_sqlite
+def test_memory_tools_act_for_each_kickoffs_user(keep, crew, provider):
+    def remember(request):
+        return "Done." if request.results else Call("remember", {"fact": SEATS})
+
+    provider.script, current = remember, ContextVar("user")
+    planner = crew(current.get, memory_tools=True)
+    for name in "ann", "bob":
+        current.set(keep.user(name))
+        planner.kickoff({"question": "Note that."})
+        assert facts(current.get()) == SEATS
+        assert "window" not in repr(said(current.get()))
+    assert [request.tools.count("remember") for request in provider.requests] == [1] * 4
