@@ -71,5 +71,5 @@ def test_a_messages_name_is_its_speaker(ann):
         ConversationMessage(role="user", content="I moved to Rome.", name="bob"),
     ]
     TurnkeepFlowPersistence(ann).save_state("chat", "import", ConversationState(messages=messages))
-    assert [turn.speaker for turn in ann.history.list("chat")] == [None, "bob"]
+    assert [turn.speaker for turn in ann.history.list("chat")] == ["ann", "bob"]
     assert "Oslo" in facts(ann)

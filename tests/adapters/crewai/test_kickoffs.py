@@ -6,9 +6,10 @@ import threading
 from contextvars import ContextVar
 
 import pytest
-from crewai import Agent, Task
+from crewai import Agent, CheckpointConfig, Crew, Task
 from crewai.hooks import HookAborted, InterceptionPoint, register_hook
 from crewai.memory import Memory
+from crewai.state.runtime import RuntimeState
 from crewai.tools import tool
 
 import turnkeep
@@ -239,3 +240,37 @@ def test_memory_tools_act_for_each_kickoffs_user(keep, crew, provider):
         assert facts(current.get()) == SEATS
         assert "window" not in repr(said(current.get()))
     assert [request.tools.count("remember") for request in provider.requests] == [1] * 4
+
+
+@on_sqlite
+def test_a_manager_and_its_coworkers_get_the_note(ann, crew, provider):
+    def delegate(request):
+        if "delegate_work_to_coworker" in request.tools and not request.results:
+            work = {"task": "Look.", "context": "None.", "coworker": "Planner"}
+            return Call("delegate_work_to_coworker", work)
+        return script(request)
+
+    ann.memory.add(SEATS)
+    provider.script = delegate
+    output = crew(ann, process="hierarchical", manager_llm=clients.crewai(provider)).kickoff(
+        {"question": QUESTION}
+    )
+    assert [request.text.count(SEATS) for request in provider.requests] == [1] * 4
+    assert said(ann)[1:3] == CALL and len(said(ann)) == 6
+    assert "window" not in repr(output.model_dump())
+
+
+@on_sqlite
+def test_a_task_in_a_thread_of_its_own_is_recorded(ann, crew, provider):
+    ann.memory.add(SEATS)
+    planner = crew(ann)
+    planner.tasks[0].async_execution = True
+    planner.kickoff({"question": QUESTION})
+    assert said(ann) == [("user", QUESTION), *CALL, ANSWER]
+    assert SEATS in provider.requests[0].text
+
+
+@on_sqlite
+def test_a_checkpoint_comes_back_as_a_plain_crew(ann, crew, tmp_path):
+    path = RuntimeState([crew(ann, tools=())]).checkpoint(str(tmp_path))
+    assert type(TurnkeepCrew.from_checkpoint(CheckpointConfig(restore_from=path))) is Crew
