@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, cast
 from uuid import uuid4
 
-from crewai import Crew
+from crewai import CheckpointConfig, Crew
 from crewai.hooks import HookAborted, InterceptionPoint, LLMCallHookContext, ToolCallHookContext
 from crewai.hooks.contexts import InputContext, StepContext
 from crewai.tools import BaseTool
@@ -95,6 +95,11 @@ class TurnkeepCrew(Crew):
             finally:
                 await async_twin(run.finish)()
         return run.output
+
+    @classmethod
+    def from_checkpoint(cls, config: CheckpointConfig) -> Crew:
+        """Return a plain `Crew`, because a checkpoint holds no connection."""
+        return Crew.from_checkpoint(config)
 
     def copy(self) -> Self:  # type: ignore[override]
         """Return a deep copy that has the same user and options."""
