@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 from crewai.hooks import ToolCallHookContext
 
 from turnkeep import DataError, Draft, ThreadTurn, ValidationError
-from turnkeep.kit import follow_conversation
+from turnkeep.kit import as_speaker, follow_conversation
 from turnkeep_crewai._tool_calls import add_tool_calls
 from turnkeep_crewai._values import decode, encode, is_plain_dict
 
@@ -85,7 +85,6 @@ def store(
     def add(i: int) -> str:
         role, text, payload = turns[i]
         is_copy = not (known or authorship.all)
-        name = messages[i].get("name")
         return found[i] or draft.add(
             role,
             text,
@@ -94,7 +93,7 @@ def store(
             extract=text == authorship.latest or not (is_copy or text in heard),
             # An edit keeps its message's date, or it would outrank what was said since.
             occurred_at=stored[i].occurred_at if i in edited else datetime.now(UTC),
-            speaker=name if role == "user" and isinstance(name, str) and name else None,
+            speaker=as_speaker(messages[i].get("name")),
         )
 
     reply = max((i + 1 for i, turn in enumerate(turns) if turn[0] == "user"), default=0)

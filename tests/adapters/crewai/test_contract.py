@@ -29,6 +29,12 @@ class TestConversationalFlow(OnEveryBackend):
 
         quiet(Chat).handle_turn(text, session_id=session_id)
 
+    def edit(self, user, session_id, text):
+        persistence = TurnkeepFlowPersistence(user)
+        state = persistence.load_state(session_id)
+        state["messages"][0]["content"] = text
+        persistence.save_state(session_id, "edit", state)
+
 
 def prompt_of(flow):
     return [message.get("content") or "" for message in flow.conversation_messages]
