@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, cast
 from uuid import uuid4
 
-from crewai import CheckpointConfig, Crew
+from crewai import Crew
 from crewai.hooks import HookAborted, InterceptionPoint, LLMCallHookContext, ToolCallHookContext
 from crewai.hooks.contexts import InputContext, StepContext
+from crewai.state.checkpoint_config import CheckpointConfig
 from crewai.tools import BaseTool
 from pydantic import PrivateAttr
 
