@@ -7,7 +7,7 @@ span handler, which LlamaIndex calls in the tool's own context, keeps one.
 from contextvars import ContextVar
 from typing import Any
 
-from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 from llama_index.core.tools import BaseTool
 
