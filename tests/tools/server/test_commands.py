@@ -95,7 +95,7 @@ def test_a_port_in_use_is_a_message(tmp_path):
 
 def test_an_idle_server_runs_the_jobs_that_others_leave(tmp_path, monkeypatch):
     options = {"url": str(tmp_path / "t.db"), "embedder": None, "worker": True}
-    monkeypatch.setenv(asgi._OPTIONS, json.dumps(options))
+    monkeypatch.setenv(asgi._OPTIONS, json.dumps([options, {}]))
     monkeypatch.setattr("turnkeep_backends.sql.worker._LINGER_SECONDS", 0)
     with TestClient(asgi.open_app()), turnkeep.connect(**options | {"worker": False}) as keep:
         for text in ("I am vegan.", "I have a dog."):

@@ -1,6 +1,7 @@
 """Our own routes give what the library gives on the same database."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -84,7 +85,9 @@ def test_query_and_list_take_the_header_too_and_then_give_whole_facts(ann, api):
 
 def test_history_search_summary_and_erasure(ann, api, call):
     best = call("history/search", query="Globex", limit=1)["hits"]
-    assert [wire.read_hit(Turn, hit).item for hit in best] == ann.history.list("s", limit=1)
+    [last] = ann.history.list("s", limit=1)
+    # On the wire, a turn of the session's own user names no speaker.
+    assert [wire.read_hit(Turn, hit).item for hit in best] == [replace(last, speaker=None)]
     assert call("history/summary", session_id="s")["summary"] == ann.history.summary("s") != ""
     api.put("k", {}, user_id="bob")
 
