@@ -1,11 +1,15 @@
 """Taking turns back and restoring them."""
 
+import gzip
 import threading
+from pathlib import Path
 
 import pytest
 
 import turnkeep
 from tests.support.control import ASIDE, LEEDS, PEANUTS, PORTO, facts, restore, retract, say, told
+
+FORMAT_1 = Path(__file__).parents[2] / "data" / "format-1.db.gz"
 
 
 @pytest.fixture
@@ -151,3 +155,20 @@ def test_packs_are_taken_back_by_our_server_and_another_service_warns(place, ser
         assert [(f.text, f.speaker) for f in thread.user.memory.list(wait=20)] == [(PORTO, "bo")]
         restore(thread, ref)
         assert facts(ann) == [PORTO, PEANUTS]
+
+
+def test_a_turn_of_format_1_can_be_taken_back(tmp_path):
+    path = tmp_path / "old.db"
+    path.write_bytes(gzip.decompress(FORMAT_1.read_bytes()))
+    with turnkeep.connect(path, embedder=None) as keep:
+        threads = keep.directory("langgraph").all()
+        thread = next(each for each in threads if each.user.memory.list())
+        before = thread.user.memory.list()
+        with thread.read() as view:
+            refs = [turn.ref for turn in view.log()]
+        turn_ids = {turn.id for turn in thread.user.history.list(thread.session_id)}
+        assert any(turn_ids.intersection(fact.source_ids) for fact in before)
+        retract(thread, *refs)
+        assert not any(turn_ids.intersection(f.source_ids) for f in thread.user.memory.list())
+        restore(thread, *refs)
+        assert thread.user.memory.list() == before
