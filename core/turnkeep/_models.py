@@ -27,7 +27,7 @@ class Utterance:
     id: str
     text: str = field(repr=False)
     occurred_at: datetime
-    question: str | None = field(default=None, repr=False)
+    question: str | None = field(default=None, repr=False, kw_only=True)
     """What the assistant had just asked, if `text` is a short answer. It is never a fact."""
 
 

@@ -45,7 +45,7 @@ class Forming:
         embedder = self._tables.embedding.embedder
         said = {f"u{job.id}": (job, job.words) for job in jobs}
         utterances = {
-            key: Utterance(key, text, words.occurred_at, questions.get(job.subject or ""))
+            key: Utterance(key, text, words.occurred_at, question=questions.get(job.subject or ""))
             for key, (job, words) in said.items()
             if (text := own_words(words.text, policy, embedder))
         }
