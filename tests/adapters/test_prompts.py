@@ -1,5 +1,6 @@
 """What every hook sends, as strict providers receive it. Some cases are `pytest.mark.openai3`."""
 
+import asyncio
 import contextlib
 import json
 import random
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 
 import turnkeep
 from tests.support.agents import AGENTS, SESSION, LlamaIndex, ToolCrashError, pairs
+from tests.support.providers import clients
 from tests.support.providers.prompts import Call
 from tests.support.providers.server import Provider
 from turnkeep import Budget
@@ -170,6 +172,47 @@ def test_a_tool_that_finished_beside_one_that_did_not_shows_its_result(start, pr
     start(budget=budget).ask("Are you sure?")
     results = provider.requests[-1].texts("result")
     assert len(results) == 2 and results.count("charged 40 EUR") == 1
+    assert provider.extending_share == 1
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "timed out", "resumed"])
+@pairs("anthropic", agents=[LlamaIndex])
+async def test_a_llamaindex_run_that_is_stopped_in_mid_step_keeps_what_finished(
+    agent, provider, ann, ending
+):
+    from llama_index.core.agent.workflow import FunctionAgent, ToolCallResult
+    from llama_index.core.workflow import Context
+    from workflows.errors import WorkflowTimeoutError
+
+    from turnkeep_llamaindex import create_memory, load_context, save_context
+
+    async def crash() -> str:
+        """Wait to be let through."""
+        await released.wait()
+        return "went through"
+
+    released, llm = asyncio.Event(), clients.llamaindex(provider)
+    timeout = 3 if ending == "timed out" else None
+    runner = FunctionAgent(llm=llm, tools=[look_up, charge, crash], timeout=timeout)
+    ctx = Context(runner)
+    run = runner.run("Pay", ctx=ctx, memory=create_memory(ann, SESSION))
+    async for event in run.stream_events():
+        if isinstance(event, ToolCallResult):
+            break
+    if timeout:
+        with pytest.raises(WorkflowTimeoutError):
+            await run
+    else:
+        await asyncio.sleep(0.2)
+        save_context(ann, SESSION, ctx)
+        await run.cancel_run()
+    if ending == "resumed":
+        released.set()
+        await runner.run(ctx=load_context(ann, SESSION, runner))
+    await runner.run("Did it work?", memory=create_memory(ann, SESSION))
+
+    charged, other = provider.requests[-1].texts("result")
+    assert (charged, other == "went through") == ("charged 40 EUR", ending == "resumed")
     assert provider.extending_share == 1
 
 

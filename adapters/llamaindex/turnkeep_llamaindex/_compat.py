@@ -48,6 +48,11 @@ def run_id() -> str | None:
     return found
 
 
+def is_run_span(span_id: str) -> bool:
+    """Return whether a span covers a whole workflow run, and not one step of it."""
+    return span_id.partition("-")[0].endswith(".run")
+
+
 async def archive_overflow(memory: Memory) -> None:
     """Archive the oldest messages until the rest fit the memory's token limit."""
     await memory._manage_queue()

@@ -18,6 +18,7 @@ from turnkeep.kit import UserOption, checks_flags
 from turnkeep_llamaindex._agents import CallingAgent
 from turnkeep_llamaindex._chat import Chat, Overflow, WithReceipts, checked
 from turnkeep_llamaindex._compat import archive_overflow, run_id
+from turnkeep_llamaindex._interrupted import stop_watching, unstored, watch_step
 from turnkeep_llamaindex._notes import without_notes
 from turnkeep_llamaindex._prompt import RECEIPT, MessageCodec
 from turnkeep_llamaindex._recall import is_being_answered
@@ -61,6 +62,11 @@ class TurnkeepMemory(Memory):
         if "assistant" in roles:
             receipt = await self._swap_receipt(caller, None)
         chat = Chat(self.sql_store.user(), self.session_id)
+        if caller:
+            stop_watching()
+            messages = await unstored(chat, messages)
+            # If the reply was stored already, so was its receipt.
+            receipt = receipt if len(messages) == len(roles) else None
         # A cancelled caller must not leave a finished exchange unsent.
         await asyncio.shield(self._put(chat, messages, receipt))
 
@@ -120,6 +126,8 @@ class TurnkeepMemory(Memory):
         )
         if question is None:
             await self._swap_receipt(caller, prompt.receipt)
+            if caller:
+                watch_step(Chat(user, self.session_id), prompt.receipt)
             return prompt.messages
         # The caller adds the question itself, so the note cannot be in it and cannot be repeated.
         await self._swap_receipt(caller, None)
