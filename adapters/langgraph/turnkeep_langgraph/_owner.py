@@ -73,12 +73,12 @@ class Threads:
     def user_id(self, config: RunnableConfig) -> str | None:
         return user_id_of(self._keep, config, self._user)
 
-    def speaker(self, config: RunnableConfig, exchange: DirectoryExchange) -> str | None:
-        """Return the user whom a call names. One owner that `user=` gives to a team is nobody."""
-        if (named := _configured(config)) is not None or self._user is None:
-            return as_speaker(named.id if isinstance(named, User) else named)
-        user_id = self.user_id(config)
-        return None if user_id is None or user_id == exchange.thread.user.id else user_id
+    def speaker(self, config: RunnableConfig) -> str | None:
+        """Return the user whom a call names. It does no I/O, which would reorder a run's writes."""
+        named = _configured(config)
+        if named is None:
+            return self.user_id(config)
+        return as_speaker(named.id if isinstance(named, User) else named)
 
     def exchange(self, config: RunnableConfig, *, fresh: bool = False) -> DirectoryExchange:
         """Return the exchange that a run's calls share, or for any other call a new one.

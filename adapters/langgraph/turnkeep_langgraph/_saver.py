@@ -160,7 +160,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             self._catch_up(exchange, config)
         if parent_id and not exchange.exists():
             raise _checkpoints.thread_is_gone()
-        caller = self._caller(config, exchange)
+        caller = self._caller(config)
         forked_at = self._newest_at_fork.get(run_and_checkpoint(config))
         # Another saver did not record why a thread branched, and a fork is the likelier reason.
         chose_parent = forked_at is not None or SAID_AT_KEY in configurable
@@ -206,7 +206,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         if durability == "exit" and self._delta_writes.hold(task, lambda: self._next_step(config)):
             return
         is_urgent = any(channel in self._urgent_channels for channel, _ in task.writes)
-        caller = self._caller(config, exchange)
+        caller = self._caller(config)
         exchange.submit(
             lambda draft: _checkpoints.write_task(self._records(draft), *task, caller),
             key=(WRITES, task_id),
@@ -215,8 +215,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             linger=is_in_run(config) and not is_urgent,
         )
 
-    def _caller(self, config: RunnableConfig, exchange: DirectoryExchange) -> Caller:
-        return Caller(self._extract, self._threads.speaker(config, exchange))
+    def _caller(self, config: RunnableConfig) -> Caller:
+        return Caller(self._extract, self._threads.speaker(config))
 
     def _save_edit(self, config: RunnableConfig, message: BaseMessage) -> None:
         """Store a redaction now. The graph does not wait for its own write of it to finish."""
@@ -245,7 +245,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         """Under `durability="exit"`, store the messages that came before this checkpoint."""
         configurable, tasks = config["configurable"], self._delta_writes.release(config)
         root = self._root_states.state(configurable) if configurable.get("checkpoint_ns") else {}
-        caller = self._caller(config, exchange)
+        caller = self._caller(config)
 
         def change(draft: Draft) -> None:
             records = self._records(draft)

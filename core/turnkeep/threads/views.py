@@ -102,6 +102,11 @@ class Draft(View):
         self._owner = owner
         self._commit = commit
 
+    @property
+    def owner_id(self) -> str:
+        """The id of the user whose thread this is."""
+        return self._owner.user
+
     @_check.checks_flags
     def add(
         self,

@@ -193,6 +193,16 @@ def test_in_a_shared_thread_each_turn_has_its_speaker(keep):
     }
 
 
+def test_a_run_that_names_only_the_owner_leaves_the_speaker_to_the_message(keep):
+    graph, team = chat(TurnkeepSaver(keep)), keep.user("team")
+    for text, name in ((LEEDS, "ana"), (PORTO, "bo"), (VEGAN, None)):
+        graph.invoke({"messages": [HumanMessage(text, name=name)]}, on(user_id="team"))
+
+    assert facts(team) == {LEEDS, PORTO, VEGAN}
+    speakers = {fact.text: fact.speaker for fact in team.memory.list()}
+    assert speakers == {LEEDS: "ana", PORTO: "bo", VEGAN: None}
+
+
 def test_erasure_reaches_a_thread_that_was_seeded_with_no_user(keep, ann):
     graph, nobody = chat(TurnkeepSaver(keep)), on(user_id=None)
     graph.update_state(nobody, {"messages": [AIMessage("Welcome!")]})
