@@ -1,7 +1,7 @@
 """Decides which sentences of a user's turn memory may rest on, for facts and quotes alike."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from turnkeep._models import Embedder
@@ -43,11 +43,18 @@ def own_sentences(text: str, policy: Policy, embedder: Embedder | None = None) -
     return allowed(policy, text[:MAX_CHARACTERS], _typed(text), embedder)
 
 
-def own_words(text: str, policy: Policy, embedder: Embedder | None = None) -> str:
-    """Return the turn as an extractor sees it: its own sentences, then `OMISSION` after a paste."""
+def own_words(
+    text: str, policy: Policy, embedder: Embedder | None = None, *, without: Container[int] = ()
+) -> str:
+    """Return the turn as an extractor sees it: its own sentences, then `OMISSION` after a paste.
+
+    `without` holds the starts of further sentences to leave out.
+    """
     typed = _typed(text)
     words, end = "", 0
     for span in allowed(policy, text[:MAX_CHARACTERS], typed, embedder):
+        if span.start in without:
+            continue
         gap = text[end : span.start]
         words += (gap if not gap.strip() else "\n" if "\n" in gap else " ") + text[span]
         end = span.stop

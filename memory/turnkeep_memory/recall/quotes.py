@@ -71,6 +71,8 @@ class QuotableTurn:
     speaker: str | None = None
     vector: Vectors | None = None
     sentences: list[Sentence] = field(default_factory=list)
+    confidential: set[int] = field(default_factory=set)
+    """The starts of the sentences that the policy excludes as answers to the reply before them."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -123,3 +123,13 @@ def test_the_question_never_becomes_a_fact(place):
     ann = place.connect(extractor=Echo()).user("ann")
     answer(ann, "Do you always want invoices sent abroad?", "Never.")
     assert facts(ann) == ["Never."]
+
+
+@local
+def test_a_secret_that_was_asked_for_reaches_no_extractor(place):
+    secret, prompts = "I am fairly sure that it should still be hunter2x these days", []
+    ann = place.connect(extractor=scripted({secret: secret, LEEDS: LEEDS}, prompts)).user("ann")
+    answer(ann, "What is your password?", secret)
+    answer(ann, "What is your PIN?", f"I always use 4821. {LEEDS}")
+    assert facts(ann) == [LEEDS]
+    assert not any(each in json.dumps(prompts) for each in ("hunter2x", "4821"))

@@ -340,8 +340,7 @@ class SqlMemory:
         user_id, forget = jobs[0].user_id, self.forgetting.prepare_request(jobs[0])
         jobs = [job for job in jobs if not job.muted]
         turns = self._quoting.prepare(jobs)
-        asked = {t.id: s.question.text for t in turns for s in t.sentences[:1] if s.question}
-        drafts = [*self._forming.extract(jobs, asked)]
+        drafts = [*self._forming.extract(jobs, turns)]
         store = self._forming.prepare(user_id, drafts)
 
         def apply(tx: Tx) -> None:

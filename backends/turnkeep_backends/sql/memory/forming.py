@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import get_args
 
@@ -21,6 +21,7 @@ from turnkeep_memory.extraction.dates import resolve_dates
 from turnkeep_memory.extraction.extractor import DefaultExtractor
 from turnkeep_memory.recall import relating
 from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
+from turnkeep_memory.recall.quotes import QuotableTurn
 from turnkeep_memory.recall.timeline import Details
 from turnkeep_memory.search.embedder import Embedding, pack, unpack
 
@@ -36,18 +37,22 @@ class Forming:
         self._rows = rows
         self._stones = stones
 
-    def extract(self, jobs: Sequence[Job], questions: Mapping[str, str]) -> Iterator[NewSaying]:
+    def extract(self, jobs: Sequence[Job], turns: Sequence[QuotableTurn]) -> Iterator[NewSaying]:
         """Yield what the extractor finds in the jobs' words and the policy allows.
 
-        `questions` holds, by turn id, what the assistant had asked before a short answer.
+        `turns` are the jobs' turns, each read as an answer to the reply before it.
         """
         extractor, policy = self._tables.extractor, self._tables.policy
         embedder = self._tables.embedding.embedder
         said = {f"u{job.id}": (job, job.words) for job in jobs}
+        questions = {t.id: s.question.text for t in turns for s in t.sentences[:1] if s.question}
+        secret: dict[str | None, set[int]] = {turn.id: turn.confidential for turn in turns}
         utterances = {
             key: Utterance(key, text, words.occurred_at, question=questions.get(job.subject or ""))
             for key, (job, words) in said.items()
-            if (text := own_words(words.text, policy, embedder))
+            if (
+                text := own_words(words.text, policy, embedder, without=secret.get(job.subject, ()))
+            )
         }
         if extractor is None or not utterances:
             return

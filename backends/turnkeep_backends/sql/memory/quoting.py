@@ -52,6 +52,8 @@ class Quoting:
             turn.sentences = [Sentence(turn=turn, span=span) for span in spans]
             if quotes.is_short_turn(turn):
                 self._read_as_answer(turn, turns)
+                kept = {each.span for each in turn.sentences}
+                turn.confidential = {span.start for span in spans if span not in kept}
             turns.append(turn)
         self._embed([each for turn in turns for each in turn.sentences if each.needs_own_vector])
         return turns
