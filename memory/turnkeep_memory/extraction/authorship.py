@@ -20,8 +20,13 @@ _OPENING_CHARACTERS = 2000
 _LONG_QUOTATION = QUOTED * 50
 _WORD = re.compile(r"[^\W_]")
 _OFF_THE_RECORD = re.compile(
-    r"\boff the record\b|(?:^|[.!?,(] ?|\b(?:please|but|and) )(?:do not|don['’]?t|never) "
-    r"(?:remember|memori[sz]e|save|store|record) (?:any of )?(?:this|that|it|what i)\b",
+    r"\boff the record\b|\bkeep (?:this|that|it) out of your memory\b"
+    r"|(?:^(?:(?:just|ok|okay|so|also) )*|[.!?,;:(–—] ?| - |\b(?:please|but|and) )"
+    r"(?:do not|don['’]?t|never|(?:can|could) you (?:please )?not"
+    r"|i (?:do not|don['’]?t) want you to) "
+    r"(?:(?:remember|memori[sz]e|save|store|record) (?:any of )?"
+    r"(?:this|that|it|what i|the following)\b(?! as )"
+    r"|(?:keep|put) (?:this|that|it) in (?:your )?memory\b|keep this(?=[,:.!]|$))",
     re.IGNORECASE | re.MULTILINE,
 )
 _FORGET = re.compile(

@@ -103,7 +103,9 @@ def forget_requests(text: str) -> list[ForgetRequest]:
     """Return the requests that the user typed in a turn. One in pasted text does not count."""
     requests = []
     for sentence in forgetting_sentences(text)[:_MOST]:
-        words = re.sub(r"(?:,? please)?[.!?]*$", "", " ".join(sentence[:_LONGEST].split()))
+        words = re.sub(
+            r"(?:,? (?:please|thanks|thank you))?[.!?]*$", "", " ".join(sentence[:_LONGEST].split())
+        )
         if len(sentence) > _LONGEST or FOR_NOW.search(words):
             continue
         # "Forget my budget, what is best?" only sets it aside, unless it is asked with a please.

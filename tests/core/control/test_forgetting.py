@@ -26,6 +26,7 @@ local = pytest.mark.backends("sqlite")
         ("Could you forget that my mother has diabetes?", [MOTHER]),
         ("Forget everything about diabetes.", [DIABETES, MOTHER, "I have a friend with diabetes."]),
         ("forget my diabetes please", [DIABETES]),
+        ("forget that i have diabetes, thanks", [DIABETES]),
         ("Thanks. Forget I told you I'm vegan.", [VEGAN]),
         ("Please forget that I live in Leeds, it is private.", [LEEDS]),
         ("Forget where I live.", [LEEDS, PORTO]),

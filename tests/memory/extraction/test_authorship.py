@@ -31,6 +31,8 @@ def own(text, policy=None):
         (" ", ["Write a cover letter for me.", "I'm a nurse."]),
         (" ", ["My new email: jo@example.com.", "I don't remember that film."]),
         (" ", ["Don't forget that I'm vegan.", "I always forget my keys."]),
+        (" ", ["I live in Leeds.", "Don't save it as a PDF.", "I just don't remember that."]),
+        (" ", ["I'm vegan.", "Don't keep this paragraph."]),
     ],
 )
 def test_what_the_user_typed_is_split_into_its_sentences(joint, sentences):
@@ -70,6 +72,13 @@ def test_what_the_user_typed_is_split_into_its_sentences(joint, sentences):
         ("I own a cat.", " Now imagine I own a lion.\nI am a tamer.", ""),
         ("I live in Leeds.", " Don't remember this, but I'm pregnant. It's due in May.", ""),
         ("", "I'm pregnant. Please don't save that.", ""),
+        ("", "I don't want you to remember this, but I'm pregnant.", ""),
+        ("", "Can you not remember this? I'm pregnant.", ""),
+        ("", "Ok don't remember the following: I'm pregnant.", ""),
+        ("", "I'm pregnant; don't save that.", ""),
+        ("", "I'm pregnant - don't put this in your memory.", ""),
+        ("", "Keep this out of your memory: I'm pregnant.", ""),
+        ("", "Do not keep this: I'm pregnant.", ""),
         ("", "Please forget that I have diabetes. ", "I live in Leeds."),
     ],
 )
