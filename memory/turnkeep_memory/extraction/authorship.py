@@ -34,6 +34,14 @@ _FORGET = re.compile(
     r"forget (?:that|the fact|what|where|about|my|everything|all|i)\b",
     re.IGNORECASE,
 )
+# Not a bare "Forget that." or "Don't save that.", which may be about the task in hand.
+_TAKES_BACK = re.compile(
+    r"\s{0,8}(?:(?:please|actually|oh|oops|sorry|wait|ok|okay|can you|could you),? ){0,3}"
+    r"(?:(?:forget|(?:do not|don['’]?t) (?:remember|save|store)) what i just (?:said|told you)"
+    r"|forget i (?:ever )?(?:said|mentioned|told you) that|that was off the record"
+    r"|(?:please don['’]?t|(?:please )?do not) remember that)(?:,? please)?(?:[.!?]|\s{0,8}\Z)",
+    re.IGNORECASE,
+)
 
 
 def own_sentences(text: str, policy: Policy, embedder: Embedder | None = None) -> list[slice]:
@@ -71,8 +79,13 @@ def own_words(
 
 
 def mentions_forgetting(text: str) -> bool:
-    """Whether `forgetting_sentences` may find any. It is quick enough for every write."""
-    return "forget" in text[:MAX_CHARACTERS].lower()
+    """Whether a turn may ask to forget something. It is quick enough for every write."""
+    return "forget" in text[:MAX_CHARACTERS].lower() or takes_back_last_turn(text)
+
+
+def takes_back_last_turn(text: str) -> bool:
+    """Whether a turn opens by asking to forget the one before: "Forget what I just said"."""
+    return _TAKES_BACK.match(text) is not None
 
 
 def forgetting_sentences(text: str) -> list[str]:

@@ -75,6 +75,20 @@ def test_a_request_reaches_neither_a_later_version_nor_another_speaker(ann):
     assert all(len(ann.memory.versions(fact.id)) == 1 for fact in ann.memory.list())
 
 
+@pytest.mark.parametrize(
+    "text", ["Oops, forget what I just said.", "Please don't remember that. What time is it?"]
+)
+def test_a_request_can_point_at_the_speakers_last_turn(ann, text):
+    thread = ann.thread("chat", source="test")
+    say(thread, LEEDS), say(thread, f"{PORTO} {ASIDE}"), say(thread, VEGAN, speaker="bo")
+    say(thread, text)
+    assert facts(ann) == [LEEDS, VEGAN]
+    assert not any(word in told(ann, f"{PORTO} {ASIDE}") for word in ("Porto", "Zanzibar"))
+
+    say(thread, DOG), say(thread, "Forget that."), say(thread, "I don't remember that.")
+    assert DOG in facts(ann)
+
+
 def scripted(wordings, prompts):
     """Return an extractor whose model words each message as `wordings` says."""
 

@@ -15,10 +15,18 @@ from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_wo
 from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_backends.sql.queue import Apply, ExtractionInput, Job
 from turnkeep_backends.sql.tables import Tables
+from turnkeep_memory.extraction.authorship import takes_back_last_turn
 from turnkeep_memory.recall.forget_requests import ForgetRequest, forget_requests
 from turnkeep_memory.recall.ledger import Ledger, Wording
 from turnkeep_memory.recall.quotes import QuotableTurn, Sentence
 from turnkeep_memory.recall.timeline import Saying
+
+_TURN_BEFORE = (
+    "SELECT t.id FROM turns request JOIN turns t ON t.session_id = request.session_id"
+    " AND (t.place, t.id) < (request.place, request.id) AND t.role = 'user' AND t.retracted = 0"
+    " AND coalesce(t.speaker, '') = coalesce(request.speaker, '')"
+    " WHERE request.id = ? ORDER BY t.place DESC, t.id DESC LIMIT 1"
+)
 
 
 class Forgetting:
@@ -68,7 +76,10 @@ class Forgetting:
         """Find what a turn asks to forget of its speaker's earlier words. Return what does so."""
         words = job.words
         requests = [] if ids.item_row(job.subject or "") else forget_requests(words.text)
-        if not requests:
+        last = None
+        if takes_back_last_turn(words.text) and (row_id := ids.turn_row(job.subject or "")):
+            last = self._db.value(_TURN_BEFORE, row_id)
+        if not (requests or last):
             return lambda tx: None
         with self._db.snapshot() as tx:
             if (user := users.find_id(tx, job.user_id)) is None:
@@ -83,6 +94,13 @@ class Forgetting:
         with self._db.snapshot() as tx, self._rows.ledger(tx, user.id) as ledger:
             found = _requested(ledger, requests, sentences, words)
             said = {(saying.speaker, ledger.wordings[saying.wording]) for saying in found}
+            if last:
+                source_id = ids.turn_id(last)
+                found = [
+                    *{*found, *(s for s in ledger.sayings.values() if s.source_id == source_id)}
+                ]
+                for turn in self._utterances.read(tx, user.id, [last], withheld=True):
+                    sentences += turn.sentences
         restating = self._quoting.restating(user, said)
         sentences += [each for each in restating if each.turn.said_at <= words.occurred_at]
 
