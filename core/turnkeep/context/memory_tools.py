@@ -5,6 +5,7 @@ again or tell the user.
 """
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,7 @@ def memory_tools(session: Callable[[], Session]) -> list[Callable[..., str]]:
         return "Saved." if fact else _NOT_SAVED
 
     def remember(fact: str) -> str:
-        """Save one lasting fact about the user for later conversations, as one short sentence."""
+        """Save one lasting fact about the user, as one short sentence in their voice ("I ...")."""
         return save(fact, None)
 
     def correct_memory(old: str, new: str) -> str:
@@ -44,15 +45,20 @@ def memory_tools(session: Callable[[], Session]) -> list[Callable[..., str]]:
 def _find(session: Session, text: str) -> Fact:
     """Return the fact that `text` quotes. A near miss is refused: it could be another fact."""
     facts = [hit.item for hit in session.user.memory.search(text, limit=_CANDIDATES)]
-    # A brief may add a date or a mark to a fact's words.
-    quoted = [fact for fact in facts if _plain(fact.text) in _plain(text)]
+    quoted = [fact for fact in facts if _quotes(text, fact)]
     if quoted:
         return max(quoted, key=lambda fact: len(fact.text))
     raise ValidationError("No fact has those words. Give it exactly as the note or a search does.")
 
 
+def _quotes(text: str, fact: Fact) -> bool:
+    """Whether `text` is a fact's words, with no more than a brief puts before and after them."""
+    pattern = rf"(?:- )?(?:[^:]+: )?{re.escape(_plain(fact.text))}(?: \(.*\))?"
+    return re.fullmatch(pattern, _plain(text)) is not None
+
+
 def _plain(text: str) -> str:
-    return f" {one_line(text.replace('.', ' ')).casefold()} "
+    return one_line(text.replace(".", " ")).casefold().strip()
 
 
 def _answering_errors(tool: Callable[..., str]) -> Callable[..., str]:
