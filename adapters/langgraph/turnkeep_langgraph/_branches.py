@@ -3,7 +3,7 @@
 An edit that keeps its message's id needs no checkpoint: `MessageTurns` sees it as it is saved.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -58,7 +58,7 @@ def follow_fork(
     # A branch that can no longer be read is no reason to refuse a way back from it.
     with suppress(DataError):
         before, now = _load(records, left), _messages(records, stored, values)
-        follow_conversation(records.draft, _pairs(before), _pairs(now), rewound=True)
+        _follow(records, before, now, rewound=True)
 
 
 def follow_step(
@@ -74,13 +74,13 @@ def follow_step(
     with suppress(DataError):
         before, now = _load(records, parent), _messages(records, stored, values)
         if is_refusal:
-            unanswered = takewhile(lambda message: message.role == "user", reversed(before))
-            records.turns.block({message.text for message in unanswered}.__contains__)
+            for refused in takewhile(lambda message: message.role == "user", reversed(before)):
+                records.turns.block(refused.id, refused.text)
         # Edits have been dealt with, and a list that has lost its start was trimmed or replaced.
         current = {message.id: message for message in now if message.id}
         before = [current.get(message.id or "", message) for message in before]
         if before[:1] == now[:1]:
-            follow_conversation(records.draft, _pairs(before), _pairs(now))
+            _follow(records, before, now, rewound=False)
 
 
 def _only_grew(
@@ -151,5 +151,13 @@ def _reduce(writes: Iterable[Any]) -> list[_Message]:
     return list(messages.values())
 
 
-def _pairs(messages: Sequence[_Message]) -> list[tuple[str, str]]:
-    return [(message.role, message.text) for message in messages]
+def _follow(
+    records: CheckpointRecords, before: list[_Message], now: list[_Message], *, rewound: bool
+) -> None:
+    # Only its id leads from a message to its speaker.
+    have_ids, said_by = all(m.id for m in before + now if m.role == "user"), records.turns.said_by
+    old, new = (
+        [(m.role, m.text, said_by(m.id)) if have_ids else (m.role, m.text) for m in messages]
+        for messages in (before, now)
+    )
+    follow_conversation(records.draft, old, new, rewound=rewound)

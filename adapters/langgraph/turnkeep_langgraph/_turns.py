@@ -9,7 +9,7 @@ A value holds a *pointer* in a message's place:
 """
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress, count
@@ -254,15 +254,22 @@ class MessageTurns:
             self._draft.retract(refs)
             self._draft.restore(standing)
 
-    def block(self, is_refused: Callable[[str], bool]) -> None:
-        """Take back for good the user's turns whose text a guardrail refused."""
-        turns = self._index.user_turns
-        block_turns(self._draft, [ref for ref, turn in turns.items() if is_refused(turn.text)])
+    def said_by(self, message_id: str | None) -> str | None:
+        """Return who said a saved message, or None if that is the thread's owner or no user."""
+        refs = self._user_turns_of(message_id)
+        speaker = self._index.user_turns[refs[0]].speaker if refs else None
+        return None if speaker == self._draft.owner_id else speaker
+
+    def block(self, message_id: str | None, text: str) -> None:
+        """Take back for good a refused message. One with no id is the last that has its text."""
+        same = [ref for ref, turn in self._index.user_turns.items() if turn.text == text]
+        block_turns(self._draft, self._user_turns_of(message_id) or same[-1:])
 
     def block_values(self, values: Collection[str]) -> None:
         """Block the user's turns that hold any of these values, with those that are yet to come."""
         self._index.blocked.update(values)
-        self.block(self._holds_blocked_value)
+        turns = self._index.user_turns.items()
+        block_turns(self._draft, [ref for ref, t in turns if self._holds_blocked_value(t.text)])
 
     def _holds_blocked_value(self, text: str) -> bool:
         return any(value in text for value in self._index.blocked)

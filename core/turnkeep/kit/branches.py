@@ -7,7 +7,8 @@ from typing import TypeAlias
 from turnkeep._check import checks_flags
 from turnkeep.threads.views import Draft
 
-Transcript: TypeAlias = Sequence[tuple[str, str]]
+Transcript: TypeAlias = Sequence[tuple[str, str] | tuple[str, str, str | None]]
+_Words: TypeAlias = tuple[str | None, ...]
 
 _BLOCKED = "blocked/"
 
@@ -20,21 +21,20 @@ def follow_conversation(
 
     Words are taken back if others stand in their place, or if the conversation now goes on from a
     point before them. Words that only make room, for later turns or for a summary, still stand.
-    Turns are matched by their text, so a client's copy of a message counts as that message.
+    Turns are matched by text and speaker, so a client's copy of a message counts as that message.
 
     Args:
         draft: The commit that makes the change. Its new turns are extracted as usual.
-        before: The `(role, text)` of each message that the conversation had, of any role.
-        now: The same after the change.
+        before: The `(role, text, speaker)` of each message that the conversation had, of any role.
+            The speaker is None for the thread's owner. A `(role, text)` matches any speaker.
+        now: The same after the change, in the same form.
         rewound: The application chose an earlier point or another branch. Lists alone cannot tell
             that from a reset if it leaves no message, or from a summary if it shows one.
     """
-    old, new = (
-        {text for role, text in turns if role == "user" and text} for turns in (before, now)
-    )
-    taken_back = set(_taken_back(before, now, rewound)) - new if old - new else set()
+    old, new = ({t[1:] for t in turns if t[0] == "user" and t[1]} for turns in (before, now))
+    taken_back = (old - new) & set(_taken_back(before, now, rewound)) if old - new else set()
     if taken_back:
-        draft.retract(_refs(draft, taken_back - {""}))
+        draft.retract(_refs(draft, taken_back))
     if new - old and (refs := _refs(draft, new - old)):
         blocked = draft.get_many(_BLOCKED + ref for ref in refs)
         draft.restore(ref for ref in refs if _BLOCKED + ref not in blocked)
@@ -47,11 +47,12 @@ def block_turns(draft: Draft, refs: Iterable[str]) -> None:
         draft.put(_BLOCKED + ref, b"")
 
 
-def _refs(draft: Draft, texts: Collection[str]) -> list[str]:
-    return [turn.ref for turn in draft.log() if turn.role == "user" and turn.content in texts]
+def _refs(draft: Draft, words: Collection[_Words]) -> list[str]:
+    said = (turn for turn in draft.log() if turn.role == "user")
+    return [t.ref for t in said if (t.content, t.speaker) in words or (t.content,) in words]
 
 
-def _taken_back(before: Transcript, now: Transcript, rewound: bool) -> Iterator[str]:
+def _taken_back(before: Transcript, now: Transcript, rewound: bool) -> Iterator[_Words]:
     # Only the user's turns are aligned, because a model repeats itself ("Done.").
     old, new = ([i for i, turn in enumerate(turns) if turn[0] == "user"] for turns in (before, now))
     matcher = SequenceMatcher(None, [before[i] for i in old], [now[j] for j in new])
@@ -72,14 +73,14 @@ def _taken_back(before: Transcript, now: Transcript, rewound: bool) -> Iterator[
         else:
             is_taken_back = all(t in old_lead or t[0] not in ("system", "summary") for t in lead)
         if is_taken_back:
-            yield from (before[i][1] for i in left)
+            yield from (before[i][1:] for i in left)
 
 
 def _next_roles(turns: Transcript, places: list[int]) -> list[list[str]]:
-    return [[role for role, _ in turns[i + 1 : i + 2]] for i in places]
+    return [[turn[0] for turn in turns[i + 1 : i + 2]] for i in places]
 
 
-def _lead(turns: Transcript, users: list[int], nth: int) -> list[tuple[str, str]]:
+def _lead(turns: Transcript, users: list[int], nth: int) -> Transcript:
     """Return the turns between the user's `nth` turn and the one before it."""
     start = users[nth - 1] + 1 if nth else 0
     return list(turns[start : users[nth] if nth < len(users) else None])

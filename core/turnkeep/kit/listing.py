@@ -40,9 +40,9 @@ class Listing:
         """Return the refs that are archived, or those that are not. None returns all of them."""
         return [ref for ref in self.refs if archived is None or (ref in self.archived) == archived]
 
-    def transcript(self, refs: Iterable[str]) -> list[tuple[str, str]]:
-        """Return the role and text of each of these turns."""
-        return [(self.turns[ref].role, self.turns[ref].content) for ref in refs]
+    def transcript(self, refs: Iterable[str]) -> list[tuple[str, str, str | None]]:
+        """Return the role, text and speaker of each of these turns."""
+        return [(t.role, t.content, t.speaker) for t in (self.turns[ref] for ref in refs)]
 
     def save(self, draft: Draft) -> None:
         """Add the record to a draft. It may list turns that the same draft adds."""

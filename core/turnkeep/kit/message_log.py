@@ -18,7 +18,7 @@ from turnkeep._async import async_twin
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
 from turnkeep._types import ThreadTurn
-from turnkeep.kit.branches import follow_conversation
+from turnkeep.kit.branches import Transcript, follow_conversation
 from turnkeep.kit.exchange import Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.users import UserOption, resolve_user
@@ -131,7 +131,8 @@ class MessageLog(ABC, Generic[M]):
     def replace(self, messages: Iterable[M], *, archived: bool = False) -> None:
         """List exactly these messages. History gains those that are new, and loses nothing.
 
-        Memory follows the change, as in `follow_conversation`.
+        Memory follows the change, as in `follow_conversation`. A shorter chat that keeps none of
+        the user's messages is a new one, and takes nothing back.
         """
         messages = _check.many(messages, "messages")
 
@@ -139,7 +140,8 @@ class MessageLog(ABC, Generic[M]):
             refs, now = self._add_missing(draft, listing, messages)
             # A summarising buffer clears its list and sets it again, and that is no change.
             if set(listing.cleared or ()).isdisjoint(refs):
-                follow_conversation(draft, listing.transcript(listing.refs), now)
+                before = listing.transcript(listing.refs)
+                follow_conversation(draft, [] if _starts_over(before, now) else before, now)
             added = [ref for ref in refs if ref not in listing.turns]
             only_appends = refs == listing.refs + added and (listing.exists or added)
             if not only_appends or archived or listing.archived or listing.cleared is not None:
@@ -247,8 +249,8 @@ class MessageLog(ABC, Generic[M]):
 
     def _add_missing(
         self, draft: Draft, listing: Listing, messages: Sequence[M]
-    ) -> tuple[builtins.list[str], builtins.list[tuple[str, str]]]:
-        """Return each message's ref, and its role and text. Listed turns are reused in order."""
+    ) -> tuple[builtins.list[str], Transcript]:
+        """Return each message's ref, and their transcript. Listed turns are reused in order."""
         encoded = [self.encode(message) for message in messages]
         keys = [_key(*turn) for turn in encoded]
         stored = self._stored_as(set(keys), listing.turns.values())
@@ -257,7 +259,7 @@ class MessageLog(ABC, Generic[M]):
         for position, ref in enumerate(known):
             positions[stored.get(ref)].append(position)
         originals = {key: listing.turns[ref] for ref, key in stored.items()}
-        said = {turn.content for turn in listing.turns.values() if turn.role == "user"}
+        said = {(t.content, t.speaker) for t in listing.turns.values() if t.role == "user"}
         last_kept = max((i for i, ref in enumerate(known) if ref in stored), default=-1)
 
         refs, transcript, start = [], [], 0
@@ -274,14 +276,17 @@ class MessageLog(ABC, Generic[M]):
             is_edit = start < last_kept and known[start] not in stored
             edited = listing.turns[known[start]] if is_edit else None
             said_at = edited.occurred_at if edited and edited.role == role else None
+            speaker = self.speaker(message)
+            if role != "user" or speaker == draft.owner_id:
+                speaker = None
             # Words that are extracted again would bring back a fact that has been replaced.
-            is_new, speaker = content not in said, self.speaker(message)
+            is_new = (content, speaker) not in said
             refs.append(
                 draft.add(
                     role, content, payload, extract=is_new, occurred_at=said_at, speaker=speaker
                 )
             )
-            transcript.append((role, content))
+            transcript.append((role, content, speaker))
         return refs, transcript
 
     def _stored_as(self, wanted: set[_Key], turns: Iterable[ThreadTurn]) -> dict[str, _Key]:
@@ -303,6 +308,11 @@ class MessageLog(ABC, Generic[M]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.user!r}, {self.thread.session_id!r})"
+
+
+def _starts_over(before: Transcript, now: Transcript) -> bool:
+    old, new = ([turn[1] for turn in turns if turn[0] == "user"] for turns in (before, now))
+    return len(new) < len(old) and set(old).isdisjoint(new)
 
 
 def _key(role: str, content: str, payload: Any) -> _Key:

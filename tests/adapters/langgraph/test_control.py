@@ -214,3 +214,39 @@ def test_erasure_reaches_a_thread_that_was_seeded_with_no_user(keep, ann):
     assert facts(guest) == set()
     assert "vegan" not in repr([transcript(guest), [*graph.get_state_history(nobody)]])
     assert graph.invoke(say("Hello?"), nobody)["messages"][0].text == "Welcome!"
+
+
+def test_a_blocked_repeat_leaves_the_turn_that_was_accepted(keep, ann):
+    @before_agent(can_jump_to=["end"])
+    def one_question(state, runtime):
+        refusal = {"messages": [AIMessage("No more.")], "jump_to": "end"}
+        return refusal if len(state["messages"]) > 1 else None
+
+    graph, _ = guarded(keep, one_question)
+    for text in (VEGAN, VEGAN, LEEDS):
+        graph.invoke(say(text), on())
+    assert facts(ann) == {VEGAN}
+
+
+def test_a_hook_that_fails_takes_nothing_back(keep, ann):
+    @before_agent
+    def summarise(state, runtime):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        guarded(keep, summarise)[0].invoke(say(VEGAN), on())
+    assert facts(ann) == {VEGAN}
+
+
+def test_a_fork_tells_apart_speakers_who_said_the_same(place, keep):
+    graph, team = chat(TurnkeepSaver(keep, user=lambda config: "team")), keep.user("team")
+    graph.invoke(say(VEGAN), on(user_id="ana"))
+    start = graph.get_state(on(user_id="ana")).config
+    graph.invoke(say(VEGAN), on(user_id="bo"))
+    assert facts(team) == {VEGAN}
+    assert {fact.speaker for fact in team.memory.list()} == {"ana", "bo"}
+
+    elsewhere = place.connect(embedder=None)
+    chat(TurnkeepSaver(elsewhere, user=lambda config: "team")).invoke(say("Go on."), start)
+    assert facts(team) == {VEGAN}
+    assert {fact.speaker for fact in team.memory.list()} == {"ana"}

@@ -98,3 +98,22 @@ def test_a_reset_takes_the_facts_only_if_asked_to(ann):
         assert text in facts(ann)
         memory.reset()
     assert facts(ann) == {VEGAN}
+
+
+def test_setting_an_unrelated_exchange_takes_nothing_back(ann):
+    memory = create_memory(ann, "chat")
+    memory.put_messages(exchanges(VEGAN, LEEDS))
+    memory.set(exchanges(PEANUTS))
+    assert facts(ann) == {VEGAN, LEEDS, PEANUTS}
+
+
+def test_dropping_one_speakers_words_leaves_the_same_words_of_another(ann):
+    ana, bo = (
+        ChatMessage(role="user", content=VEGAN, additional_kwargs={"name": name})
+        for name in ("ana", "bo")
+    )
+    memory, chat = create_memory(ann, "chat"), [ana, assistant("Noted."), bo, assistant("Noted.")]
+    for length, speakers in ((2, {"ana"}), (4, {"ana", "bo"}), (2, {"ana"}), (4, {"ana", "bo"})):
+        memory.set(chat[:length])
+        assert facts(ann) == {VEGAN}
+        assert {fact.speaker for fact in ann.memory.list()} == speakers
