@@ -131,8 +131,8 @@ class MessageLog(ABC, Generic[M]):
     def replace(self, messages: Iterable[M], *, archived: bool = False) -> None:
         """List exactly these messages. History gains those that are new, and loses nothing.
 
-        Memory follows the change, as in `follow_conversation`. A shorter chat that keeps none of
-        the user's messages is a new one, and takes nothing back.
+        Memory follows the change, as in `follow_conversation`. A shorter, answered chat that keeps
+        none of the user's messages is a new one, and takes nothing back.
         """
         messages = _check.many(messages, "messages")
 
@@ -312,7 +312,9 @@ class MessageLog(ABC, Generic[M]):
 
 def _starts_over(before: Transcript, now: Transcript) -> bool:
     old, new = ([turn[1] for turn in turns if turn[0] == "user"] for turns in (before, now))
-    return len(new) < len(old) and set(old).isdisjoint(new)
+    # A list that ends with the user's words is an edit of them, on its way to a new answer.
+    is_answered = not now or now[-1][0] != "user"
+    return is_answered and len(new) < len(old) and set(old).isdisjoint(new)
 
 
 def _key(role: str, content: str, payload: Any) -> _Key:

@@ -107,6 +107,13 @@ def test_setting_an_unrelated_exchange_takes_nothing_back(ann):
     assert facts(ann) == {VEGAN, LEEDS, PEANUTS}
 
 
+def test_rewording_the_first_message_takes_the_whole_chat_back(ann):
+    memory = create_memory(ann, "chat")
+    memory.put_messages(exchanges(VEGAN, LEEDS))
+    memory.set([user(PEANUTS)])
+    assert facts(ann) == {PEANUTS}
+
+
 def test_dropping_one_speakers_words_leaves_the_same_words_of_another(ann):
     ana, bo = (
         ChatMessage(role="user", content=VEGAN, additional_kwargs={"name": name})
