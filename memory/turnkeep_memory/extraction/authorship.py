@@ -34,6 +34,15 @@ _FORGET = re.compile(
     r"forget (?:that|the fact|what|where|about|my|everything|all|i)\b",
     re.IGNORECASE,
 )
+# Other ways to say "forget". A bare "Delete my budget" is about the task in hand.
+_FORGET_SYNONYM = re.compile(
+    r"\b(?:delete|erase|remove|forget) (?:(?P<clause>(?:what|where|everything|all|the fact|that|my)"
+    r" [^.!?\n]{1,200}?)|(?!(?:it|th(?:e|is|at|ese|ose|em)|all|\w+thing)\b)"
+    r"(?P<topic>[^.!?\n]{1,200}?)) from your memory\b"
+    r"|\b(?:delete|erase|remove)(?= (?:what|everything|all)(?: that)? you know about )"
+    r"|\b(?:do not|don['’]?t) remember(?= that (?:i|my|we|our)\b(?![^.!\n]{0,300}\?))",
+    re.IGNORECASE,
+)
 # Not a bare "Forget that." or "Don't save that.", which may be about the task in hand.
 _TAKES_BACK = re.compile(
     r"\s{0,8}(?:(?:please|actually|oh|oops|sorry|wait|ok|okay|can you|could you),? ){0,3}"
@@ -80,7 +89,10 @@ def own_words(
 
 def mentions_forgetting(text: str) -> bool:
     """Whether a turn may ask to forget something. It is quick enough for every write."""
-    return "forget" in text[:MAX_CHARACTERS].lower() or takes_back_last_turn(text)
+    lower = text[:MAX_CHARACTERS].lower()
+    if any(cue in lower for cue in ("your memory", "you know about", "remember that")):
+        lower = _with_forget(lower)
+    return "forget" in lower or takes_back_last_turn(text)
 
 
 def takes_back_last_turn(text: str) -> bool:
@@ -89,11 +101,22 @@ def takes_back_last_turn(text: str) -> bool:
 
 
 def forgetting_sentences(text: str) -> list[str]:
-    """Return the sentences that the user typed and that may ask to forget something."""
+    """Return the sentences that the user typed and that may ask to forget, worded with "forget"."""
     if not mentions_forgetting(text):
         return []
     masked, spans = _unpasted(text)
-    return [masked[span].strip() for span in spans if _FORGET.search(masked[span].strip())]
+    sentences = (_with_forget(masked[span].strip()) for span in spans)
+    return [sentence for sentence in sentences if _FORGET.search(sentence)]
+
+
+def _with_forget(text: str) -> str:
+    """Reword "remove my address from your memory" and the like as "forget my address"."""
+
+    def reword(match: re.Match[str]) -> str:
+        what = f"everything about {match['topic']}" if match["topic"] else match["clause"]
+        return f"forget {what}" if what else "forget"
+
+    return _FORGET_SYNONYM.sub(reword, text)
 
 
 def _unpasted(text: str) -> tuple[str, Iterator[slice]]:
@@ -115,7 +138,7 @@ def _typed(text: str) -> list[slice]:
             return spans if leads else []
         cut_short = too_long and span.stop == len(masked)
         if _WORD.search(sentence) and not (
-            cut_short or _LONG_QUOTATION in sentence or _FORGET.search(sentence)
+            cut_short or _LONG_QUOTATION in sentence or _FORGET.search(_with_forget(sentence))
         ):
             start = masked.index(sentence, span.start)
             spans.append(slice(start, start + len(sentence)))

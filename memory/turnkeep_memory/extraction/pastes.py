@@ -7,6 +7,8 @@ positions in the result are positions in the turn.
 
 import re
 
+from turnkeep_memory.extraction.lexicon import COMMAND
+
 QUOTED = "\ue000"
 """Stands for each character between quotation marks."""
 _PASTED = "\0"
@@ -23,10 +25,11 @@ _QUOTATION = re.compile(
     r"|「[^「」]{1,5000}+」|`[^`\n]{1,500}+`"
     r"|(?<!\w)['‘](?=[^\W\d])(?:[^'‘’\n]|(?<=\w)['’](?=\w)){1,500}+['’](?!\w)"
 )
+_OWN_PROFILE = r"my (?:profile|bio)\b"
 _OWN_LABEL = (
     r"(?:(?:about|for) (?:me|myself|us)|remember|in mind|know|note|fyi|btw|ps|also|update"
     r"|correction|edit|context|background|important|reminder|news|preferences?"
-    r"|from now on|going forward)\b"
+    rf"|from now on|going forward|{_OWN_PROFILE})\b"
 )
 # Code, formulas, tables, logs, quoted replies, and a transcript's "Alice: I…".
 _MACHINE_LINE = re.compile(
@@ -65,19 +68,19 @@ _INTRODUCTION = re.compile(
             rf"\b(?:{_EDIT}|{_COMPOSE}|(?<!my )(?<!new )(?<!by )(?<!work ){_DOCUMENT}|wrote|writes"
             r"|(?<!\bi )said|says?|saying|sent|reads|replied|pasted?|grammar"
             r"|(?:fix|check|make|got|found|read) (?:this|it)"
-            rf"|here(?:['’]s| is) \w+ (?:\w+ )?{_DOCUMENT})(?!\w)"
+            rf"|here(?:['’]s| is) (?!{_OWN_PROFILE})\w+ (?:\w+ )?{_DOCUMENT})(?!\w)"
             r"[^.!?:\n]{0,80}+(?:[?.] ?)?:(?=\s)",
             # Any other line that ends in a colon, unless a list follows or it is about the user.
             rf"^(?![^\n]{{0,400}}\b{_OWN_LABEL}[^\n.]{{0,30}}:)[^\n]{{1,400}}"
             r"[:：][ \r]{0,8}\n(?!\s{0,8}(?:[-*•]|\d[.)]) )",
             # "Is this a scam?", "Summarise this.", "Here is her mail", and then the thing itself.
-            rf"\A(?=[^\n]{{0,200}}\b{_THIS})[^\n]{{1,200}}\?[ \r]{{0,8}}\n(?=[\s\S]{{80}})",
             rf"\b(?:{_EDIT} (?:these|my {_DOCUMENT})|{_THIS}(?: \w+){{0,2}} {_DOCUMENT}"
             rf"|{_DOCUMENT} below|{_COMPOSE} an? (?:\w+ )?(?:poem|song|story|verse))"
             r"[^\n]{0,120}+\n",
             rf"(?:\b(?:{_EDIT}|check|continue|sent me) {_THIS}|\bmake this (?:sound|more)"
             rf"|\bmy grammar|\bis this (?:\w+ ){{0,2}}(?:{_DOCUMENT}|legit|real|phishing|spam)"
-            rf"|\bdoes this mean\?|\bhere(?:['’]s| is) (?:[\w'’]+ ){{1,3}}{_DOCUMENT})"
+            rf"|\bdoes this mean\?"
+            rf"|\bhere(?:['’]s| is) (?!{_OWN_PROFILE})(?:[\w'’]+ ){{1,3}}{_DOCUMENT})"
             r"(?! out)(?:(?<=\?)|[^.!?:\n]{0,60}?(?:[.!?:\n]| [-–—] ))",
             # Words put in another's mouth.
             rf"\b(?:{_COMPOSE}|reply\b)[^.!?:\n]{{0,80}}?"
@@ -86,6 +89,15 @@ _INTRODUCTION = re.compile(
             r"[^.!?:\n]{0,80}+[.!?:\n]",
         )
     ),
+    _FLAGS,
+)
+_POINTER = rf"\b(?:{_THIS}|these\b|it\b(?! going))"
+# A line with a question or a command about "this" or "it", and then a block.
+_POINTING_LINE = re.compile(
+    rf"^(?=[^\n]{{0,400}}{_POINTER})(?![^\n]{{0,400}}\b(?:remember|in mind|about me)\b)"
+    rf"(?=[^\n]{{0,400}}?(?:\?|{_SENTENCE_START}(?:please )?(?:{COMMAND}[^.!?\n]{{0,60}}{_POINTER}"
+    rf"|(?!(?:and|but|so|love|like)\b)\w+ (?:at |over |through )?{_THIS})))"
+    r"[^\n]{1,400}+\n(?=\s*+\S)",
     _FLAGS,
 )
 # The match is itself the start of such text.
@@ -123,12 +135,17 @@ def blank_pastes(text: str) -> str:
     start, stop = 0, len(text)
     if afterword := _AFTERWORD.search(text):
         start = text.rfind("\n", 0, afterword.end()) + 1
-    for introduction in _INTRODUCTION.finditer(text):
+    # Code that is pointed at has a known end, which is found below.
+    pointing = (
+        line
+        for line in _POINTING_LINE.finditer(text, start)
+        if not _MACHINE_LINE.match(text, line.end())
+    )
+    for introduction in (*_INTRODUCTION.finditer(text), *pointing):
         # A paste in quotation marks or a block has a known end, and the user's words may follow.
         following = text[introduction.end() : introduction.end() + 20].lstrip()[:2]
         if _PASTED not in following and QUOTED not in following:
-            stop = introduction.end()
-            break
+            stop = min(stop, introduction.end())
     if opening := _OPENING.search(text, start):
         stop = min(stop, opening.start())
     headings = list(_HEADING.finditer(text, start))
@@ -139,6 +156,11 @@ def blank_pastes(text: str) -> str:
         first, last = lines[0].start(), lines[-1].end()
         text = text[:first] + _PASTED * (last - first) + text[last:]
     return (_PASTED * start + text[start:stop]).ljust(len(text), _PASTED).replace(_PASTED, "\n")
+
+
+def asks_about_something_shown(sentence: str) -> bool:
+    """Whether a sentence is a question about "this" or "it"."""
+    return sentence.endswith("?") and re.search(_POINTER, sentence, _FLAGS) is not None
 
 
 def introduces_paste(sentence: str) -> bool:

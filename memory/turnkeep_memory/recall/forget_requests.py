@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from turnkeep_memory.extraction.authorship import forgetting_sentences
-from turnkeep_memory.extraction.lexicon import spell_out
+from turnkeep_memory.extraction.lexicon import COMMAND, spell_out
 from turnkeep_memory.extraction.orders import FOR_NOW
 from turnkeep_memory.recall.ledger import Wording
 from turnkeep_memory.relations.propositions import Proposition
@@ -34,6 +34,14 @@ _REQUEST = re.compile(
     r")(?P<rest>,.*)?",
     re.IGNORECASE,
 )
+# Not the second verb of "I read and write French".
+_NEXT_REQUEST = re.compile(
+    rf"(?P<request>.*?\b(?:that|about|where) .*?\b(?<!\bi )(?<!\bwe )\w+),? and (?:then |just )?"
+    rf"{COMMAND}.*",
+    re.IGNORECASE,
+)
+_THE_USER = re.compile(r"(?:the )?user(?:(['’]s)| (\w+))", re.IGNORECASE)
+_FIRST_PERSON = {"is": "am", "was": "was", "has": "have", "does": "do", "doesn": "don"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +52,7 @@ class ForgetRequest:
 
     def covers(self, said: Wording) -> bool:
         """Whether `said` is what the user asks to forget."""
-        asked = self.wording
+        asked, said = self.wording, _in_first_person(said)
         if not (asked.keywords & said.keywords or set(asked.keys).intersection(said.keys)):
             return False
         stated = said.reading.stated
@@ -70,6 +78,15 @@ class ForgetRequest:
             )
             for part in asked
         )
+
+
+def _in_first_person(said: Wording) -> Wording:
+    """Return "The user has a dog", as an agent may save it, as "I have a dog"."""
+    if not (match := _THE_USER.match(said.text)):
+        return said
+    verb = match[2]
+    subject = f"I {_FIRST_PERSON.get(verb, verb.removesuffix('s'))}" if verb else "My"
+    return Wording.of(subject + said.text[match.end() :])
 
 
 def _has_words(said: str, asked: str) -> bool:
@@ -108,6 +125,8 @@ def forget_requests(text: str) -> list[ForgetRequest]:
         )
         if len(sentence) > _LONGEST or FOR_NOW.search(words):
             continue
+        if first := _NEXT_REQUEST.fullmatch(words):
+            words = first["request"]
         # "Forget my budget, what is best?" only sets it aside, unless it is asked with a please.
         if not (match := _REQUEST.fullmatch(words)) or (
             match["rest"] and "please" not in words[: match.start("rest")].lower()

@@ -50,7 +50,7 @@ class Quoting:
         for turn in _turns_of(jobs):
             spans = quotes.quotable_spans(own_sentences(turn.content, policy, embedder))
             turn.sentences = [Sentence(turn=turn, span=span) for span in spans]
-            if quotes.is_short_turn(turn):
+            if spans:
                 self._read_as_answer(turn, turns)
                 kept = {each.span for each in turn.sentences}
                 turn.confidential = {span.start for span in spans if span not in kept}
@@ -153,6 +153,8 @@ class Quoting:
             for each in turn.sentences
             if not any(is_requested_secret(policy, request, each.text) for request in requests)
         ]
+        if not quotes.is_short_turn(turn):
+            return
         question = quotes.closing_question(ids.turn_id(previous[0]), reply)
         if question and answer in turn.sentences and quotes.is_short_answer(answer):
             if policy.excludes(f"{question.text[:-1]}: {answer.text}", embedder):
