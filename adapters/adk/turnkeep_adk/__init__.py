@@ -1,0 +1,1 @@
+"""Turnkeep for Google ADK."""

@@ -1,0 +1,1 @@
+"""Turnkeep for the OpenAI Agents SDK."""
