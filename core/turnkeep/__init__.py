@@ -42,6 +42,7 @@ from turnkeep._types import (
     Turn,
     Usage,
 )
+from turnkeep._undated import is_undated, undated
 from turnkeep.threads.directory import Directory
 from turnkeep.threads.thread import Thread
 from turnkeep.threads.views import Draft, View
@@ -115,8 +116,10 @@ __all__ = [
     "async_twin",
     "connect",
     "imported_class",
+    "is_undated",
     "rebuild",
     "requires_extra",
+    "undated",
 ]
 
 if not TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from turnkeep import DataError, ValidationError, async_twin
-from turnkeep.kit import Migration, checks_flags
+from turnkeep.kit import Migrated, Migration, checks_flags
 from turnkeep_langgraph import _compat, _sources
 from turnkeep_langgraph._batches import as_json
 from turnkeep_langgraph._owner import UserId
@@ -19,15 +18,6 @@ from turnkeep_langgraph._saver import TurnkeepSaver
 from turnkeep_langgraph._sources import Entry
 from turnkeep_langgraph._store import TurnkeepStore
 from turnkeep_langgraph._thread_copy import ThreadCopy
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Migrated:
-    """What `migrate` found in the old saver or store and checked in the new one."""
-
-    threads: int = 0
-    checkpoints: int = 0
-    items: int = 0
 
 
 @checks_flags
@@ -53,16 +43,13 @@ def migrate(
         threads: The ids of the threads to copy, if not all of them.
         progress: Whether to draw a progress bar on standard error.
     """
-    if user_of is not None and not callable(user_of):
-        raise ValidationError("user_of must be a function from a thread id or namespace to a user")
-    if isinstance(threads, str):
-        raise ValidationError("threads must be a list of ids, not one string")
+    migration = Migration(progress=progress, user_of=user_of, threads=threads)
     if _is_bound_to_this_loop(old):
         raise ValidationError("An async saver or store needs `await amigrate(old, new)`")
 
     if isinstance(old, BaseCheckpointSaver) and isinstance(new, TurnkeepSaver):
-        with Migration(progress=progress) as migration:
-            ids = _sources.thread_ids(old) if threads is None else list(dict.fromkeys(threads))
+        with migration:
+            ids = migration.select(lambda: _sources.thread_ids(old))
             # Each checkpoint is counted in two halves: when it is copied, and when it is checked.
             tick = partial(migration.counter("Checkpoints copied and checked"), 0.5)
             copy_of = partial(ThreadCopy, old, new)
@@ -71,7 +58,7 @@ def migrate(
     if isinstance(old, BaseStore) and isinstance(new, TurnkeepStore) and threads is None:
         new = copy.copy(new)
         new._user_of = user_of or new._user_of
-        with Migration(progress=progress) as migration:
+        with migration:
             entries, copy_page = _sources.entries(old), partial(_copy_page, old, new)
             count = migration.copy_batches("Item", entries, copy_page, describe=_describe)
         return Migrated(items=count)

@@ -7,7 +7,7 @@ from turnkeep.kit.branches import block_turns, follow_conversation
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.message_log import MessageLog
-from turnkeep.kit.migration import Migration
+from turnkeep.kit.migration import Migrated, Migration, migration_twin, remainder
 from turnkeep.kit.shared_cache import SharedCache
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
@@ -28,6 +28,7 @@ __all__ = [
     "Kind",
     "Listing",
     "MessageLog",
+    "Migrated",
     "Migration",
     "SharedCache",
     "TextSpans",
@@ -43,8 +44,10 @@ __all__ = [
     "class_named",
     "compile_filter",
     "follow_conversation",
+    "migration_twin",
     "paste_text",
     "recall_function",
+    "remainder",
     "resolve_user",
     "resolve_user_id",
     "retry_stale_reads",

@@ -5,11 +5,11 @@ from __future__ import annotations
 import builtins
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -18,9 +18,11 @@ from turnkeep._async import async_twin
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
 from turnkeep._types import ThreadTurn
+from turnkeep._undated import undated
 from turnkeep.kit.branches import Transcript, follow_conversation
 from turnkeep.kit.exchange import Exchange, retry_stale_reads
 from turnkeep.kit.listing import Listing
+from turnkeep.kit.migration import remainder
 from turnkeep.kit.users import UserOption, resolve_user
 from turnkeep.threads.views import Draft
 
@@ -30,6 +32,7 @@ T = TypeVar("T")
 _Key = tuple[str, str, bytes]
 
 _RECEIPT = "receipt"
+_COPIED_AT_ONCE = 200
 
 # The threads that each `run` has written to.
 _written: WeakKeyDictionary[object, set[tuple[User, str, str]]] = WeakKeyDictionary()
@@ -151,6 +154,49 @@ class MessageLog(ABC, Generic[M]):
 
         self.update(change, through=self._run is None)
 
+    def copy_in(
+        self,
+        messages: Iterable[M],
+        *,
+        dates: Sequence[datetime | None] | None = None,
+        archived: Collection[int] = (),
+    ) -> None:
+        """For `migrate`: append what the log lacks of another store's chat, and check the copy.
+
+        `dates` says when each message was said, and None that it is `undated`. `archived` holds
+        positions. Raise `DataError` if the chat has changed on both sides.
+        """
+        messages = _check.many(messages, "messages")
+        turns = [self.encode(message) for message in messages]
+        keys = [_key(*turn) for turn in turns]
+
+        def missing() -> range:
+            # The check must read what was stored, not what was cached on the way.
+            self.thread.invalidate()
+            listing = self.listing()
+            held = {ref: _key(*self.encode(self.decode(t))) for ref, t in listing.turns.items()}
+            # By history and not by the list, which may have been trimmed or cleared since.
+            if Counter(keys) <= Counter(held.values()):
+                return range(0)
+            listed = [held[ref] for ref in [*(listing.cleared or ()), *listing.refs]]
+            return range(len(keys) - len(remainder(keys, listed)), len(keys))
+
+        def add(positions: range, draft: Draft, listing: Listing) -> None:
+            if len(listing.refs) != positions.start:
+                raise DataError("its copy has been cleared or written to since it was made")
+            for i in positions:
+                said_at, speaker = (dates and dates[i]) or undated(), self.speaker(messages[i])
+                listing.refs.append(draft.add(*turns[i], occurred_at=said_at, speaker=speaker))
+            if archived:
+                listing.archived.update(listing.refs[i] for i in archived if i < positions.stop)
+                listing.save(draft)
+
+        if lacking := missing():
+            for start in range(0, len(lacking), _COPIED_AT_ONCE):
+                self.update(partial(add, lacking[start : start + _COPIED_AT_ONCE]))
+            if missing():
+                raise DataError("it differs from its copy")
+
     def clear(self) -> builtins.list[M] | None:
         """List nothing, and leave history alone. Return what was listed, or None for no list."""
 
@@ -231,6 +277,7 @@ class MessageLog(ABC, Generic[M]):
     alist_with_receipts = _overridable_twin(list_with_receipts)
     aappend = _overridable_twin(append)
     areplace = _overridable_twin(replace)
+    acopy_in = _overridable_twin(copy_in)
     aclear = _overridable_twin(clear)
     aremove = _overridable_twin(remove)
     apop = _overridable_twin(pop)

@@ -1,31 +1,71 @@
-"""The loop of an adapter's `migrate`: it shows progress, and one bad thread stops no other."""
+"""What every adapter's `migrate` shares: the loop, its options, and the rule for a second run."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Self, TypeVar
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from functools import partial, wraps
+from traceback import walk_tb
+from typing import Any, ParamSpec, Self, TypeVar
 
+from turnkeep._async import async_twin
 from turnkeep._check import checks_flags
-from turnkeep._errors import DataError, OwnershipError, ValidationError
+from turnkeep._errors import (
+    ConflictError,
+    DataError,
+    OwnershipError,
+    TurnkeepError,
+    ValidationError,
+)
+from turnkeep._keep import Keep, User
+from turnkeep.kit.users import UserOption, as_id, resolve_user
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _FAILURES_SHOWN = 20
-# These concern one thread or item. Any other error, such as an outage, ends the migration.
-_LOCAL_ERRORS = DataError, OwnershipError, ValidationError
+# These concern one thread or item: the built-in ones are what other stores raise for a damaged row.
+# Any other error, such as an outage, ends the migration.
+_LOCAL_ERRORS = ConflictError, DataError, OwnershipError, LookupError, TypeError, ValueError
+
+_callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Migrated:
+    """What `migrate` found in the old store and checked in the new one."""
+
+    threads: int = 0
+    messages: int = 0
+    checkpoints: int = 0
+    items: int = 0
 
 
 class Migration:
     """A block in which things are copied. At its end, `DataError` names those that could not be.
 
-    With `progress`, it draws progress bars on standard error.
+    The options are those of `migrate`. With `progress`, it draws progress bars on standard error.
     """
 
     @checks_flags
-    def __init__(self, *, progress: bool = True) -> None:
+    def __init__(
+        self,
+        *,
+        progress: bool = True,
+        user_of: Callable[[Any], object] | None = None,
+        threads: Iterable[Any] | None = None,
+    ) -> None:
         # Imported here, so that only a program that migrates pays for it.
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
 
+        if user_of is not None and not callable(user_of):
+            raise ValidationError("user_of must be a function that returns a user or a user's id")
+        if isinstance(threads, str):
+            raise ValidationError("threads must be a list of ids, not one string")
+        self._user_of = user_of
+        self._threads = threads
         self._failures: list[str] = []
         self._bars = Progress(
             *Progress.get_default_columns(),
@@ -34,6 +74,37 @@ class Migration:
             disable=not progress,
             redirect_stdout=False,
         )
+        # The loop has a thread of its own, because the caller's may be running another.
+        self._runner = asyncio.Runner()
+        self._loop_thread = ThreadPoolExecutor(1)
+
+    def select(self, every_id: Callable[[], Iterable[Any]]) -> list[Any]:
+        """Return the ids that `threads` names, or else those that `every_id` lists."""
+        return list(dict.fromkeys(every_id() if self._threads is None else self._threads))
+
+    def owner(self, thing: Any, default: UserOption | Keep) -> User:
+        """Return the user whom `user_of` names for a thing or, with no `user_of`, the default.
+
+        `default` is what the new store was given. An id from `user_of` names a user of its tenant.
+        """
+        named = self._user_of(thing) if self._user_of else None
+        if isinstance(named, User):
+            return named
+        if named is None and (self._user_of or isinstance(default, Keep)):
+            raise ValidationError("it has no owner: give a user_of that names one")
+        if isinstance(default, Keep):
+            return default.user(as_id(named, "user_id"))
+        user = resolve_user(default)
+        if named is None:
+            return user
+        return user.keep.user(as_id(named, "user_id"), tenant=user.tenant)
+
+    def wait(self, call: Coroutine[Any, Any, T]) -> T:
+        """Return the result of an async store's call. Under `amigrate` it runs in that loop."""
+        if loop := _callers_loop.get():
+            return asyncio.run_coroutine_threadsafe(call, loop).result()
+        run = partial(self._runner.run, call, context=copy_context())
+        return self._loop_thread.submit(run).result()
 
     def copy(self, noun: str, things: Sequence[T], copy: Callable[[T], int]) -> int:
         """Call `copy` on each thing, and return the sum of the counts that it returns.
@@ -59,7 +130,9 @@ class Migration:
             except _LOCAL_ERRORS as error:
                 if len(batch) > 1:
                     return sum(attempt([thing]) for thing in batch)
-                self._failures.append(f"{noun} {describe(batch[0])}: {error}")
+                # Another library's message may quote the user's words.
+                reason = error if isinstance(error, TurnkeepError) else _origin(error)
+                self._failures.append(f"{noun} {describe(batch[0])}: {reason}")
                 return 0
 
         bar, count = self._bars.add_task(f"{noun}s", total=len(things)), 0
@@ -79,7 +152,44 @@ class Migration:
 
     def __exit__(self, error_type: object, *_: object) -> None:
         self._bars.stop()
+        with self._loop_thread:
+            self._loop_thread.submit(self._runner.close)
         if self._failures and error_type is None:
             count = len(self._failures)
             heading = f"{count:,} could not be copied; the rest was copied and checked."
             raise DataError("\n".join([heading, *self._failures[:_FAILURES_SHOWN]]))
+
+
+def _origin(error: BaseException) -> str:
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    return f"{type(error).__name__} in {frame.f_globals['__name__']}.{frame.f_code.co_qualname}"
+
+
+def migration_twin(migrate: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Like `async_twin`, but `Migration.wait` uses the caller's loop, which a store may need."""
+
+    @wraps(twin := async_twin(migrate))
+    async def amigrate(*args: P.args, **kwargs: P.kwargs) -> T:
+        token = _callers_loop.set(asyncio.get_running_loop())
+        try:
+            return await twin(*args, **kwargs)
+        finally:
+            _callers_loop.reset(token)
+
+    return amigrate
+
+
+def remainder(
+    originals: Sequence[T], held: Sequence[T], *, key: Callable[[T], object] = lambda each: each
+) -> Sequence[T]:
+    """Return the end of a chat that its copy lacks. The copy may have gone on by itself.
+
+    Raise `DataError` if neither starts with the other, when their messages are compared by `key`.
+    """
+    for position, (original, copy) in enumerate(zip(originals, held, strict=False), 1):
+        if key(original) != key(copy):
+            raise DataError(
+                f"the two stores differ at message {position}. To take the old side, delete it "
+                "from the new store and run again."
+            )
+    return originals[len(held) :]

@@ -3,6 +3,8 @@
 import re
 from datetime import date, datetime, timedelta
 
+from turnkeep._undated import is_undated
+
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July", "August"),
     *("September", "October", "November", "December"),
@@ -86,7 +88,7 @@ def resolve_dates(text: str, said_at: datetime) -> str:
         # Only what `_ADDED` recognises may be written, or a second pass would write it again.
         return f"{match[0]} ({when})" if re.fullmatch(_ADDED, f" ({when})") else match[0]
 
-    return _PHRASE.sub(pin, text)
+    return text if is_undated(said_at) else _PHRASE.sub(pin, text)
 
 
 def strip_dates(text: str) -> str:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from turnkeep._backend import AGENT_SOURCE
 from turnkeep._brief import FACTS_HEADING, QUOTES_HEADING, Brief, Line, Quote, fingerprint, one_line
 from turnkeep._types import Fact
+from turnkeep._undated import is_undated
 from turnkeep.context.tokens import estimate_tokens
 from turnkeep_memory.recall.quotes import QuotableTurn, Sentence
 
@@ -23,6 +24,7 @@ _FACT = re.compile(r"f([\w-]{8})([0-9]{0,9})((?:@[\w-]{8})?):([0-9]{8})?(r?)(n?)
 _QUOTE = re.compile(r"q[\w-]{8}:(-?[0-9a-f]{1,15})((?:\.[0-9]{1,9})+)(n?)", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_UNDATED = "date unknown"
 
 
 class Mention(NamedTuple):
@@ -53,7 +55,8 @@ def fact_line(mentions: Sequence[Mention]) -> Line:
         # A fact that rests on a turn is the user's, whatever that turn's source is called.
         by_agent = fact.source == AGENT_SOURCE and not fact.source_ids
         marks.append(_stamp(day) + "r" * replaces + "n" * newer + "a" * by_agent)
-        notes = [f"said {day}"] * bool(day) + ["replaces an earlier statement"] * replaces
+        notes = [_UNDATED if is_undated(day) else f"said {day}"] * bool(day)
+        notes += ["replaces an earlier statement"] * replaces
         notes += ["newer"] * newer + ["saved by the assistant"] * by_agent
         text = _attributed(fact.speaker, one_line(fact.text))
         texts.append(text + (f" ({'; '.join(notes)})" if notes else ""))
@@ -92,10 +95,11 @@ def quote_line(sentences: Sequence[Sentence], newer: bool) -> Line:
     told = _attributed(turn.speaker, f'(asked "{question}") {text}' if question else text)
     starts = "".join(f".{sentence.span.start}" for sentence in sentences)
     said_at = (turn.said_at - _EPOCH) // _MICROSECOND
+    day = _UNDATED if is_undated(turn.said_at) else turn.said_at.date()
     return Line(
         ref=f"q{fingerprint(told)}:{said_at:x}{starts}{'n' * newer}",
         heading=QUOTES_HEADING,
-        text=f"{turn.said_at.date()}{' (newer)' * newer}: {told}",
+        text=f"{day}{' (newer)' * newer}: {told}",
         quote=Quote(
             text=text,
             turn_id=turn.id,

@@ -7,6 +7,8 @@ import re
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from turnkeep._undated import is_undated
+
 _MONTHS = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
@@ -40,7 +42,7 @@ class NamedDays(NamedTuple):
 
 
 def day_labels(day: date) -> list[str]:
-    return [_label(day, with_year=True), _label(day, with_year=False)]
+    return [] if is_undated(day) else [_label(day, with_year=True), _label(day, with_year=False)]
 
 
 def named_days(text: str) -> NamedDays:

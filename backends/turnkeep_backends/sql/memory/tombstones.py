@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from turnkeep import _json
+from turnkeep._undated import is_undated
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Reader, Tx
@@ -109,7 +110,7 @@ def _bars(
     db: Reader, find: Callable[[str], Tombstone | None], draft: NewSaying, *, reworded: bool
 ) -> bool:
     words = find(of_words(draft.wording.text))
-    if words and clock.to_micros(draft.said_at) <= words.said_at:
+    if words and (is_undated(draft.said_at) or clock.to_micros(draft.said_at) <= words.said_at):
         return True
     if draft.job_id is None or not (words or reworded):
         return False
