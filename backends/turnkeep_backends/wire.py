@@ -53,6 +53,8 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_WRITE_BYTES = 384 * 2**20
 """The limit on the `WRITES`, in which the largest value that the core accepts fits as base64."""
 WRITES = frozenset(PREFIX + route for route in ("/history/append", "/state/put", "/threads/commit"))
+LOAD, MAX_LOAD_BYTES = PREFIX + "/load", 64 * 2**30
+"""The body of this route is streamed to disk."""
 IN_ROWS = "This thread is stored as rows"
 """Starts the refusal of a request for the packs of a thread that is in rows."""
 IS_PACKED = {"packed": True}
@@ -61,7 +63,7 @@ MAX_WAIT = 20.0
 """The seconds that one request waits for jobs at most, whatever it asks for."""
 
 _TIMES = frozenset({"occurred_at", "created_at", "updated_at", "expires_at"})
-_TUPLES = frozenset({"source_ids", "sources", "tags", "not_removed", "namespace"})
+_TUPLES = frozenset({"source_ids", "sources", "tags", "not_removed", "not_loaded", "namespace"})
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 

@@ -30,6 +30,7 @@ from turnkeep._models import (
     Verdict,
 )
 from turnkeep._state import State
+from turnkeep._transfer import Loaded
 from turnkeep._types import (
     Deleted,
     Fact,
@@ -87,6 +88,7 @@ __all__ = [
     "Keep",
     "LLMExtractor",
     "Line",
+    "Loaded",
     "Memory",
     "OnnxEmbedder",
     "OpenAIEmbedder",

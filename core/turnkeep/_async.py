@@ -3,8 +3,9 @@
 import asyncio
 import contextvars
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 
 from turnkeep._process import ProcessAware
@@ -40,6 +41,28 @@ def async_twin(method: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
         call = functools.partial(method, *args, **kwargs)
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         return await loop.run_in_executor(_threads.executor, context.run, call)
+
+    twin.__name__ = f"a{method.__name__}"
+    return twin
+
+
+def async_iterator_twin(
+    method: Callable[P, Generator[R, None, None]],
+) -> Callable[P, AsyncGenerator[R, None]]:
+    """Like `async_twin` for a method that returns a generator, which is read in small batches."""
+
+    @functools.wraps(method)
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[R, None]:
+        values = await async_twin(method)(*args, **kwargs)
+        take = async_twin(lambda: list(islice(values, 100)))
+        try:
+            while batch := await take():
+                for value in batch:
+                    yield value
+        finally:
+            # After a cancellation a thread may still be reading. It closes when that lets go.
+            if not values.gi_running:  # type: ignore[attr-defined]
+                await async_twin(values.close)()
 
     twin.__name__ = f"a{method.__name__}"
     return twin

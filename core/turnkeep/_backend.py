@@ -6,7 +6,7 @@ The core validates every argument before it calls one of these methods.
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 
 from turnkeep import _json
 from turnkeep._brief import Brief, Line
+from turnkeep._transfer import Entry, Loaded
 from turnkeep._types import (
     Category,
     Deleted,
@@ -389,6 +390,22 @@ class ClaimStore(Protocol):
         """Return a map from each claimed session id to its user."""
 
 
+class TransferStore(Protocol):
+    """Whole users in and out. Unlike the other stores, it checks what it is given."""
+
+    def export(self, tenant: str | None, user: str | None) -> Generator[Entry, None, None]:
+        """Yield a user's entries, a tenant's, or with neither all that the connection reaches."""
+
+    def load(self, entries: Iterable[object], tenant: str | None) -> Iterator[Loaded]:
+        """Check all the entries, then store them, yielding the totals so far at least once.
+
+        With a `tenant`, they go there whichever tenant they name.
+        """
+
+    def cost(self, entries: Iterable[object], tenant: str | None) -> Usage:
+        """Return what `load` would cost on a metered service that holds none of the entries."""
+
+
 class Backend(Protocol):
     """One connection to a database or a service. It is called from any thread."""
 
@@ -403,6 +420,9 @@ class Backend(Protocol):
 
     @property
     def claims(self) -> ClaimStore: ...
+
+    @property
+    def transfer(self) -> TransferStore: ...
 
     @property
     def usage(self) -> Usage: ...

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from turnkeep import _check
-from turnkeep._async import async_twin
+from turnkeep._async import async_iterator_twin, async_twin
 from turnkeep._backend import RESERVED_PREFIX, SHARED_USER, Backend, BriefRequest, Wait
 from turnkeep._brief import Brief
 from turnkeep._errors import ValidationError
@@ -17,6 +18,7 @@ from turnkeep._models import Embedder
 from turnkeep._recalls import Recalls
 from turnkeep._scope import Scope
 from turnkeep._state import State
+from turnkeep._transfer import Entry, Loaded
 from turnkeep._types import Removed, Usage
 from turnkeep.threads.cache import ThreadCache
 from turnkeep.threads.directory import Directory
@@ -78,6 +80,16 @@ class User:
         session_id, source = _check.name(session_id, "session_id"), _check.label(source, "source")
         return Thread(self, self._scope, source, session_id)
 
+    def export(self) -> Generator[Entry, None, None]:
+        """Yield everything that is held about this user, as JSON entries for `Keep.load`.
+
+        From a database or `turnkeep serve` it is one moment's data. It holds a connection until
+        it is read to its end or closed.
+        """
+        scope = self._scope
+        scope.threads.send_held(scope.owner)
+        return scope.backend.transfer.export(*scope.owner)
+
     def erase(self) -> Removed:
         """Remove everything of this user from every store, queued jobs included.
 
@@ -90,6 +102,7 @@ class User:
         return removed
 
     abrief = async_twin(brief)
+    aexport = async_iterator_twin(export)
     aerase = async_twin(erase)
 
     def __eq__(self, other: object) -> bool:
@@ -149,6 +162,45 @@ class Keep:
         """Return the threads of a framework whose thread ids are not tied to a user."""
         return Directory(self._any_user, self._scope, _check.label(source, "source"))
 
+    def export(self, *, tenant: str | None = None) -> Generator[Entry, None, None]:
+        """Like `User.export`, for all users of `tenant` or of the one given to `connect`.
+
+        With neither, it covers every tenant within reach, and a database's API keys.
+        """
+        self._threads.send_all()
+        return self._backend.transfer.export(self._named_tenant(tenant), None)
+
+    def load(
+        self,
+        entries: Iterable[Entry],
+        *,
+        tenant: str | None = None,
+        progress: Callable[[Loaded], object] | None = None,
+    ) -> Loaded:
+        """Store an export's entries, after checking them all. Run it again if it is cut short.
+
+        Nothing is stored twice, the later of two versions of an item or a thread stays, and what
+        was forgotten on either side stays forgotten. Users go into `tenant`, else the tenant of
+        this connection or its API key, else the one that they came from.
+        """
+        steps = self._backend.transfer.load(_iterable(entries), self._named_tenant(tenant))
+        self._threads.send_all()
+        try:
+            for loaded in steps:
+                if progress:
+                    progress(loaded)
+        finally:
+            self._threads.invalidate()
+            self._scope.recalls.clear()
+        return loaded
+
+    def load_cost(self, entries: Iterable[Entry], *, tenant: str | None = None) -> Usage:
+        """Check entries, and return at most what loading them would count as. This is free."""
+        return self._backend.transfer.cost(_iterable(entries), self._named_tenant(tenant))
+
+    def _named_tenant(self, tenant: str | None) -> str | None:
+        return self._scope.names[0] if tenant is None else _check.label(tenant, "tenant")
+
     def erase(self, tenant: str) -> Removed:
         """Remove everything of a tenant."""
         with self._threads.discarding(_check.label(tenant, "tenant")):
@@ -201,6 +253,9 @@ class Keep:
         self._backend.close()
 
     aerase = async_twin(erase)
+    aexport = async_iterator_twin(export)
+    aload = async_twin(load)
+    aload_cost = async_twin(load_cost)
     asweep = async_twin(sweep)
     ascrub = async_twin(scrub)
     abackup = async_twin(backup)
@@ -231,3 +286,9 @@ class Keep:
 
     def __repr__(self) -> str:
         return f"Keep({self._backend!r})"
+
+
+def _iterable(entries: Iterable[Entry]) -> Iterable[Entry]:
+    if isinstance(entries, str | bytes | dict) or not isinstance(entries, Iterable):
+        raise ValidationError(f"entries must be an iterable of dicts, not {type(entries).__name__}")
+    return entries

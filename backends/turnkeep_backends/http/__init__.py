@@ -10,6 +10,7 @@ from turnkeep._backend import (
     StateStore,
     ThreadKey,
     ThreadStore,
+    TransferStore,
 )
 from turnkeep._errors import UnsupportedError
 from turnkeep._types import Removed, Usage
@@ -72,6 +73,15 @@ class Remote:
     @property
     def claims(self) -> ClaimStore:
         return self._client.claims
+
+    @property
+    def transfer(self) -> TransferStore:
+        # Building its validators is too slow to do at every start.
+        from turnkeep_backends.http.server.transfer import ServerTransfer
+
+        if not isinstance(self._client, ServerClient):
+            raise UnsupportedError("Export and load need a database or `turnkeep serve`")
+        return ServerTransfer(self._api)
 
     @property
     def usage(self) -> Usage:

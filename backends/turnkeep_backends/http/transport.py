@@ -5,8 +5,8 @@ import ipaddress
 import json
 import re
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
@@ -111,8 +111,6 @@ class Transport(ProcessAware):
         waits: float = 0,
     ) -> Reply:
         """Send a request that is safe to repeat. The service may hold it for `waits` seconds."""
-        if self._client.is_closed:
-            raise UnavailableError("This Keep is closed.")
         request = self._client.build_request(
             method,
             path,
@@ -120,6 +118,28 @@ class Transport(ProcessAware):
             headers=headers,
             timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
         )
+        return self._send_with_retries(request, waits)
+
+    def stream(self, path: str, query: Mapping[str, str], body: Iterable[bytes]) -> Iterator[bytes]:
+        """Post a body that can be read again, and yield the reply as it comes.
+
+        It is retried like any request until the reply starts.
+        """
+        request = self._client.build_request(
+            "POST", path, params=query, content=body, timeout=self._timeout
+        )
+        with closing(self._send_with_retries(request, 0, stream=True).body) as response:
+            try:
+                yield from response.iter_bytes()
+            except httpx.RequestError as error:
+                cause = type(error).__name__
+                raise UnavailableError(f"{self.url} broke off its reply: {cause}.") from error
+
+    def _send_with_retries(
+        self, request: httpx.Request, waits: float, *, stream: bool = False
+    ) -> Reply:
+        if self._client.is_closed:
+            raise UnavailableError("This Keep is closed.")
         seconds = 3 * self._timeout + waits
         deadline = time.monotonic() + seconds
         failures: list[_AttemptError] = []
@@ -130,7 +150,7 @@ class Transport(ProcessAware):
                     f"{self.url} limits its rate, and too many calls are waiting."
                 )
             try:
-                reply = self._send(request, any(failure.arrived for failure in failures))
+                reply = self._send(request, any(failure.arrived for failure in failures), stream)
             except _RateError:
                 self._pacer.refused(booked_at)
                 raise
@@ -158,9 +178,12 @@ class Transport(ProcessAware):
                 f"{self.url} is unavailable: {failure} (attempt {len(failures)})."
             ) from failure.__cause__
 
-    def _send(self, request: httpx.Request, repeated: bool) -> Reply:
+    def _send(self, request: httpx.Request, repeated: bool, stream: bool) -> Reply:
         try:
-            response = self._client.send(request)
+            response = self._client.send(request, stream=stream)
+            if stream and response.is_success:
+                return Reply(response, response.headers, repeated)
+            response.read()
         except httpx.RequestError as error:
             arrived = not isinstance(error, _NEVER_SENT)
             raise _AttemptError(type(error).__name__, arrived=arrived) from error

@@ -1,8 +1,9 @@
 """The SQL back end: opens the database and builds the stores on it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from turnkeep._backend import Owner, ThreadKey
 from turnkeep._errors import ValidationError
@@ -29,6 +30,9 @@ from turnkeep_backends.sql.worker import Worker
 from turnkeep_memory.extraction.extractor import DefaultExtractor
 from turnkeep_memory.extraction.policy import Policy
 from turnkeep_memory.search.embedder import Embedding
+
+if TYPE_CHECKING:
+    from turnkeep_backends.sql.transfer import SqlTransfer
 
 ExtractorOption = Extractor | Callable[[str], Iterable[str]] | Literal["default"] | None
 
@@ -84,6 +88,13 @@ class Engine:
     @property
     def usage(self) -> Usage:
         return self.tables.meter.usage
+
+    @cached_property
+    def transfer(self) -> "SqlTransfer":
+        # Building its validators is too slow to do at every start.
+        from turnkeep_backends.sql.transfer import SqlTransfer
+
+        return SqlTransfer(self.tables, self.memory, self.plain.state)
 
     def thread(self, key: ThreadKey) -> EitherThread:
         rows = RowThread(self.tables, self._removal, self.packed, key)

@@ -89,6 +89,9 @@ class Database(Reader, ProcessAware):
     chains_writes: ClassVar[bool] = False
     """Whether one statement can make several writes, as steps of a WITH clause."""
 
+    has_one_connection = False
+    """Whether an open transaction keeps every other call waiting."""
+
     def __init__(self) -> None:
         self._current = _Current()
 
@@ -119,6 +122,10 @@ class Database(Reader, ProcessAware):
     def snapshot(self) -> AbstractContextManager[Tx]:
         """Open a transaction whose reads all see one moment."""
         return self._joined(write=False, durable=True)
+
+    def own_snapshot(self) -> AbstractContextManager[Tx]:
+        """Like `snapshot`, but nothing joins it, so a generator may hold it in any thread."""
+        return self._transaction(write=False, durable=True)
 
     @contextmanager
     def _joined(self, *, write: bool, durable: bool) -> Iterator[Tx]:

@@ -72,6 +72,7 @@ class Sqlite(Database):
         self._lent = 0
         # A database in memory exists only within its one connection.
         self._capacity = self._allowed = _MAX_CONNECTIONS if self._file else 1
+        self.has_one_connection = self._capacity == 1
         self._closed = self._accepted = False
         self._make_locks()
         if self._file:

@@ -4,8 +4,10 @@ import hashlib
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -13,6 +15,7 @@ import typer
 
 from turnkeep._errors import ValidationError
 from turnkeep._keep import Keep
+from turnkeep._transfer import Entry
 from turnkeep_tools.cli.admin import run_jobs
 from turnkeep_tools.cli.options import (
     AnyUserId,
@@ -22,7 +25,6 @@ from turnkeep_tools.cli.options import (
     Tenant,
     Url,
     engine_if_any,
-    open_engine,
     open_keep,
     user_of,
 )
@@ -40,20 +42,38 @@ def export(
     schema: Schema = None,
 ) -> None:
     """Write everything, or one tenant or user, as JSON Lines. The file is not encrypted."""
-    from turnkeep_tools.transfer.entries import to_line
-    from turnkeep_tools.transfer.exporting import export_entries
+    from turnkeep_backends.transfer.lines import to_lines
 
     with (
-        open_engine(url, schema) as engine,
+        open_keep(url, schema) as keep,
         _destination(output) as file,
-        progress("Exporting") as advance,
-        # Ends the snapshot at once if the reader of the pipe goes away.
-        closing(export_entries(engine, tenant=tenant, user=user)) as entries,
+        _reading(keep, user, tenant, "Exporting") as entries,
     ):
-        for count, entry in enumerate(entries):
-            file.write(to_line(entry))
+        file.writelines(to_lines(entries))
+
+
+@contextmanager
+def _reading(
+    keep: Keep, user: str | None, tenant: str | None, label: str
+) -> Iterator[Iterator[Entry]]:
+    """Yield an export, counted on a progress bar. A user or tenant that has nothing is an error."""
+    source = keep.export(tenant=tenant) if user is None else user_of(keep, user, tenant).export()
+
+    def counted() -> Iterator[Entry]:
+        for count, entry in enumerate(chain(start, source)):
             if not count % 1000:
                 advance(count, None)
+            yield entry
+
+    # Closing ends the snapshot at once if the reader of a pipe goes away.
+    with closing(source), progress(label) as advance:
+        start = list(islice(source, 2))
+        if start[1]["type"] == "end" and user is not None:
+            where = user_of(keep, user, tenant).tenant
+            raise ValidationError(f"There is no user {user!r} in tenant {where!r}")
+        if start[1]["type"] == "end" and tenant is not None:
+            raise ValidationError(f"There is no tenant {tenant!r}")
+        yield counted()
 
 
 @contextmanager
@@ -101,14 +121,12 @@ def import_(
     schema: Schema = None,
 ) -> None:
     """Store an export, or a chat transcript. Importing twice stores nothing twice."""
-    from turnkeep_backends.sql.keys import engine_of
-    from turnkeep_tools.transfer.importing import import_export
+    from turnkeep_tools.transfer.json_stream import read_objects
     from turnkeep_tools.transfer.transcripts import import_transcript
-    from turnkeep_tools.transfer.validation import is_export
 
     with ExitStack() as stack:
         source = _seekable(file, stack)
-        if is_export(source):
+        if next((value.get("type") == "turnkeep" for _, value in read_objects(source)), False):
             if any(option is not None for option in (user, session, tenant, rate)):
                 raise ValidationError(
                     "This is an export, which names its own users. --user, --session, --tenant "
@@ -119,7 +137,8 @@ def import_(
         keep = stack.enter_context(open_keep(url, schema, create=True, app=app))
         with progress("Importing") as advance:
             if user is None or session is None:
-                counts = import_export(engine_of(keep), source, advance)
+                loaded = keep.load(value for _, value in read_objects(source))
+                counts = Counter(stored=loaded.stored, present=loaded.present)
             else:
                 counts = import_transcript(
                     source,

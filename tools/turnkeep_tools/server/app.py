@@ -24,6 +24,7 @@ from turnkeep_tools.server.api import (
     state,
     stores,
     threads,
+    transfer,
 )
 from turnkeep_tools.server.errors import handle_errors
 from turnkeep_tools.server.gate import KEY_HEADER, Gate
@@ -93,5 +94,6 @@ def create_api(
     app.add_exception_handler(IsPackedError, lambda *_: JsonReply(wire.IS_PACKED))
     for module in (state, history, memory, end_user, extensions, stores, threads, service):
         app.include_router(module.routes, responses=_REFUSALS)
+    app.include_router(transfer.routes)
     app.include_router(service.open_routes)
     return app

@@ -82,6 +82,7 @@ class Gate:
         path, headers = scope["path"].removeprefix(scope.get("root_path", "")), Headers(scope=scope)
         is_open = path in OPEN_PATHS or f"{path}/".startswith(f"{INSPECTOR}/")
         limit = wire.MAX_WRITE_BYTES if path in wire.WRITES else wire.MAX_BODY_BYTES
+        limit = wire.MAX_LOAD_BYTES if path == wire.LOAD else limit
         limit = _MAX_FORM_BYTES if is_open else limit
         refusal = None if is_open else await self._identify(scope, headers.get(KEY_HEADER))
         if refusal is None and int(headers.get("content-length", 0)) > limit:

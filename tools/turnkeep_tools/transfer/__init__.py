@@ -1,1 +1,1 @@
-"""Moving data in and out: the export format, and plain chat transcripts."""
+"""Reads the files that `turnkeep import` takes, and verifies a copy."""

@@ -12,7 +12,7 @@ from turnkeep import _check, _json
 from turnkeep._errors import ValidationError
 from turnkeep._keep import User
 from turnkeep._messages import read_turn
-from turnkeep_tools.transfer.disk_map import DiskMap
+from turnkeep_backends.transfer.disk_map import DiskMap
 from turnkeep_tools.transfer.json_stream import at_line, read_objects
 from turnkeep_tools.transfer.times import read_time
 

@@ -1,82 +1,101 @@
-"""Imports an export. Rows that already exist, in the same or a newer version, are kept."""
+"""Stores an export. Rows that already exist, in the same or a newer version, are kept."""
 
 from collections import Counter
-from collections.abc import Callable
-from itertools import chain, islice
-from typing import IO
 
 from turnkeep._backend import NewItem, Owner
+from turnkeep._errors import ValidationError
+from turnkeep._transfer import Entry
 from turnkeep_backends.sql import clock, ids, users
-from turnkeep_backends.sql.backend import Engine
-from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.items import pack_namespace
+from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.memory.transfer import cited_ids
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
+from turnkeep_backends.sql.state import SqlState
+from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, pack_turn
-from turnkeep_tools.transfer.disk_map import DiskMap
-from turnkeep_tools.transfer.entries import END, HEADER, MEMORY_TYPES, Entry
-from turnkeep_tools.transfer.validation import check_export, read_export
+from turnkeep_backends.transfer.checking import different_thread
+from turnkeep_backends.transfer.disk_map import DiskMap
+from turnkeep_backends.transfer.entries import END, HEADER, MEMORY_TYPES, read_entry
 
-_BATCH = 500
 _PAGE = 100
 
 
-def import_export(
-    engine: Engine, file: IO[bytes], progress: Callable[[int, int], object]
-) -> Counter[str]:
-    """Check a whole export, then store it in small transactions. It can be run again.
+def check_session(db: Reader, owner: Owner, entry: Entry) -> None:
+    """Refuse a thread whose id is another's here: each has its own latest checkpoint."""
+    for user, created_at, revision, claim in db.query(
+        "SELECT u.name, s.created_at, s.revision, c.session_id FROM sessions s"
+        " JOIN users u ON u.id = s.user_id LEFT JOIN claims c ON c.session_id = s.id"
+        " WHERE s.id IN (SELECT session_id FROM claims WHERE tenant = ? AND source = ? AND name = ?"
+        " UNION SELECT id FROM sessions WHERE source = ? AND name = ?"
+        " AND user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?))",
+        owner.tenant,
+        *(entry["source"], entry["session"]) * 2,
+        *owner,
+    ):
+        if (
+            (revision and entry["revision"] and created_at != entry["created_at"])
+            if user == owner.user
+            else (claim and entry["claimed"])
+        ):
+            raise ValidationError(different_thread(entry["session"]))
 
-    Return how many entries were "stored" and how many were "present" already.
-    """
-    total, done = check_export(engine.tables.db, file), 0
-    entries = read_export(file)
-    with DiskMap() as seen:
-        importer = _Importer(engine, seen)
-        for first in entries:
-            with engine.tables.db.write() as tx:
-                importer.lock(tx)
-                for _, kind, entry in chain([first], islice(entries, _BATCH - 1)):
-                    importer.store(tx, kind, entry)
-                    done += 1
-            progress(done, total)
-    return importer.counts
 
+class Loader:
+    """Stores checked entries in order. `seen` maps exported ids to new ones, and finds repeats."""
 
-class _Importer:
-    """Stores entries in file order. `seen` maps exported ids to new ones, and finds duplicates."""
-
-    def __init__(self, engine: Engine, seen: DiskMap) -> None:
-        self._engine = engine
-        self._tables = engine.tables
-        self._codec = engine.tables.codec
+    def __init__(self, tables: Tables, memory: SqlMemory, state: SqlState, seen: DiskMap) -> None:
+        self._tables = tables
+        self._codec = tables.codec
+        self._memory = memory
+        self._state = state
         self._seen = seen
         self._owner: Owner | None = None
         self._user_id = 0
-        self._memory: list[Entry] = []
-        self.counts: Counter[str] = Counter()
+        self._gathered: list[Entry] = []
+        """Entries of the current user's memory, which must be stored together."""
+        self._retracted: dict[str, bool] = {}
+        self._has_queued = False
+        self.stored: Counter[str] = Counter()
+        """By type."""
+        self.present = 0
 
-    def lock(self, tx: Tx) -> None:
-        """Lock the current user's row. Each new transaction must call this first."""
+    def store(self, tx: Tx, batch: list[Entry], *, is_last: bool) -> None:
         if self._owner:
             self._user_id = users.lock(tx, self._owner).id
+        for kind, entry in map(read_entry, batch):
+            self._store(tx, kind, entry)
+        if is_last:
+            self._store_memory(tx)
+        self._apply_marks(tx)
 
-    def store(self, tx: Tx, kind: str, entry: Entry) -> None:
+    def _store(self, tx: Tx, kind: str, entry: Entry) -> None:
         if kind in MEMORY_TYPES:
-            self._memory.append(entry)
-            # Utterances come first and stand alone. The other entries must be loaded together.
-            if kind == "utterance" and len(self._memory) >= _PAGE:
+            self._gathered.append(entry)
+            # Utterances come first and stand alone.
+            if len(self._gathered) >= _PAGE and kind == self._gathered[0]["type"] == "utterance":
                 self._store_memory(tx)
             return
         self._store_memory(tx)
         if kind == "user":
+            self._apply_marks(tx)
             self._owner = Owner(entry["tenant"], entry["user"])
-            self.lock(tx)
+            self._user_id = users.lock(tx, self._owner).id
             if entry["paused"]:
                 tx.query("UPDATE users SET paused = 1 WHERE id = ?", self._user_id)
             self._index_queued_extractions(tx)
         elif kind not in (HEADER, END):
-            stored = getattr(self, f"_store_{kind}")(tx, entry)
-            self.counts["stored" if stored else "present"] += 1
+            if getattr(self, f"_store_{kind}")(tx, entry):
+                self.stored[kind] += 1
+            else:
+                self.present += 1
+
+    def _apply_marks(self, tx: Tx) -> None:
+        """Withhold what was taken back. It reads all the user's sayings, so do it in bulk."""
+        self._memory.marks.set_retracted(tx, self._user_id, self._retracted)
+        if self._has_queued:
+            self._memory.marks.derive(tx, self._user_id)
+        self._retracted, self._has_queued = {}, False
 
     def _new_id(self, exported_id: str | None) -> str | None:
         return self._seen.first(["id", self._tenant, exported_id])
@@ -93,7 +112,7 @@ class _Importer:
         sql = "SELECT 1 FROM session_settings WHERE user_id = ? AND name = ?"
         if is_new := tx.one(sql, self._user_id, entry["session"]) is None:
             remember = bool(entry["remember"])
-            self._engine.memory.marks.set_remember(tx, self._user_id, entry["session"], remember)
+            self._memory.marks.set_remember(tx, self._user_id, entry["session"], remember)
         return is_new
 
     def _store_session(self, tx: Tx, entry: Entry) -> bool:
@@ -174,7 +193,7 @@ class _Importer:
         if turn_id:
             self._seen.add(["id", self._tenant, entry["id"]], turn_id)
             if entry["retracted"] and self._seen.first(["newest", session.id]) is not None:
-                self._engine.memory.marks.set_retracted(tx, self._user_id, {turn_id: True})
+                self._retracted[turn_id] = True
         return row_id is not None
 
     def _store_record(self, tx: Tx, entry: Entry) -> bool:
@@ -212,7 +231,7 @@ class _Importer:
             index=bool(entry["index"]),
             belongs_to=entry["owner"],
         )
-        [item] = self._engine.plain.state.put(self._owner, [new])
+        [item] = self._state.put(self._owner, [new])
         tx.query(
             "UPDATE items SET created_at = ?, updated_at = ?, expires_at = ? WHERE id = ?",
             *(entry[name] for name in ("created_at", "updated_at", "expires_at")),
@@ -222,13 +241,14 @@ class _Importer:
         return True
 
     def _store_memory(self, tx: Tx) -> None:
-        if entries := self._memory:
+        if entries := self._gathered:
             cited = {source_id for entry in entries for source_id in cited_ids(entry)}
             new_ids = {old: new for old in cited if old and (new := self._new_id(old))}
-            stored = self._engine.memory.load(tx, self._user_id, entries, new_ids)
+            stored = self._memory.load(tx, self._user_id, entries, new_ids)
             sayings = sum(entry["type"] == "saying" for entry in entries)
-            self.counts.update(stored=stored, present=sayings - stored)
-            self._memory = []
+            self.stored["saying"] += stored
+            self.present += sayings - stored
+            self._gathered = []
 
     def _index_queued_extractions(self, tx: Tx) -> None:
         after = 0
@@ -263,7 +283,7 @@ class _Importer:
             speaker=entry["speaker"],
             muted=bool(entry["muted"]),
         )
-        self._engine.memory.marks.derive(tx, self._user_id)
+        self._has_queued = True
         return True
 
     def _store_api_key(self, tx: Tx, entry: Entry) -> bool:

@@ -1,34 +1,31 @@
-"""The lines of an export. docs/format.md describes them."""
+"""The entries of an export. docs/format.md describes them."""
 
 import base64
-import re
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
 from turnkeep import _check, _json
 from turnkeep._errors import ValidationError
+from turnkeep._transfer import Entry
 from turnkeep_backends.sql import clock
 from turnkeep_backends.sql.memory.transfer import parse_entry
 
 FORMAT = 2
 HEADER, END = "turnkeep", "end"
 MEMORY_TYPES = ("saying", "verdict", "tombstone", "utterance")
+KEY_TYPES = ("api_key", "api_usage")
 
-Entry = dict[str, Any]
 Check = Callable[[Any, str], Any]
 
-# As escapes, a high and a low surrogate side by side would read back as one character.
-_ESCAPABLE = re.compile("(?<![\ud800-\udbff])[\udc00-\udfff]|[\ud800-\udbff](?![\udc00-\udfff])")
 
-
-def to_line(entry: Entry) -> bytes:
-    text = _json.text(entry) + "\n"
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        text = _ESCAPABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-        return text.encode("utf-8", "surrogatepass")
+def cost_of_entries(kinds: Iterable[str]) -> int:
+    """Return the adds that storing entries of these types costs on Turnkeep's server."""
+    counts = Counter(kinds)
+    in_bulk = counts["session"] + counts["turn"] + counts["record"] + counts["extraction"]
+    return math.ceil(in_bulk / 100) + counts["item"] + counts["saying"]
 
 
 def write_time(micros: int | None) -> str | None:

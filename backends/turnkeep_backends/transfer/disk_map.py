@@ -14,7 +14,7 @@ class DiskMap:
     """
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect("")
+        self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(
             "PRAGMA journal_mode = OFF; CREATE TABLE entries (key, value);"
             " CREATE INDEX by_key ON entries (key);"

@@ -1,47 +1,19 @@
 """Writes a database as JSON entries, from one snapshot and a few rows at a time."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from turnkeep._backend import SHARED_USER, Owner
-from turnkeep._errors import ValidationError
+from turnkeep._transfer import Entry
 from turnkeep_backends.sql import clock, ids, users
-from turnkeep_backends.sql.backend import Engine
-from turnkeep_backends.sql.database import Row
+from turnkeep_backends.sql.codec import ColumnCodec
+from turnkeep_backends.sql.database import Reader, Row
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
+from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
-from turnkeep_tools.transfer.entries import (
-    END,
-    FIELDS,
-    FORMAT,
-    HEADER,
-    Entry,
-    write_bytes,
-    write_time,
-)
+from turnkeep_backends.transfer.entries import END, FIELDS, FORMAT, HEADER, write_bytes, write_time
 
 _PAGE = 100
-
-
-def export_entries(
-    engine: Engine, *, tenant: str | None, user: str | None
-) -> Generator[Entry, None, None]:
-    """Yield everything, a tenant's data, or one user's with the tenant items that are theirs."""
-    exporter = _Exporter(engine)
-    with engine.tables.db.snapshot():
-        if user is None:
-            anyone = "SELECT 1 FROM users WHERE tenant = ? LIMIT 1"
-            if tenant is not None and not engine.tables.db.one(anyone, tenant):
-                raise ValidationError(f"There is no tenant {tenant!r}")
-            body = exporter.everyone(tenant)
-        else:
-            owner = Owner(tenant or engine.default_tenant(), user)
-            if (found := users.find(engine.tables.db, owner)) is None:
-                raise ValidationError(f"There is no user {user!r} in tenant {owner.tenant!r}")
-            body = exporter.one_user(found.id, owner)
-        yield {"type": HEADER, "format": FORMAT}
-        yield from body
-        yield {"type": END}
 
 
 def _set(**fields: object) -> Entry:
@@ -49,11 +21,23 @@ def _set(**fields: object) -> Entry:
     return {name: value for name, value in fields.items() if value}
 
 
-class _Exporter:
-    def __init__(self, engine: Engine) -> None:
-        self._db = engine.tables.db
-        self._codec = engine.tables.codec
-        self._memory = engine.memory
+class Exporter:
+    def __init__(self, snapshot: Reader, codec: ColumnCodec, memory: SqlMemory) -> None:
+        self._db = snapshot
+        self._codec = codec
+        self._memory = memory
+
+    def entries(self, tenant: str | None, user: str | None, *, keys: bool) -> Iterator[Entry]:
+        """Yield everything, a tenant's data, or one user's with the tenant items that they own."""
+        self._db.query("SELECT 1 FROM turnkeep_format")  # A snapshot starts with its first read.
+        yield {"type": HEADER, "format": FORMAT}
+        if user is None:
+            yield from self._everyone(tenant)
+        elif found := users.find(self._db, Owner(tenant or "default", user)):
+            yield from self._one_user(found.id, found.key.owner)
+        if keys and tenant is None and user is None:
+            yield from self._keys()
+        yield {"type": END}
 
     def _pages(self, key: str, rest: str, *params: Any, start: int | str = -1) -> Iterator[Row]:
         """Yield the rows of `SELECT key, rest` in order of `key`; `rest` ends in a WHERE clause."""
@@ -62,17 +46,15 @@ class _Exporter:
             yield from rows
             start = rows[-1][0]
 
-    def everyone(self, tenant: str | None) -> Iterator[Entry]:
+    def _everyone(self, tenant: str | None) -> Iterator[Entry]:
         of_tenant, params = ("1 = 1", ()) if tenant is None else ("tenant = ?", (tenant,))
         # Tenants' items come first, because users' facts may cite them.
         for test in ("=", "<>"):
             select = f"tenant, name FROM users WHERE {of_tenant} AND name {test} ?"
             for user_id, *owner in self._pages("id", select, *params, SHARED_USER):
                 yield from self._user(user_id, Owner(*owner))
-        if tenant is None:
-            yield from self._keys()
 
-    def one_user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
+    def _one_user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
         if self._db.one("SELECT 1 FROM items WHERE owner_id = ? LIMIT 1", user_id):
             yield {"type": "user", "tenant": owner.tenant, "user": SHARED_USER}
             yield from self._items("owner_id", user_id)

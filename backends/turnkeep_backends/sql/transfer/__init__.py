@@ -1,0 +1,80 @@
+"""Export and load on SQL."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
+
+from turnkeep._transfer import Entry, Loaded
+from turnkeep._types import Usage
+from turnkeep_backends.sql.memory import SqlMemory
+from turnkeep_backends.sql.state import SqlState
+from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.sql.transfer.exporting import Exporter
+from turnkeep_backends.sql.transfer.loading import Loader, check_session
+from turnkeep_backends.transfer.checking import Spool, check_entries
+from turnkeep_backends.transfer.disk_map import DiskMap
+from turnkeep_backends.transfer.entries import KEY_TYPES, cost_of_entries
+
+_NO_KEYS = "API keys and their usage: only a direct connection with no tenant loads those."
+
+
+class SqlTransfer:
+    """The `TransferStore`. The server passes `keys=False`: no API key may read or make another."""
+
+    def __init__(self, tables: Tables, memory: SqlMemory, state: SqlState) -> None:
+        self._tables = tables
+        self._memory = memory
+        self._state = state
+
+    def export(
+        self, tenant: str | None, user: str | None, *, keys: bool = True
+    ) -> Generator[Entry, None, None]:
+        db = self._tables.db
+        self._tables.meter.count(retrievals=1)
+        with db.own_snapshot() as snapshot:
+            exporter = Exporter(snapshot, self._tables.codec, self._memory)
+            entries = exporter.entries(tenant, user, keys=keys)
+            if not db.has_one_connection:
+                yield from entries
+                return
+            whole = list(entries)
+        yield from whole
+
+    def load(
+        self,
+        entries: Iterable[object],
+        tenant: str | None,
+        *,
+        keys: bool = True,
+        pay: Callable[[int], None] = lambda adds: None,
+    ) -> Iterator[Loaded]:
+        tables, notes = self._tables, set()
+
+        def permitted() -> Iterator[Entry]:
+            for entry in check_entries(entries, tenant, partial(check_session, tables.db)):
+                if entry["type"] in KEY_TYPES and (tenant or not keys):
+                    notes.add(_NO_KEYS)
+                else:
+                    yield entry
+
+        # The codec keeps an encrypted database's data encrypted in the temporary file too.
+        with Spool(permitted(), tables.codec.pack, tables.codec.unpack) as spool, DiskMap() as seen:
+            loader = Loader(tables, self._memory, self._state, seen)
+            remaining, paid = spool.count, 0
+            yield Loaded(remaining=remaining)
+            for batch in spool:
+                remaining -= len(batch)
+                with tables.db.write() as tx:
+                    loader.store(tx, batch, is_last=not remaining)
+                    pay(due := cost_of_entries(loader.stored) - paid)
+                paid += due
+                yield Loaded(
+                    stored=loader.stored.total(),
+                    present=loader.present,
+                    remaining=remaining,
+                    not_loaded=tuple(notes),
+                )
+            # Each item was counted when it was put.
+            tables.meter.count(adds=paid - loader.stored["item"])
+
+    def cost(self, entries: Iterable[object], tenant: str | None) -> Usage:
+        return Usage(adds=cost_of_entries(e["type"] for e in check_entries(entries, tenant)))

@@ -1,0 +1,84 @@
+"""Export and load. They stream JSON Lines, which the OpenAPI schema does not describe."""
+
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator
+from typing import Any
+
+from anyio import CancelScope, from_thread, to_thread
+from fastapi import APIRouter, Request
+from starlette.requests import ClientDisconnect
+from starlette.responses import StreamingResponse
+
+from turnkeep._errors import TurnkeepError, ValidationError
+from turnkeep_backends import wire
+from turnkeep_backends.transfer.lines import MEDIA_TYPE, from_lines, to_lines
+from turnkeep_tools.server.caller import Caller, Calling
+from turnkeep_tools.server.errors import explain
+from turnkeep_tools.server.fields import Label, Name
+
+routes = APIRouter(prefix=wire.PREFIX, include_in_schema=False)
+
+
+@routes.post("/export")
+def export(
+    caller: Calling, tenant_id: Label | None = None, user_id: Name | None = None
+) -> StreamingResponse:
+    """Send a user, a tenant, or all the tenants that the key reaches. One retrieval."""
+    tenant = _tenant(caller, tenant_id)
+    caller.charge_retrieval()
+    return stream(to_lines(caller.engine.transfer.export(tenant, user_id, keys=False)))
+
+
+@routes.post("/load")
+def load(caller: Calling, request: Request, tenant_id: Label | None = None) -> StreamingResponse:
+    """Check the export in the body, then store it, with a line of progress for each batch."""
+    tenant, charged = _tenant(caller, tenant_id), []
+
+    def pay(adds: int) -> None:
+        caller.charge_add(adds)
+        charged.append(adds)
+
+    def progress() -> Iterator[bytes]:
+        entries = from_lines(_body(request))
+        for step in caller.engine.transfer.load(entries, tenant, keys=False, pay=pay):
+            yield from to_lines([wire.to_json(step) | {"adds": sum(charged)}])
+            charged.clear()
+
+    return stream(progress())
+
+
+def stream(chunks: Iterable[bytes]) -> StreamingResponse:
+    """Answer with JSON Lines. An error before the first is a status, and after it a last line."""
+
+    def guarded() -> Generator[bytes, None, None]:
+        try:
+            yield from rest
+        except TurnkeepError as error:
+            failure = {"type": "error", "error": type(error).__name__, "detail": explain(error)[1]}
+            yield from to_lines([failure])
+
+    async def send(source: Generator[bytes, None, None]) -> AsyncIterator[bytes]:
+        try:
+            yield first
+            while chunk := await to_thread.run_sync(next, source, b""):
+                yield chunk
+        finally:
+            # A client that goes away must not leave its snapshot open.
+            with CancelScope(shield=True):
+                await to_thread.run_sync(source.close)
+
+    rest = iter(chunks)
+    first = next(rest)
+    return StreamingResponse(send(guarded()), media_type=MEDIA_TYPE)
+
+
+def _tenant(caller: Caller, asked: str | None) -> str | None:
+    return caller.key.tenant if asked is None else caller.tenant(asked)
+
+
+def _body(request: Request) -> Iterator[bytes]:
+    chunks: Any = request.stream()
+    try:
+        while chunk := from_thread.run(anext, chunks, b""):
+            yield chunk
+    except ClientDisconnect:
+        raise ValidationError("The request was cut short") from None
