@@ -37,6 +37,8 @@ class PackedThread:
         self._packs = PackLog(store, key)
         self._tried: str | None = None
         """The id of the last commit that was sent, by which a retry is known."""
+        self._unextracted: list[ThreadTurn] = []
+        """The last commit's turns that it also retracted, if the store cannot restore them."""
         self._forget_turns()
 
     def _forget_turns(self) -> None:
@@ -143,6 +145,10 @@ class PackedThread:
 
     def commit(self, commit: Commit) -> Head:
         packs, starts = self._packs, commit.incarnation is None
+        if restored := [t for t in self._unextracted if commit.retracted.get(t.ref) is False]:
+            # The store extracts only on an append, so these turns are replaced by themselves.
+            removed = [*commit.removed_turns, *(turn.ref for turn in restored)]
+            commit = replace(commit, turns=[*restored, *commit.turns], removed_turns=removed)
         if commit.incarnation is not None and commit.incarnation not in packs:
             self.head()
             if commit.incarnation not in packs:
@@ -157,6 +163,7 @@ class PackedThread:
             self._write(commit, pack, contested)
         # A repeat gets here too, in case the first try failed after its commit point.
         self._mark(commit)
+        self._unextracted = [turn for turn in commit.turns if self._is_barred(turn, commit)]
         self._delete_turns([turn for turn in doomed if turn.id in packs.replay.removed])
         if None in commit.records.values():
             self._compact()
@@ -239,10 +246,13 @@ class PackedThread:
         for turn in commit.turns:
             is_held = turn.ref in self._held or turn.ref in self._packs.replay.refs
             if not is_held or turn.ref in removed:
-                # A store that cannot take a turn back must not learn from it in the first place.
-                is_barred = commit.retracted.get(turn.ref) and not self._store.tracks_words()
+                is_barred = self._is_barred(turn, commit)
                 fresh.setdefault(turn.ref, replace(turn, extract=False) if is_barred else turn)
         return list(fresh.values())
+
+    def _is_barred(self, turn: ThreadTurn, commit: Commit) -> bool:
+        """A store that cannot take a turn back must not learn from it in the first place."""
+        return commit.retracted.get(turn.ref, False) and not self._store.tracks_words()
 
     def _anchor_was_deleted(self, anchor: Turn, stored: list[Turn], incarnation: str) -> None:
         """Raise `ConflictError` unless the anchor was deleted alone, and not with the thread."""

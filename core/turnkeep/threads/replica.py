@@ -216,9 +216,10 @@ class Replica:
             self.send()
             self._store(commit)
             return
-        if commit.retracted and commit.incarnation:
-            # The run's own recall must obey the marks, and alone they are free. If this fails,
-            # the held commit still carries them.
+        unsent = (turn.ref for held in (*self._unsent, commit) for turn in held.turns)
+        if commit.retracted and commit.incarnation and commit.retracted.keys() - set(unsent):
+            # The run's own recall must obey marks on stored turns, and alone they are free. If
+            # this fails, the held commit still carries them.
             marks = Commit(id=mint(), incarnation=commit.incarnation, retracted=commit.retracted)
             with suppress(TurnkeepError):
                 self.store.commit(marks)

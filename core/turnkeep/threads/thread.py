@@ -91,7 +91,9 @@ class Thread:
                 if commit.turns or commit.records:
                     replica.invalidate()
                 raise
-        if commit.retracted:
+        # What runs have recalled cannot rest on a turn that is new, or that was retracted.
+        taken_back = {ref for ref, is_retracted in commit.retracted.items() if is_retracted}
+        if taken_back and taken_back - {turn.ref for turn in commit.turns}:
             self._scope.recalls.clear()
 
     def update(self, change: Callable[[Draft], T]) -> T:

@@ -158,3 +158,24 @@ def test_erasure_takes_the_open_exchange_too(thread, stored):
         write(thread, "b", cached=True)
     thread.user.keep.close()
     assert stored() == []
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_turn_that_is_stored_retracted_teaches_only_once_it_is_restored(place, is_held):
+    ann = place.connect(embedder=None, batch=is_held).user("ann")
+    thread = ann.thread("chat", source="test")
+    for text, restores in [("I live in Leeds.", False), ("I prefer window seats.", True)]:
+        thread.begin()
+        with thread.write() as draft:
+            draft.retract([ref := draft.add("user", text)])
+        with thread.write() as draft:
+            draft.add("assistant", "Noted.")
+            draft.restore([ref] if restores else [])
+        thread.end()
+
+    ann.keep.wait()
+    assert [fact.text for fact in ann.memory.list(wait=20)] == ["I prefer window seats."]
+    said = ["I live in Leeds.", "Noted.", "I prefer window seats.", "Noted."]
+    assert [turn.content for turn in ann.history.list("chat")] == said
+    with thread.read() as view:
+        assert [turn.content for turn in view.log()] == said
