@@ -57,12 +57,7 @@ class Engine:
             raise ValidationError("policy must be a turnkeep.Policy")
         chosen, codec = _choose(extractor, embedding), ColumnCodec(encryption_key)
         models: dict[Kind, object] = {"extract": chosen, "index": embedding.embedder}
-        db = open_database(url, schema=schema, timeout=timeout)
-        try:
-            codec.unlock(db)
-        except BaseException:
-            db.close()
-            raise
+        db = open_database(url, schema=schema, timeout=timeout, unlock=codec.unlock)
         jobs = JobQueue(db, codec, [kind for kind, model in models.items() if model is not None])
         self.tables = tables = Tables(
             db=db,

@@ -1,6 +1,7 @@
 """Opens the database that a URL names, and upgrades it to the newest format."""
 
 import re
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,10 +12,18 @@ from turnkeep_backends.sql.schema import migrate, stored_format
 from turnkeep_backends.sql.sqlite import MEMORY, Sqlite
 
 
-def open_database(url: str, *, schema: str | None, timeout: float) -> Database:
+def open_database(
+    url: str,
+    *,
+    schema: str | None,
+    timeout: float,
+    unlock: Callable[[Database], None] = lambda _: None,
+) -> Database:
+    """Open a database. `unlock` checks the encryption key: with a wrong one, nothing changes."""
     db = _connect(url, schema, timeout)
     try:
-        migrate(db)
+        migrate(db, approve=unlock)
+        unlock(db)
     except BaseException:
         db.close()
         raise

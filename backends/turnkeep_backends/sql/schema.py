@@ -10,6 +10,7 @@ that starts with `{only_postgres}`.
 import functools
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from importlib.resources import files
 
 from turnkeep._errors import DataError
@@ -72,13 +73,18 @@ def stored_format(db: Database) -> int:
     return version
 
 
-def migrate(db: Database) -> None:
-    """Bring a database to the newest format, wholly or not at all."""
+def migrate(db: Database, approve: Callable[[Database], None] = lambda _: None) -> None:
+    """Bring a database to the newest format, wholly or not at all.
+
+    An older release cannot open it afterwards, so `approve` may first refuse by raising.
+    """
     newest = max(migrations())
     current = stored_format(db)
     db.accept()
     if current == newest:
         return
+    if current:
+        approve(db)
     with db.write() as tx:
         db.prepare_migration(tx)
         # Another process may have got here first.
