@@ -1,9 +1,10 @@
 """Gives every test that asks for `place`, `keep` or `ann` a fresh store on each back end."""
 
+import gc
 import os
 import re
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import settings
@@ -15,6 +16,8 @@ from tests.support import openai3
 BACKENDS = ("sqlite", "postgres", "http")
 # The suites that also run on "packed": over HTTP, in the form that the vendor's service holds.
 ALSO_PACKED = re.compile(r"core/(threads/|test_(history|state)\.py)|/test_contract\.py")
+# The suites that neither make nor alter tables.
+ABOVE_THE_TABLES = ("tests/adapters/", "tests/core/", "tests/backends/sql/memory/")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -28,9 +31,20 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "openai3: run in the environment that has openai 3")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    # Tests spend a third of their time waiting for servers and jobs. Each worker takes over 1 GB.
+    return min(os.cpu_count() + 1, 8)
+
+
 def pytest_collection_modifyitems(items):
     if not openai3.ACTIVE:
         items[:] = [item for item in items if not item.get_closest_marker("openai3")]
+
+
+def pytest_collection_finish():
+    # Otherwise every full collection walks the millions of objects that the frameworks define.
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
@@ -88,6 +102,17 @@ def postgres_url(require_program):
 
 
 @pytest.fixture(scope="session")
+def schemas(postgres_url):
+    import psycopg
+
+    from tests.support.postgres import Schemas
+
+    connection = psycopg.connect(postgres_url, autocommit=True)
+    with connection, closing(Schemas(connection)) as schemas:
+        yield schemas
+
+
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Our own HTTP server, on SQLite."""
     from tests.support.server import running_server
@@ -107,24 +132,30 @@ def packing_url(server):
         yield proxy.url
 
 
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The first release's own code, in another process."""
+    from tests.support.release import running_release
+
+    with running_release(tmp_path_factory.mktemp("release")) as running:
+        yield running
+
+
 @pytest.fixture
 def place(backend, request, tmp_path):
     name = f"test_{uuid.uuid4().hex}"
-    if backend == "sqlite":
-        place = Place(backend, str(tmp_path / "turnkeep.db"))
-    elif backend == "postgres":
-        place = Place(backend, request.getfixturevalue("postgres_url"), schema=name)
-    else:
-        server = request.getfixturevalue("server")
-        url = request.getfixturevalue("packing_url") if backend == "packed" else server.url
-        place = Place(backend, url, api_key=server.new_key(tenant=name))
-    yield place
-    place.close()
-    if backend == "postgres":
-        import psycopg
-
-        with psycopg.connect(place.url, autocommit=True) as connection:
-            connection.execute(f"DROP SCHEMA IF EXISTS {name} CASCADE")
+    with ExitStack() as stack:
+        if backend == "sqlite":
+            place = Place(backend, str(tmp_path / "turnkeep.db"))
+        elif backend == "postgres":
+            place = Place(backend, request.getfixturevalue("postgres_url"), schema=name)
+            reuse = request.node.nodeid.startswith(ABOVE_THE_TABLES)
+            stack.enter_context(request.getfixturevalue("schemas").lend(name, reuse=reuse))
+        else:
+            server = request.getfixturevalue("server")
+            url = request.getfixturevalue("packing_url") if backend == "packed" else server.url
+            place = Place(backend, url, api_key=server.new_key(tenant=name))
+        yield stack.enter_context(closing(place))
 
 
 @pytest.fixture

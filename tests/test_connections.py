@@ -15,9 +15,9 @@ from examples import travel
 from examples.travel_across import FRAMEWORKS
 from tests.adapters.langgraph.graphs import chat, on, say
 from tests.support.cli import run
-from tests.support.release import ReleaseError, running_release
+from tests.support.release import ReleaseError
 from tests.support.server import running_server, serving
-from tests.test_format_1 import KEY, SERVED, check_story, unpack
+from tests.test_format_1 import FIRST_FRAMEWORKS, KEY, SERVED, check_story, unpack
 from turnkeep_backends.sql.turns import pack_turn
 from turnkeep_langgraph import TurnkeepSaver
 
@@ -74,12 +74,6 @@ class Site:
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    with running_release(tmp_path_factory.mktemp("release")) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
 def postgres_server(postgres_url):
     schema = f"test_{uuid.uuid4().hex}"
     with running_server(postgres_url, "--no-jobs", schema=schema) as server:
@@ -98,8 +92,14 @@ def site(backend, request, release, tmp_path, monkeypatch):
 
 
 @on_sqlite
-@pytest.mark.parametrize(("first", "second"), EVERY_START)
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize(
+    ("framework", "first", "second"),
+    [
+        (name, *ways)
+        for name in FRAMEWORKS
+        for ways in (EVERY_START if name in FIRST_FRAMEWORKS else BOTH_DIRECTIONS)
+    ],
+)
 def test_every_adapter_continues_a_thread(site, framework, first, second):
     def ask(way, text):
         return site.run(way, CHAT, framework=framework, text=text)
@@ -117,7 +117,7 @@ def test_every_adapter_continues_a_thread(site, framework, first, second):
 
 
 @on_sqlite
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", FIRST_FRAMEWORKS)
 def test_the_release_gets_an_error_from_rows_and_never_an_empty_chat(site, framework):
     site.run("served", CHAT, framework=framework, text=travel.ASK_FOR_FLIGHT)
     history = site.connect("direct").user("ann").history
@@ -368,7 +368,7 @@ def test_a_new_client_on_the_releases_server(release, tmp_path):
         turnkeep.connect(url, api_key=key, embedder=None) as keep,
     ):
         served, ann = {"url": url, "api_key": key}, keep.user("ann")
-        for name, ask in FRAMEWORKS.items():
+        for name, ask in FIRST_FRAMEWORKS.items():
             code = CHAT.replace('"t"', "framework")
             release.run(code, served, framework=name, text=travel.ASK_FOR_FLIGHT)
             assert ask(ann, name, travel.ASK_AGAIN, None).startswith("It was TK"), name

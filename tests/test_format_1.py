@@ -15,8 +15,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 import turnkeep
-from examples import travel
-from examples.travel_across import FRAMEWORKS
+from examples import travel, travel_crewai, travel_langgraph, travel_llamaindex, travel_pydantic_ai
 from tests.adapters.langgraph.graphs import chat, on
 from tests.support.cli import run
 from tests.support.server import running_server
@@ -29,6 +28,12 @@ KEY = "this-key-is-public-and-only-for-the-fixture"
 SERVED = "served"
 WHEN = datetime(2026, 3, 14, tzinfo=UTC)
 AWKWARD = "nul \0, lone \ud800"
+FIRST_FRAMEWORKS = {
+    "LangGraph": travel_langgraph.chat,
+    "LlamaIndex": travel_llamaindex.chat,
+    "CrewAI": travel_crewai.chat,
+    "Pydantic AI": travel_pydantic_ai.chat,
+}
 
 
 class Plan(BaseModel):
@@ -39,14 +44,14 @@ def paused_graph(keep):
     return chat(TurnkeepSaver(keep), lambda state: {"value": [state["value"], interrupt("OK?")]})
 
 
-def tell_story(keep):
+def tell_story(keep, frameworks=FIRST_FRAMEWORKS):
     ann = keep.user("ann")
     for month, text in enumerate(["I live in Lisbon.", "I moved to Berlin.", "I am vegan."], 1):
         turn = {"role": "user", "content": text, "occurred_at": WHEN.replace(month=month)}
         ann.history.append("api", [turn])
     ann.history.append("api", [{"role": "tool", "content": AWKWARD, "payload": [2**70]}])
     ann.state.put(["notes"], "long", {"text": AWKWARD * 20_000}, text="A long note")
-    for name, say in FRAMEWORKS.items():
+    for name, say in frameworks.items():
         say(ann, name, travel.ASK_FOR_FLIGHT, None)
     paused_graph(keep).invoke({"value": {WHEN}}, on("paused"))
     TurnkeepStore(keep).put(("trips", "ann"), "next", {"city": "Oslo"})
@@ -57,7 +62,7 @@ def tell_story(keep):
     ann.memory.forget(ann.memory.recall("vegan").id)
 
 
-def check_story(keep):
+def check_story(keep, frameworks=FIRST_FRAMEWORKS):
     ann = keep.user("ann")
     last = ann.history.list("api")[-1]
     assert (last.content, last.payload) == (AWKWARD, [2**70])
@@ -68,7 +73,7 @@ def check_story(keep):
     assert ann.memory.versions(facts["I moved to Berlin."].id)[0].text == "I live in Lisbon."
     chats = TurnkeepChatStore(ann)
     chats.set_messages("LlamaIndex", chats.get_messages("LlamaIndex"))
-    for name, say in FRAMEWORKS.items():
+    for name, say in frameworks.items():
         assert say(ann, name, travel.ASK_AGAIN, None).startswith("It was TK"), name
         contents = [turn.content for turn in ann.history.list(name)]
         assert len(contents) == len(set(contents)), f"{name} stored an old message again"

@@ -77,6 +77,40 @@ def running_postgres(*, durable=False, within=None):
             server.crash()
 
 
+class Schemas:
+    """Gives each test a schema. Making the tables costs more than a test, so some are reused."""
+
+    def __init__(self, connection):
+        self._connection = connection
+        self._emptied = []
+
+    @contextmanager
+    def lend(self, name, *, reuse):
+        """With `reuse`, the schema may have its tables already, which must not be altered."""
+        run = self._connection.execute
+        if reuse and self._emptied:
+            run(f"ALTER SCHEMA {self._emptied.pop()} RENAME TO {name}")
+        yield
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = %s"
+        tables = {table for (table,) in run(query, [name])}
+        if reuse and tables:
+            # As a replica, the session checks no foreign keys, so any order will do.
+            statements = [
+                "SET LOCAL session_replication_role = replica",
+                *(f"DELETE FROM {name}.{table}" for table in tables - {"turnkeep_format"}),
+                f"UPDATE {name}.turnkeep_format SET secret = NULL",
+                f"ALTER SCHEMA {name} RENAME TO {name}_emptied",
+            ]
+            run(";".join(statements))
+            self._emptied.append(f"{name}_emptied")
+        else:
+            run(f"DROP SCHEMA IF EXISTS {name} CASCADE")
+
+    def close(self):
+        for name in self._emptied:
+            self._connection.execute(f"DROP SCHEMA {name} CASCADE")
+
+
 @contextmanager
 def running_pgbouncer(url):
     """Yield the URL of a pooler in transaction mode, with two server connections, before `url`."""
