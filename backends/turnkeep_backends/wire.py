@@ -63,7 +63,9 @@ MAX_WAIT = 20.0
 """The seconds that one request waits for jobs at most, whatever it asks for."""
 
 _TIMES = frozenset({"occurred_at", "created_at", "updated_at", "expires_at"})
-_TUPLES = frozenset({"source_ids", "sources", "tags", "not_removed", "not_loaded", "namespace"})
+_TUPLES = frozenset(
+    {"source_ids", "sources", "tags", "not_removed", "not_loaded", "tenants", "namespace"}
+)
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 

@@ -16,5 +16,7 @@ class Loaded:
     """Those that were there already, in this or a later version, or had been forgotten there."""
     remaining: int = 0
     """Those still to come. It is 0 in the result of a load, and counts down in its progress."""
+    tenants: tuple[str, ...] = ()
+    """The tenants that the users went into, in the export's order."""
     not_loaded: tuple[str, ...] = ()
     """What was left out, and why, in words. Empty when the store could hold everything."""

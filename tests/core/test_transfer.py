@@ -1,46 +1,15 @@
 """`export` and `load`, between a database in memory and each back end."""
 
 import json
+import uuid
+from dataclasses import replace
 
 import pytest
 
 import turnkeep
-from tests.support.control import facts
-
-AWKWARD = "\0 \ud800 \ud83d\ude00 😀 \u2028\r\n"
-SAID = ["I live in Lisbon.", "I moved to Berlin.", "I am vegan.", "yes", "yes", AWKWARD]
-
-
-def fill(user):
-    user.history.append("chat", [{"role": "user", "content": text} for text in SAID])
-    user.history.pin("chat")
-    user.state.put(["n"], "k", {AWKWARD: 2**70}, ttl=3600, vectors=[[0.5, 0.25]])
-    user.keep.state.put(["n"], user.id, {}, text="I play chess.", extract=True, owner=user.id)
-    thread = user.keep.directory("test").claim(f"{user.id}'s", user_id=user.id)
-    thread.update(lambda d: d.put("head", d.save_list([d.add("assistant", "Hi", [AWKWARD])])))
-    user.keep.wait()
-    forget(user, "vegan")
-    user.memory.add("I have a dog.")
-    return user
-
-
-def forget(user, word):
-    [fact] = [fact for fact in user.memory.list() if word in fact.text]
-    user.memory.forget(fact.id)
-
-
-def picture(user):
-    item = user.state.get(["n"], "k")
-    with user.keep.directory("test").find(f"{user.id}'s").read() as view:
-        thread = [(t.content, t.payload) for t in view.turns(view.load_list(view.get("head")))]
-    return (
-        [(turn.role, turn.content) for turn in user.history.list("chat")],
-        {session.id: session.pinned for session in user.history.sessions()},
-        (item.value, item.vectors.tolist(), item.expires_at is not None),
-        user.keep.state.get(["n"], user.id).text,
-        thread,
-        facts(user),
-    )
+from tests.support.control import ASIDE, LEEDS, PORTO, VEGAN, facts, say, told
+from tests.support.transfer import SAID, fill, forget, picture
+from turnkeep_backends.sql.keys import Keys, engine_of
 
 
 @pytest.fixture
@@ -63,7 +32,7 @@ def test_a_user_goes_there_and_back_whole_and_alone(local, keep):
     assert picture(keep.user("ann")) == picture(ann)
     assert (first.present, first.not_loaded, steps[-1]) == (0, (), first)
     assert steps[0].remaining > first.stored > len(SAID)
-    assert keep.load(ann.export()) == turnkeep.Loaded(present=first.stored)
+    assert keep.load(ann.export()) == replace(first, stored=0, present=first.stored)
     assert keep.usage.adds - before == cost.adds
 
     entries = list(keep.export())
@@ -107,3 +76,64 @@ def test_a_bad_export_stores_nothing(local, keep, spoil, cause):
     with pytest.raises(turnkeep.ValidationError, match=cause):
         keep.load(spoil(list(local.export())), tenant=keep.user("ann").tenant)
     assert len(list(keep.export())) == 2
+
+
+def test_what_either_side_forgot_stays_forgotten(local, keep):
+    ann, there = local.user("ann"), keep.user("ann")
+    say(there.thread("own", source="test"), VEGAN)
+    assert facts(there) == [VEGAN]
+    for text in (LEEDS, VEGAN, "I have a dog."):
+        say(ann.thread("chat", source="test"), text)
+    assert len(facts(ann)) == 3
+
+    forget(there, "vegan")
+    keep.load(older := list(ann.export()))
+    assert facts(there) == ["I have a dog.", LEEDS]
+    forget(ann, "dog")
+    for entries in (ann.export(), older):
+        keep.load(entries)
+        assert facts(there) == [LEEDS]
+    assert not {"dog.", "vegan."} & set(told(there, "Have I a dog? Am I vegan?").split())
+
+    ann.memory.add("I have a dog.")
+    keep.load(ann.export())
+    assert facts(there) == ["I have a dog.", LEEDS]
+
+
+def test_an_export_has_what_its_user_said_in_anothers_thread(local, keep):
+    thread = keep.user("ann").thread("team", source="test")
+    say(thread, LEEDS), say(thread, f"{PORTO} {ASIDE}", speaker="bo")
+    assert keep.wait(60)
+    entries = list(keep.user("bo").export())
+    said = [(entry["kind"], entry["text"]) for entry in entries if entry["type"] == "remark"]
+    assert said == [("turn", f"{PORTO} {ASIDE}"), ("saying", PORTO)]
+    assert "Leeds" not in json.dumps(entries)
+    assert "others' threads" in local.load(entries).not_loaded[0]
+
+
+@pytest.mark.backends("http")
+def test_an_api_key_reaches_no_other_tenant_and_no_keys(server, place, local, keep):
+    Keys(engine_of(local).tables.db).create()
+    local.user("ann", tenant="victim").state.put(["n"], "k", {})
+    before = len(Keys(engine_of(server.keep).tables.db).list())
+
+    loaded = keep.load(local.export())
+    assert loaded.tenants == (keep.user("ann").tenant,) and "API keys" in loaded.not_loaded[0]
+    assert len(Keys(engine_of(server.keep).tables.db).list()) == before
+    assert [entry["type"] for entry in keep.export()] == ["turnkeep", "user", "item", "end"]
+    with pytest.raises(turnkeep.AuthError):
+        keep.load(local.export(), tenant="victim")
+    with pytest.raises(turnkeep.AuthError):
+        list(keep.export(tenant="victim"))
+
+
+def test_a_load_that_runs_out_of_quota_raises_and_goes_on_with_another_key(server, local):
+    ann, tenant = local.user("ann"), f"test_{uuid.uuid4().hex}"
+    ann.history.append("s", [{"role": "tool", "content": "same"}] * 700)
+    with turnkeep.connect(server.url, api_key=server.new_key(tenant=tenant, max_adds=6)) as poor:
+        with pytest.raises(turnkeep.QuotaError):
+            poor.load(ann.export())
+        assert 0 < len(poor.user("ann").history.list("s")) < 700
+    with turnkeep.connect(server.url, api_key=server.new_key(tenant=tenant)) as rich:
+        assert rich.load(ann.export()).present
+        assert len(rich.user("ann").history.list("s")) == 700

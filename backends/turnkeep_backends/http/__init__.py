@@ -78,10 +78,11 @@ class Remote:
     def transfer(self) -> TransferStore:
         # Building its validators is too slow to do at every start.
         from turnkeep_backends.http.server.transfer import ServerTransfer
+        from turnkeep_backends.http.vendor.transfer import VendorTransfer
 
-        if not isinstance(self._client, ServerClient):
-            raise UnsupportedError("Export and load need a database or `turnkeep serve`")
-        return ServerTransfer(self._api)
+        if isinstance(client := self._client, ServerClient):
+            return ServerTransfer(self._api)
+        return VendorTransfer(self._api, client)
 
     @property
     def usage(self) -> Usage:

@@ -19,10 +19,10 @@ class FirstReleaseClient(VendorClient):
 
     def __init__(self, api: Api, embedding: Embedding) -> None:
         super().__init__(api, embedding)
-        self.memory = FactRoutes(api, self._packed)
+        self.memory = FactRoutes(api, self.packed)
 
     def thread(self, key: ThreadKey) -> ThreadStore:
-        return _CheckedThread(self._packed.store, self._packed.sessions, key)
+        return _CheckedThread(self.packed.store, self.packed.sessions, key)
 
     def erase_user(self, owner: Owner) -> Removed:
         return self._erase("users/erase", owner)
@@ -34,7 +34,7 @@ class FirstReleaseClient(VendorClient):
         try:
             return admin.remove(self._api, route, who)
         finally:
-            self._packed.registry.recent.clear()
+            self.packed.registry.recent.clear()
 
     def sweep(self, tenant: str, idle: float | None) -> Removed:
         removed = super().sweep(tenant, idle)

@@ -16,6 +16,8 @@ PACKS = "packs"
 PARTS = "parts"
 TOUCHES = "touches"
 """Under a user, (this, source, namespace) holds a key for each item whose TTL was started again."""
+LOADED = "loaded"
+"""Under a user, (this,) holds lists of the fingerprints of the facts that loads have added."""
 
 ENTRIES = "entries"
 """Under the shared user, (this, user, session) holds a key for each source of the session."""

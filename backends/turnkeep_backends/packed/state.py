@@ -40,7 +40,7 @@ class PackedState(CachedState):
             cache.touches = {**cache.touches, **touches} if touches else cache.touches
         return replace(item, expires_at=expiry(item, new.ttl, touches), created=created)
 
-    def _dated(self, owner: Owner, rows: Sequence[Item]) -> builtins.list[Item]:
+    def with_expiry(self, owner: Owner, rows: Sequence[Item]) -> builtins.list[Item]:
         """Return items, still in their envelopes, with `expires_at` filled in."""
         touches = self.items.touches(owner, [row for row in rows if ttl_of(row) is not None])
         return [
@@ -51,10 +51,10 @@ class PackedState(CachedState):
         ]
 
     def expired(self, owner: Owner, rows: Sequence[Item]) -> builtins.list[Item]:
-        return [row for row in self._dated(owner, rows) if has_expired(row)]
+        return [row for row in self.with_expiry(owner, rows) if has_expired(row)]
 
     def _live(self, owner: Owner, rows: Sequence[Item]) -> builtins.list[Item]:
-        return [row for row in self._dated(owner, rows) if not has_expired(row)]
+        return [row for row in self.with_expiry(owner, rows) if not has_expired(row)]
 
     def _selected(self, owner: Owner, rows: Sequence[Item], query: ItemQuery) -> Iterator[Item]:
         for row in self._live(owner, rows):

@@ -72,9 +72,9 @@ class PackedThread:
         reach = self._packs.replay.reach(refs)
         limit = reach and reach + _WINDOW
         listed = self._list(limit)
-        found = self._counting(listed)
+        found = self.counting(listed)
         if len(listed) == limit and not found.keys() >= set(refs):
-            found = self._counting(self._list(None))
+            found = self.counting(self._list(None))
         self._note_stored(found.values())
         # One with parts costs a retrieval, so it is read only if it was asked for.
         wanted = set(refs)
@@ -86,7 +86,7 @@ class PackedThread:
     def log(self, known: Sequence[str]) -> Sequence[ThreadTurn] | None:
         newer = self._after_last_logged(known) if known else None
         if newer is None:
-            found = self._counting(self._list(None))
+            found = self.counting(self._list(None))
             if list(found)[: len(known)] != list(known):
                 return None
             everything = list(found.values())
@@ -100,7 +100,7 @@ class PackedThread:
         """Return the turns that follow `known`, if a short read is enough to tell."""
         if self._logged is None:
             return None
-        found = self._counting(self._list(_WINDOW + self._sent_since_log))
+        found = self.counting(self._list(_WINDOW + self._sent_since_log))
         ids = [turn.id for turn in found.values()]
         if self._logged not in ids:
             return None
@@ -119,10 +119,12 @@ class PackedThread:
         return self._store.turns(key.owner, key.session_id, key.source, limit).rows
 
     def _counts(self, turn: Turn) -> bool:
-        scope = envelope(turn.payload).get("in", "")
-        return scope in self._packs and turn.id not in self._packs.replay.removed
+        about = envelope(turn.payload)
+        # A load gives turns new ids, so the id of a removed turn may be another's by now.
+        is_removed = self._packs.replay.removed.get(turn.id) == about.get("ref")
+        return about.get("in", "") in self._packs and not is_removed
 
-    def _counting(self, listed: Iterable[Turn]) -> dict[str, Turn]:
+    def counting(self, listed: Iterable[Turn]) -> dict[str, Turn]:
         """Return the turns that are part of the thread, by ref. Racers may store one twice."""
         found: dict[str, Turn] = {}
         for turn in filter(self._counts, listed):
@@ -263,7 +265,7 @@ class PackedThread:
             # A deletion removes the turns first, so packs with no turns may be about to go.
             own = {turn.id for turn in stored}
             older = (turn for turn in self._list(None) if turn.id not in own)
-            if anchor.id in self._packs.replay.removed or self._counting(older):
+            if anchor.id in self._packs.replay.removed or self.counting(older):
                 return
         raise conflict(self._key, deleted=True)
 

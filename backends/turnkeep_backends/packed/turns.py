@@ -48,6 +48,11 @@ def of_history(turn: NewTurn, idempotency_key: str | None, *, is_new: bool) -> O
     return _outgoing(turn, content, wrap(chunks.fields), idempotency_key, is_new, chunks)
 
 
+def as_it_is(turn: NewTurn) -> Outgoing:
+    """Return a turn that is in its envelope already."""
+    return _outgoing(turn, turn.content, turn.payload, turn.idempotency_key, False, None)
+
+
 def of_thread(turn: ThreadTurn, key: ThreadKey, scope: str) -> Outgoing:
     """Return a thread's turn. It counts for as long as the commit `scope` is part of the thread."""
     name, about = _key_of(key, scope, turn.ref), {"ref": turn.ref, "in": scope}

@@ -68,6 +68,17 @@ def check_entries(
         raise ValidationError("The export was cut short: its last line is missing")
 
 
+def loadable(entries: Iterable[Entry], notes: dict[str, str], *, keys: bool) -> Iterator[Entry]:
+    """Leave out the entries that are not to be stored, and say in `notes` what they were."""
+    for entry in entries:
+        if entry["type"] in KEY_TYPES and not keys:
+            notes["keys"] = "API keys: only a database that is opened with no tenant takes them."
+        elif entry["type"] == "remark":
+            notes["remarks"] = "What the user said in others' threads: it moves with their owners."
+        else:
+            yield entry
+
+
 def _thread(owner: Owner, entry: Entry) -> list[str]:
     return [*owner, entry["session"], entry["source"]]
 

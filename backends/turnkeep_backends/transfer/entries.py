@@ -10,6 +10,7 @@ from typing import Any
 from turnkeep import _check, _json
 from turnkeep._errors import ValidationError
 from turnkeep._transfer import Entry
+from turnkeep._types import Item
 from turnkeep_backends.sql import clock
 from turnkeep_backends.sql.memory.transfer import parse_entry
 
@@ -34,6 +35,28 @@ def write_time(micros: int | None) -> str | None:
 
 def write_bytes(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def item_entry(
+    item: Item, index: bool, metadata: Entry | None, owner: str | None, ttl: float | None
+) -> Entry:
+    return {
+        "type": "item",
+        "id": item.id,
+        "source": item.source,
+        "namespace": list(item.namespace),
+        "key": item.key,
+        "value": item.value,
+        "text": item.text,
+        "index": index,
+        "vectors": None if item.vectors is None else item.vectors.tolist(),
+        "metadata": metadata,
+        "owner": owner,
+        "ttl": ttl,
+        "expires_at": item.expires_at and item.expires_at.isoformat(),
+        "created_at": item.created_at.isoformat(),
+        "updated_at": item.updated_at.isoformat(),
+    }
 
 
 def _optional(check: Check) -> Check:
@@ -90,6 +113,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "created_at": _time,
         "speaker": _optional(_check.name),
         "retracted": _optional(_flag),
+        "extract": _optional(_flag),
     },
     "record": {
         **_SESSION,
@@ -122,6 +146,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "speaker": _optional(_check.name),
         "muted": _optional(_flag),
     },
+    "remark": {"text": _check.text},
     "api_key": {
         "id": _check.name,
         "digest": _check.name,

@@ -32,7 +32,9 @@ class ServerTransfer:
         with Spool(check_entries(entries, tenant)) as spool:
             for step in self._call("load", {"tenant_id": tenant}, _Upload(spool)):
                 self._api.meter.count(adds=step["adds"])
-                yield (last := wire.read(Loaded, step))
+                last = wire.read(Loaded, step)
+                self._api.tenants.update(last.tenants)
+                yield last
         if last is None or last.remaining:
             raise UnavailableError("The server stopped in the middle of the load. Run it again.")
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -12,10 +12,10 @@ from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
 from turnkeep._errors import ValidationError
 from turnkeep._models import Verdict
 from turnkeep._types import Category, RelationKind
-from turnkeep_backends.sql import clock
+from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten
+from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten, of_words
 from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_memory.recall import relating
 from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
@@ -144,6 +144,15 @@ def _load_turn(entry: _Utterance, source_ids: Mapping[str, str]) -> QuotableTurn
     return turn
 
 
+def _load_turns(utterances: Utterances, tx: Tx, user_id: int, turns: list[QuotableTurn]) -> None:
+    """Of a turn that both sides have, only the sentences that neither has forgotten stay."""
+    spans = {turn.id: {sentence.span for sentence in turn.sentences} for turn in turns}
+    row_ids = [row_id for turn in turns if (row_id := ids.turn_row(turn.id))]
+    held = utterances.read(tx, user_id, row_ids, withheld=True)
+    utterances.delete(tx, [s for t in held for s in t.sentences if s.span not in spans[t.id]])
+    utterances.insert(tx, user_id, turns)
+
+
 def load(
     rows: Rows,
     stones: Tombstones,
@@ -156,12 +165,13 @@ def load(
     drafts: list[NewSaying] = []
     verdicts: relating.Verdicts = {}
     buried: list[Tombstone] = []
+    turns: list[QuotableTurn] = []
     for entry in map(parse_entry, entries):
         if isinstance(entry, _Verdict):
             verdicts[entry.earlier, entry.later] = Verdict(entry.kind, entry.reason)
             continue
         if isinstance(entry, _Utterance):
-            utterances.insert(tx, user_id, [_load_turn(entry, source_ids)])
+            turns.append(_load_turn(entry, source_ids))
             continue
         # An id that was not mapped could be that of another turn here.
         source_id = source_ids.get(entry.source_id or "")
@@ -178,14 +188,29 @@ def load(
                     details=Details(**{name: getattr(entry, name) for name in _DETAILS}),
                 )
             )
+    _load_turns(utterances, tx, user_id, turns)
+    if not (drafts or buried):
+        return 0
     dumped = {draft.wording.text for draft in drafts}
+    forgotten_there = {stone.fingerprint: stone.said_at for stone in buried}
+    # A side that never knew of a forgetting cannot have said the words anew after it.
+    only_here = {stone.fingerprint for stone in stones.list(tx, user_id)} - forgotten_there.keys()
     with rows.ledger(tx, user_id) as ledger:
-        held: set[tuple[str, datetime, str | None]] = {
-            (ledger.wordings[saying.wording].text, saying.said_at, saying.source_id)
-            for saying in ledger.sayings.values()
-        }
-        drafts = [d for d in drafts if (d.wording.text, d.said_at, d.source_id) not in held]
-        new, drafts = drafts, list(stones.sift(tx, user_id, drafts, reworded=False))
+        texts = {saying: ledger.wordings[saying.wording].text for saying in ledger.sayings.values()}
+    held = {(text, saying.said_at, saying.source_id) for saying, text in texts.items()}
+    kept = {(draft.wording.text, draft.said_at) for draft in drafts}
+    if doomed := {
+        saying: text
+        for saying, text in (texts.items() if buried else ())
+        if (text, saying.said_at) not in kept
+        and clock.to_micros(saying.said_at) <= forgotten_there.get(of_words(text), -math.inf)
+    }:
+        utterances.delete_sources(tx, user_id, [(s.source_id, doomed[s]) for s in doomed])
+        rows.delete(tx, user_id, list(doomed))
+    with rows.ledger(tx, user_id) as ledger:
+        new = [d for d in drafts if (d.wording.text, d.said_at, d.source_id) not in held]
+        drafts = [d for d in new if not only_here or of_words(d.wording.text) not in only_here]
+        drafts = list(stones.sift(tx, user_id, drafts, reworded=False))
         utterances.delete_sources(tx, user_id, forgotten(new, drafts))
         # The dump has the last word on its own statements, even by saying nothing.
         groups = [

@@ -10,11 +10,9 @@ from turnkeep_backends.sql.state import SqlState
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.transfer.exporting import Exporter
 from turnkeep_backends.sql.transfer.loading import Loader, check_session
-from turnkeep_backends.transfer.checking import Spool, check_entries
+from turnkeep_backends.transfer.checking import Spool, check_entries, loadable
 from turnkeep_backends.transfer.disk_map import DiskMap
-from turnkeep_backends.transfer.entries import KEY_TYPES, cost_of_entries
-
-_NO_KEYS = "API keys and their usage: only a direct connection with no tenant loads those."
+from turnkeep_backends.transfer.entries import cost_of_entries
 
 
 class SqlTransfer:
@@ -47,17 +45,11 @@ class SqlTransfer:
         keys: bool = True,
         pay: Callable[[int], None] = lambda adds: None,
     ) -> Iterator[Loaded]:
-        tables, notes = self._tables, set()
-
-        def permitted() -> Iterator[Entry]:
-            for entry in check_entries(entries, tenant, partial(check_session, tables.db)):
-                if entry["type"] in KEY_TYPES and (tenant or not keys):
-                    notes.add(_NO_KEYS)
-                else:
-                    yield entry
-
+        tables, notes = self._tables, dict[str, str]()
+        checked = check_entries(entries, tenant, partial(check_session, tables.db))
+        wanted = loadable(checked, notes, keys=keys and not tenant)
         # The codec keeps an encrypted database's data encrypted in the temporary file too.
-        with Spool(permitted(), tables.codec.pack, tables.codec.unpack) as spool, DiskMap() as seen:
+        with Spool(wanted, tables.codec.pack, tables.codec.unpack) as spool, DiskMap() as seen:
             loader = Loader(tables, self._memory, self._state, seen)
             remaining, paid = spool.count, 0
             yield Loaded(remaining=remaining)
@@ -71,7 +63,8 @@ class SqlTransfer:
                     stored=loader.stored.total(),
                     present=loader.present,
                     remaining=remaining,
-                    not_loaded=tuple(notes),
+                    tenants=tuple(loader.tenants),
+                    not_loaded=tuple(notes.values()),
                 )
             # Each item was counted when it was put.
             tables.meter.count(adds=paid - loader.stored["item"])

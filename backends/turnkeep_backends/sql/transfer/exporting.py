@@ -11,7 +11,15 @@ from turnkeep_backends.sql.database import Reader, Row
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
 from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
-from turnkeep_backends.transfer.entries import END, FIELDS, FORMAT, HEADER, write_bytes, write_time
+from turnkeep_backends.transfer.entries import (
+    END,
+    FIELDS,
+    FORMAT,
+    HEADER,
+    item_entry,
+    write_bytes,
+    write_time,
+)
 
 _PAGE = 100
 
@@ -19,6 +27,10 @@ _PAGE = 100
 def _set(**fields: object) -> Entry:
     """Return those of the optional fields that are not at their default of null or false."""
     return {name: value for name, value in fields.items() if value}
+
+
+def _remark(kind: str, session: str | None, text: str, said_at: str | None) -> Entry:
+    return {"type": "remark", "kind": kind, "session": session, "text": text, "said_at": said_at}
 
 
 class Exporter:
@@ -33,8 +45,8 @@ class Exporter:
         yield {"type": HEADER, "format": FORMAT}
         if user is None:
             yield from self._everyone(tenant)
-        elif found := users.find(self._db, Owner(tenant or "default", user)):
-            yield from self._one_user(found.id, found.key.owner)
+        else:
+            yield from self._one_user(Owner(tenant or "default", user))
         if keys and tenant is None and user is None:
             yield from self._keys()
         yield {"type": END}
@@ -54,11 +66,33 @@ class Exporter:
             for user_id, *owner in self._pages("id", select, *params, SHARED_USER):
                 yield from self._user(user_id, Owner(*owner))
 
-    def _one_user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
-        if self._db.one("SELECT 1 FROM items WHERE owner_id = ? LIMIT 1", user_id):
+    def _one_user(self, owner: Owner) -> Iterator[Entry]:
+        found, remarks = users.find(self._db, owner), self._remarks(owner)
+        if found and self._db.one("SELECT 1 FROM items WHERE owner_id = ? LIMIT 1", found.id):
             yield {"type": "user", "tenant": owner.tenant, "user": SHARED_USER}
-            yield from self._items("owner_id", user_id)
-        yield from self._user(user_id, owner)
+            yield from self._items("owner_id", found.id)
+        if found:
+            yield from self._user(found.id, owner)
+        for number, remark in enumerate(remarks):
+            if not (number or found):
+                yield {"type": "user", "tenant": owner.tenant, "user": owner.user}
+            yield remark
+
+    def _remarks(self, speaker: Owner) -> Iterator[Entry]:
+        """Yield what a user said in others' threads, and the statements drawn from it."""
+        theirs = "JOIN users u ON u.id = t.user_id WHERE u.tenant = ? AND speaker = ?"
+        for _, session, content, said_at in self._pages(
+            "t.id",
+            "s.name, content, coalesce(occurred_at, t.created_at) FROM turns t"
+            f" JOIN sessions s ON s.id = t.session_id {theirs}",
+            *speaker,
+        ):
+            if text := self._codec.unpack_text(content):
+                yield _remark("turn", session, text, write_time(said_at))
+        for (user_id,) in self._db.query(f"SELECT DISTINCT u.id FROM sayings t {theirs}", *speaker):
+            for each in self._memory.dump(self._db, user_id):
+                if each.get("speaker") == speaker.user:
+                    yield _remark("saying", each.get("session_id"), each["text"], each["said_at"])
 
     def _user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
         paused = bool(self._db.value("SELECT paused FROM users WHERE id = ?", user_id))
@@ -70,8 +104,9 @@ class Exporter:
         yield from self._turns(user_id)
         yield from self._records(user_id)
         yield from self._items("user_id", user_id)
-        yield from self._memory.dump(self._db, user_id)
+        # Before the tombstones, which bar the words of the jobs that are queued ahead of them.
         yield from self._extractions(user_id)
+        yield from self._memory.dump(self._db, user_id)
 
     def _sessions(self, user_id: int) -> Iterator[Entry]:
         for _, name, source, revision, pinned, claim, created_at, updated_at in self._pages(
@@ -144,23 +179,8 @@ class Exporter:
             clock.now(),
         ):
             item = read_item(self._codec, tuple(row))
-            yield {
-                "type": "item",
-                "id": item.id,
-                "source": item.source,
-                "namespace": list(item.namespace),
-                "key": item.key,
-                "value": item.value,
-                "text": item.text,
-                "index": bool(indexed),
-                "vectors": None if item.vectors is None else item.vectors.tolist(),
-                "metadata": self._codec.unpack_json(metadata),
-                "owner": owner,
-                "ttl": None if ttl is None else ttl / clock.SECOND,
-                "expires_at": item.expires_at and item.expires_at.isoformat(),
-                "created_at": item.created_at.isoformat(),
-                "updated_at": item.updated_at.isoformat(),
-            }
+            seconds = None if ttl is None else ttl / clock.SECOND
+            yield item_entry(item, bool(indexed), self._codec.unpack_json(metadata), owner, seconds)
 
     def _extractions(self, user_id: int) -> Iterator[Entry]:
         jobs = f"subject, session, payload, muted FROM jobs WHERE user_id = ? AND {IS_EXTRACTION}"

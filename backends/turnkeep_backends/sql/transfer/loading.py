@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from turnkeep._backend import NewItem, Owner
+from turnkeep._backend import WORKING_SOURCE, NewItem, Owner
 from turnkeep._errors import ValidationError
 from turnkeep._transfer import Entry
 from turnkeep_backends.sql import clock, ids, users
@@ -23,6 +23,8 @@ _PAGE = 100
 
 def check_session(db: Reader, owner: Owner, entry: Entry) -> None:
     """Refuse a thread whose id is another's here: each has its own latest checkpoint."""
+    if entry["source"] == WORKING_SOURCE:
+        return  # Its records stand alone, so two can be merged.
     for user, created_at, revision, claim in db.query(
         "SELECT u.name, s.created_at, s.revision, c.session_id FROM sessions s"
         " JOIN users u ON u.id = s.user_id LEFT JOIN claims c ON c.session_id = s.id"
@@ -59,6 +61,7 @@ class Loader:
         self.stored: Counter[str] = Counter()
         """By type."""
         self.present = 0
+        self.tenants: dict[str, None] = {}
 
     def store(self, tx: Tx, batch: list[Entry], *, is_last: bool) -> None:
         if self._owner:
@@ -81,6 +84,7 @@ class Loader:
             self._apply_marks(tx)
             self._owner = Owner(entry["tenant"], entry["user"])
             self._user_id = users.lock(tx, self._owner).id
+            self.tenants[self._owner.tenant] = None
             if entry["paused"]:
                 tx.query("UPDATE users SET paused = 1 WHERE id = ?", self._user_id)
             self._index_queued_extractions(tx)
@@ -109,11 +113,13 @@ class Loader:
         return open_session(tx, self._user_id, entry["session"], entry["source"])
 
     def _store_settings(self, tx: Tx, entry: Entry) -> bool:
-        sql = "SELECT 1 FROM session_settings WHERE user_id = ? AND name = ?"
-        if is_new := tx.one(sql, self._user_id, entry["session"]) is None:
+        """A chat that is temporary on either side stays so."""
+        sql = "SELECT remember FROM session_settings WHERE user_id = ? AND name = ?"
+        held = tx.value(sql, self._user_id, entry["session"])
+        if changes := held is None or held > entry["remember"]:
             remember = bool(entry["remember"])
             self._memory.marks.set_remember(tx, self._user_id, entry["session"], remember)
-        return is_new
+        return changes
 
     def _store_session(self, tx: Tx, entry: Entry) -> bool:
         existing = tx.value(
@@ -181,7 +187,7 @@ class Loader:
                 role=entry["role"],
                 payload_json=entry["payload"],
                 occurred_at=entry["occurred_at"],
-                extract=False,
+                extract=bool(entry["extract"]) and entry["role"] == "user",
                 seq=entry["seq"],
                 metadata=entry["metadata"],
                 speaker=entry["speaker"],
@@ -271,7 +277,8 @@ class Loader:
         said_at = clock.to_micros(entry["occurred_at"])
         identity = ["extraction", self._user_id, said_at, entry["text"]]
         queued = self._seen.first(identity, remove=True) is not None
-        if queued or tx.one(formed, self._user_id, subject, said_at):
+        is_read = tx.one("SELECT 1 FROM utterances WHERE turn_id = ?", ids.turn_row(subject or ""))
+        if queued or is_read or tx.one(formed, self._user_id, subject, said_at):
             return False
         self._tables.jobs.extract(
             tx,
