@@ -131,7 +131,17 @@ class TurnkeepFlowPersistence(FlowPersistence):
         # A typed state may have a UUID or a number for its id.
         return Exchange(resolve_user(self._user).thread(str(flow_uuid), source=SOURCE))
 
-    def _save(self, flow_uuid: str, state: State | BaseModel, waits_for: Any = None) -> None:
+    def _has_state(self, flow_uuid: str) -> bool:
+        with self._exchange(flow_uuid).read() as view:
+            return view.get(_STATE) is not None
+
+    def _save(
+        self,
+        flow_uuid: str,
+        state: State | BaseModel,
+        waits_for: Any = None,
+        authorship: Authorship | None = None,
+    ) -> None:
         exchange, fields = self._exchange(flow_uuid), _snapshots.encode_state(state)
         run, forked_from = _current(), None
         calls = run.take_calls() if run and isinstance(state, ConversationState) else []
@@ -139,7 +149,9 @@ class TurnkeepFlowPersistence(FlowPersistence):
             exchange = run.exchange
         else:
             run, forked_from = None, run
-        authorship = _authorship(fields, forked_from.question if forked_from else None)
+        authorship = authorship or _authorship(
+            fields, forked_from.question if forked_from else None
+        )
         last_role = _last_role(fields) if isinstance(state, ConversationState) else None
 
         with run.lock if run else nullcontext():

@@ -1,6 +1,6 @@
 """A flow's messages as turns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeGuard
@@ -18,6 +18,13 @@ _ROLES = ("user", "assistant", "system", "tool")
 _NOTE = "note"
 
 
+class Origin(NamedTuple):
+    """When a message from another store was said, and whether it can be the user's own."""
+
+    said_at: datetime
+    is_own: bool = True
+
+
 class Authorship(NamedTuple):
     """Which of the new messages with the role `user` are the user's own words."""
 
@@ -26,6 +33,8 @@ class Authorship(NamedTuple):
     """Where not all are, the text of the one that is."""
     copies: bool = False
     """Whether the others in a first save are the user's too, copied and not to be extracted."""
+    origins: Sequence[Origin] = ()
+    """One for each message, if they were not said just now."""
 
 
 def _defaults() -> Message:
@@ -63,11 +72,12 @@ def store(
     said |= {turn.content: turn.role for turn in stored if turn.role in ("user", _NOTE)}
     usual = "user" if authorship.all or (authorship.copies and not known) else _NOTE
     defaults = _defaults() if typed else {}
+    origins = authorship.origins or [Origin(datetime.now(UTC))] * len(messages)
     turns = []
-    for message, text in zip(messages, texts, strict=True):
+    for message, text, origin in zip(messages, texts, origins, strict=True):
         role = message["role"] if message["role"] in _ROLES else _NOTE
         if role == "user" and text != authorship.latest:
-            role = said.get(text, usual)
+            role = said.get(text, usual if origin.is_own else _NOTE)
         implied = defaults | {"role": role, "content": text}
         rest = {k: v for k, v in sorted(message.items()) if k not in implied or v != implied[k]}
         rest = originals.get(repr(rest), rest) if originals else rest
@@ -92,7 +102,7 @@ def store(
             # Words that are extracted again would bring back a fact that has been replaced.
             extract=text == authorship.latest or not (is_copy or text in heard),
             # An edit keeps its message's date, or it would outrank what was said since.
-            occurred_at=stored[i].occurred_at if i in edited else datetime.now(UTC),
+            occurred_at=stored[i].occurred_at if i in edited else origins[i].said_at,
             speaker=as_speaker(messages[i].get("name")),
         )
 

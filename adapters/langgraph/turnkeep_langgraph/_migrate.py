@@ -3,21 +3,23 @@
 import asyncio
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from contextlib import closing, suppress
+from functools import cache, partial
+from itertools import islice, takewhile
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
-from turnkeep import DataError, ValidationError, async_twin
+from turnkeep import DataError, UnsupportedError, ValidationError, async_twin
 from turnkeep.kit import Migrated, Migration, checks_flags
 from turnkeep_langgraph import _compat, _sources
-from turnkeep_langgraph._batches import as_json
+from turnkeep_langgraph._batches import Batch, as_json
 from turnkeep_langgraph._owner import UserId
 from turnkeep_langgraph._saver import TurnkeepSaver
 from turnkeep_langgraph._sources import Entry
-from turnkeep_langgraph._store import TurnkeepStore
-from turnkeep_langgraph._thread_copy import ThreadCopy
+from turnkeep_langgraph._store import SOURCE, TurnkeepStore
+from turnkeep_langgraph._thread_copy import ThreadCopy, recorded_owner
 
 
 @checks_flags
@@ -43,22 +45,26 @@ def migrate(
         threads: The ids of the threads to copy, if not all of them.
         progress: Whether to draw a progress bar on standard error.
     """
-    migration = Migration(progress=progress, user_of=user_of, threads=threads)
     if _is_bound_to_this_loop(old):
         raise ValidationError("An async saver or store needs `await amigrate(old, new)`")
 
     if isinstance(old, BaseCheckpointSaver) and isinstance(new, TurnkeepSaver):
-        with migration:
+        owner_of = cache(partial(recorded_owner, old, new)) if user_of is None else user_of
+        with Migration(progress=progress, user_of=owner_of, threads=threads) as migration:
             ids = migration.select(lambda: _sources.thread_ids(old))
             # Each checkpoint is counted in two halves: when it is copied, and when it is checked.
             tick = partial(migration.counter("Checkpoints copied and checked"), 0.5)
             copy_of = partial(ThreadCopy, old, new)
-            count = migration.copy("Thread", ids, lambda i: copy_of(i).run(user_of, tick))
+            count = migration.copy(
+                "Thread", ids, lambda i: copy_of(i).run(migration, owner_of, tick)
+            )
         return Migrated(threads=len(ids), checkpoints=count)
     if isinstance(old, BaseStore) and isinstance(new, TurnkeepStore) and threads is None:
         new = copy.copy(new)
         new._user_of = user_of or new._user_of
-        with migration:
+        with Migration(progress=progress, user_of=user_of) as migration:
+            if isinstance(old, TurnkeepStore):
+                _transfer_items(old, new)
             entries, copy_page = _sources.entries(old), partial(_copy_page, old, new)
             count = migration.copy_batches("Item", entries, copy_page, describe=_describe)
         return Migrated(items=count)
@@ -80,6 +86,40 @@ def _is_bound_to_this_loop(old: object) -> bool:
 
 def _describe(entry: Entry) -> str:
     return f"{entry.key!r:.100} in {entry.namespace!r:.200}"
+
+
+def _transfer_items(old: TurnkeepStore, new: TurnkeepStore) -> None:
+    """Load the items from an export, which has the owners, times and expiry that `get` hides."""
+    with suppress(UnsupportedError), closing(old.keep.export(tenant=_tenant(old))) as export:
+        # The tenant's own items come before any user's.
+        frame = list(islice(export, 2))
+        entries = takewhile(lambda entry: entry["type"] != "user", export)
+        items = (e for e in entries if e["type"] == "item" and e["source"] == SOURCE)
+        while page := list(islice(items, 100)):
+            if new.index_config != old.index_config:
+                _index(new, page)
+            owned = []
+            for item in page:
+                # The copy that follows names an item that `user_of` fails on.
+                with suppress(ValidationError):
+                    owner = new._owner(tuple(item["namespace"])) if new._user_of else item["owner"]
+                    owned.append(item | {"owner": owner})
+            new.keep.load([*frame, *owned, {"type": "end"}], tenant=_tenant(new))
+
+
+def _tenant(store: TurnkeepStore) -> str:
+    return store.keep.user("anyone").tenant
+
+
+def _index(store: TurnkeepStore, items: list[dict[str, Any]]) -> None:
+    """Give exported items the texts and vectors by which this store would find them."""
+    puts = [PutOp(tuple(item["namespace"]), item["key"], item["value"]) for item in items]
+    batch = Batch(puts, store.index_config)
+    if store.embeddings and batch.documents:
+        batch.embedded(store.embeddings.embed_documents(batch.documents), [])
+    for item, (_, texts) in zip(items, batch.puts, strict=True):
+        item |= {"index": True, "text": None, "vectors": None}
+        item |= store._search_fields(texts, batch.document_vectors)
 
 
 def _copy_page(old: BaseStore, new: TurnkeepStore, page: Sequence[Entry]) -> int:

@@ -152,17 +152,20 @@ class TurnkeepStore(BaseStore):
     def _new_item(
         self, op: PutOp, texts: list[str] | None, vectors: dict[str, Vector]
     ) -> dict[str, Any]:
-        item = {
+        return {
             "source": SOURCE,
             "namespace": op.namespace,
             "key": _stored_key(op.key),
             "value": op.value,
             "ttl": None if op.ttl is None else 60 * op.ttl,
             "owner": self._owner(tuple(op.namespace)),
+            **self._search_fields(texts, vectors),
         }
+
+    def _search_fields(self, texts: list[str] | None, vectors: dict[str, Vector]) -> dict[str, Any]:
         if self.embeddings:
-            return item | {"index": False, "vectors": [vectors[t] for t in texts or ()] or None}
-        return item if texts is None else item | {"index": bool(texts), "text": "\n".join(texts)}
+            return {"index": False, "vectors": [vectors[t] for t in texts or ()] or None}
+        return {} if texts is None else {"index": bool(texts), "text": "\n".join(texts)}
 
     def _owner(self, namespace: tuple[str, ...]) -> str | None:
         try:

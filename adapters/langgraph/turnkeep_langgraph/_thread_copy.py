@@ -9,7 +9,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
 
-from turnkeep import DataError, ValidationError
+from turnkeep import DataError, Thread, ValidationError
+from turnkeep.kit import Migration, as_id
 from turnkeep_langgraph import _sources
 from turnkeep_langgraph._checkpoints import SAID_AT_KEY, config_of
 from turnkeep_langgraph._compat import (
@@ -35,12 +36,20 @@ class ThreadCopy:
         # By checkpoint, all that its children need of it: its step and its transcript pointers.
         self._parents: dict[tuple[str, str], tuple[int, dict[str, TranscriptRef]]] = {}
 
-    def run(self, user_of: Callable[[Any], UserId | None] | None, tick: Callable[[], None]) -> int:
+    def run(
+        self,
+        migration: Migration,
+        user_of: Callable[[Any], UserId | None],
+        tick: Callable[[], None],
+    ) -> int:
         """Return how many checkpoints are now in both savers. Raise `DataError` if one differs."""
         if not self._ids:
             raise ValidationError("the old saver has no such thread")
-        owner = user_of(self._thread_id) if user_of else self._recorded_owner()
-        threads = self._new._threads = Threads(self._new.keep, owner)
+        threads = self._new._threads = Threads(self._new.keep, user_of(self._thread_id))
+        if source := _turnkeep_thread(self._old, self._thread_id):
+            # Before the id is claimed, which would make the copy look newer than the thread.
+            keep, user_id = self._new.keep, threads.user_id(self._config(*self._ids[0]))
+            migration.transfer(source, keep if user_id is None else keep.user(user_id))
         thread = threads.exchange(self._config(*self._ids[0])).thread
         thread.begin()
         try:
@@ -80,11 +89,6 @@ class ThreadCopy:
             while waiting:
                 yield self._original(*waiting.popleft())
         yield from (self._original(*ids) for ids in waiting)
-
-    def _recorded_owner(self) -> str | None:
-        """Ask the new saver whose the thread is, given the config that its first run recorded."""
-        recorded = {**self._original(*self._ids[0]).metadata, "thread_id": self._thread_id}
-        return self._new._threads.user_id({"configurable": recorded, "metadata": recorded})
 
     def _copy(self, original: CheckpointTuple) -> None:
         checkpoint, step = original.checkpoint, original.metadata.get("step", -1)
@@ -148,6 +152,26 @@ class ThreadCopy:
             if not is_same:
                 raise DataError(f"checkpoint {checkpoint_id} differs from its copy")
             tick()
+
+
+def recorded_owner(old: BaseCheckpointSaver[Any], new: TurnkeepSaver, thread_id: Any) -> str | None:
+    """Ask the new saver whose a thread is, given the config that its first run recorded."""
+    checkpoint_id, ns = _sources.checkpoint_ids(old, thread_id)[0]
+    first = old.get_tuple(config_of(thread_id, ns, checkpoint_id))
+    recorded = {**(first.metadata if first else {}), "thread_id": thread_id}
+    if thread := _turnkeep_thread(old, thread_id):
+        # An owner from the runtime context is in no checkpoint.
+        try:
+            recorded["user_id"] = new.keep.user(thread.user.id).id
+        except ValidationError:
+            recorded["user_id"] = None  # It is a guest's, and open to all.
+    return new._threads.user_id({"configurable": recorded, "metadata": recorded})
+
+
+def _turnkeep_thread(saver: BaseCheckpointSaver[Any], thread_id: Any) -> Thread | None:
+    if not isinstance(saver, TurnkeepSaver):
+        return None
+    return saver._threads.directory.find(as_id(thread_id, "A thread's id"))
 
 
 def _writes(found: CheckpointTuple) -> dict[str, list[tuple[str, Any]]]:

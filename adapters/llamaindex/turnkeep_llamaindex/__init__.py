@@ -10,6 +10,7 @@ with requires_extra("llamaindex"):
         save_context,
     )
     from turnkeep_llamaindex._memory import TurnkeepMemory, create_memory
+    from turnkeep_llamaindex._migrate import amigrate, migrate
     from turnkeep_llamaindex._prompt import MessageCodec
     from turnkeep_llamaindex._recall import RecallBlock
     from turnkeep_llamaindex._stores import TurnkeepChatStore, TurnkeepDBChatStore
@@ -21,8 +22,10 @@ __all__ = [
     "TurnkeepDBChatStore",
     "TurnkeepMemory",
     "aload_context",
+    "amigrate",
     "asave_context",
     "create_memory",
     "load_context",
+    "migrate",
     "save_context",
 ]

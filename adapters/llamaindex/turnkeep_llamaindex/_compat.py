@@ -1,7 +1,8 @@
 """All that this adapter uses of LlamaIndex and Pydantic that they do not promise to keep.
 
 `tests/adapters/llamaindex/test_compat.py` has a test for each. `TurnkeepMemory` also overrides
-`Memory._estimate_token_count`, which is tested there too.
+`Memory._estimate_token_count`, which is tested there too. `test_migrate.py` covers
+`row_timestamps`.
 """
 
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from llama_index.core.base.llms.types import ChatMessage, TextBlock
 from llama_index.core.memory import Memory
 from llama_index.core.storage.chat_store.base import BaseChatStore
 from llama_index.core.storage.chat_store.loading import RECOGNIZED_CHAT_STORES
+from llama_index.core.storage.chat_store.sql import SQLAlchemyChatStore
 from llama_index.core.workflow import Context
 from llama_index_instrumentation.dispatcher import active_instrument_tags
 from pydantic import BaseModel
@@ -61,3 +63,11 @@ async def archive_overflow(memory: Memory) -> None:
 def register_chat_store(cls: type[BaseChatStore]) -> None:
     """Let a buffer find this class when it is rebuilt from JSON, as between two runs."""
     RECOGNIZED_CHAT_STORES[cls.class_name()] = cls  # type: ignore[assignment]
+
+
+async def row_timestamps(store: SQLAlchemyChatStore, key: str) -> list[int]:
+    """Return when each of a key's messages was written, in nanoseconds and in their order."""
+    open_session, table = await store._initialize()
+    query = table.select().with_only_columns(table.c.timestamp).where(table.c.key == key)
+    async with open_session() as session:
+        return sorted(await session.scalars(query))

@@ -41,6 +41,8 @@ class Authorship(NamedTuple):
     """Whether the application stopped that run before the model answered."""
     speaker: str | None = None
     """Who said them, if it was not the user who owns the conversation."""
+    copied: bool = False
+    """Whether they were said in another conversation, and so are not to be learnt again."""
 
 
 class Export(NamedTuple):
@@ -112,7 +114,9 @@ def add(
             is_delegated = authorship.caller is not None and text != authorship.caller.prompt
             if line.role == "user" and (copied_role == "prompt" or is_delegated):
                 line.role = "prompt"
-            line.extract = not (copied_role or is_refused or authorship.speaker)
+            line.extract = not (
+                copied_role or authorship.copied or is_refused or authorship.speaker
+            )
         _add(draft, entry, rest, lines, authorship.speaker)
         added += [(line.role, line.content.text) for line in lines]
     return added

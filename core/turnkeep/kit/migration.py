@@ -19,7 +19,10 @@ from turnkeep._errors import (
     ValidationError,
 )
 from turnkeep._keep import Keep, User
+from turnkeep.kit.user_copy import copy_user
 from turnkeep.kit.users import UserOption, as_id, resolve_user
+from turnkeep.threads.directory import guest_id
+from turnkeep.threads.thread import Thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,7 +68,8 @@ class Migration:
         if isinstance(threads, str):
             raise ValidationError("threads must be a list of ids, not one string")
         self._user_of = user_of
-        self._threads = threads
+        self._threads = None if threads is None else list(threads)
+        self._transfers: dict[tuple[User, User], Exception | None] = {}
         self._failures: list[str] = []
         self._bars = Progress(
             *Progress.get_default_columns(),
@@ -98,6 +102,35 @@ class Migration:
         if named is None:
             return user
         return user.keep.user(as_id(named, "user_id"), tenant=user.tenant)
+
+    def transfer(self, thread: Thread, owner: User | Keep) -> None:
+        """Before a Turnkeep thread is copied to another Turnkeep store, bring its user along.
+
+        That is all that is held about them, with what they added, pinned and forgot, less the
+        threads that `threads` or `user_of` keep from `owner`. The copy then has only to check.
+        A `Keep` as `owner` takes a thread that is to have no user, as in `Directory`.
+        """
+        if isinstance(owner, Keep):
+            owner = owner._any_user(guest_id(thread.session_id))
+        old, key = thread.user, (thread.user, owner)
+        if old != owner and key not in self._transfers:
+            ids = {each.id for each in old.history.sessions(source=thread.source, limit=None)}
+            chosen = {str(each): each for each in self.select(lambda: ids)}
+            moving = {i for i in ids & chosen.keys() if self._goes_to(chosen[i], owner)}
+            self._transfers[key] = None
+            try:
+                copy_user(old, owner, thread.source, ids - moving - {thread.session_id})
+            except _LOCAL_ERRORS as error:
+                self._transfers[key] = error
+        # Copying the messages alone would bring back what was forgotten.
+        if failure := self._transfers.get(key):
+            raise failure
+
+    def _goes_to(self, thread_id: object, owner: User) -> bool:
+        try:
+            return self.owner(thread_id, owner) == owner
+        except _LOCAL_ERRORS:
+            return False
 
     def wait(self, call: Coroutine[Any, Any, T]) -> T:
         """Return the result of an async store's call. Under `amigrate` it runs in that loop."""

@@ -48,7 +48,7 @@ class Directory:
         """Like `find`, but give an id that is free to the user, ready for its first write."""
         if thread := self._guess(session_id, user_id, cached):
             return thread
-        return self._claim(session_id, user_id or _guest(session_id), user_id)
+        return self._claim(session_id, user_id or guest_id(session_id), user_id)
 
     def copy(self, session_id: str, target_id: str) -> None:
         """Copy a thread, if there is one, to another id of the same user."""
@@ -56,7 +56,7 @@ class Directory:
             return
         _check.name(target_id, "session_id")
         is_guest = thread.user.id.startswith(GUEST_PREFIX)
-        wanted = _guest(target_id) if is_guest else thread.user.id
+        wanted = guest_id(target_id) if is_guest else thread.user.id
         target = self._claim(target_id, wanted, wanted)
         if target.user.id != wanted:
             raise OwnershipError(f"Thread {target_id!r} is open to all, and {session_id!r} is not.")
@@ -90,7 +90,7 @@ class Directory:
         if user_id is not None and _check.name(user_id, "user_id").startswith(RESERVED_PREFIX):
             raise ValidationError(f"User ids that start with {RESERVED_PREFIX!r} are reserved")
         last = self._scope.threads.last_user(self._tenant, self._source, session_id)
-        holder = last or user_id or _guest(session_id)
+        holder = last or user_id or guest_id(session_id)
         if not _admits(holder, user_id):
             return None
         thread = self._thread(session_id, holder)
@@ -115,7 +115,7 @@ def _admits(holder: str, user_id: str | None) -> bool:
     return user_id in (None, holder) or holder.startswith(GUEST_PREFIX)
 
 
-def _guest(session_id: str) -> str:
+def guest_id(session_id: str) -> str:
     name = GUEST_PREFIX + session_id
     if len(name.encode()) <= _check.MAX_NAME_BYTES:
         return name

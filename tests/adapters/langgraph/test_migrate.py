@@ -1,6 +1,7 @@
 """Moving in from real savers and stores."""
 
 import asyncio
+import re
 import time
 import tracemalloc
 import uuid
@@ -34,6 +35,7 @@ from tests.adapters.langgraph.graphs import (
     texts,
     transcript,
 )
+from tests.support.control import facts
 from turnkeep_langgraph import TurnkeepSaver, TurnkeepStore, amigrate, migrate
 
 SAVERS = {"memory": InMemorySaver, "sqlite": SqliteSaver, "postgres": PostgresSaver}
@@ -326,3 +328,71 @@ def test_bad_items_and_arguments_are_named(keep, new):
         migrate(old, new)
     with pytest.raises(turnkeep.DataError, match="no such thread"):
         migrate(InMemorySaver(), new, threads=["t"])
+
+
+@pytest.fixture
+def source(tmp_path):
+    with turnkeep.connect(tmp_path / "source.db", embedder=None) as keep:
+        yield keep
+
+
+def test_between_turnkeep_savers_memory_pins_order_and_owners_come_along(source, keep, ann, new):
+    old, her = TurnkeepSaver(source), source.user("ann")
+    for thread_id, text in {"b": "I am vegan.", "a": "I have a cat.", "c": "Hello."}.items():
+        chat(old).invoke(say(text), on(thread_id, None), context={"user_id": "ann"})
+    pausing(old).invoke(say("hi"), on("open", None))
+    her.memory.forget(her.memory.search("vegan")[0].item.id)
+    her.memory.add("I play the oboe.")
+    her.history.pin("a")
+
+    assert migrate(old, new) == migrate(old, new)
+    assert facts(ann) == ["I have a cat.", "I play the oboe."]
+    assert "vegan" not in ann.brief("Am I vegan?").text
+    assert ann.history.sessions() == her.history.sessions()
+    with pytest.raises(turnkeep.OwnershipError):
+        chat(new).get_state(on("a", "bob"))
+    resumed = pausing(new).invoke(Command(resume="yes"), on("open", "bob"))
+    assert resumed["messages"][-1].text == "you said yes"
+
+
+@on_sqlite
+def test_threads_that_stay_behind_or_go_to_others_take_their_facts_with_them(
+    source, keep, ann, new
+):
+    old, her = TurnkeepSaver(source), source.user("ann")
+    said = {
+        "mine": "I have a cat.",
+        "his": "I have a dog.",
+        "left": "I am vegan.",
+        "taken": "I ski.",
+    }
+    for thread_id, text in said.items():
+        chat(old).invoke(say(text), on(thread_id))
+    source.wait()
+    her.memory.add("I play the oboe.")
+    chat(new).invoke(say("Hello."), on("taken", "cy"))
+
+    owners = {"mine": "ann", "his": "bob", "taken": "ann"}
+    with pytest.raises(turnkeep.DataError, match=r"^1 could.*\nThread 'taken'"):
+        migrate(old, new, threads=owners, user_of=owners.get)
+    assert facts(ann) == ["I have a cat.", "I play the oboe."]
+    assert facts(keep.user("bob")) == ["I have a dog."]
+    assert not re.search(r"a cat|vegan|oboe", str(list(keep.user("bob").export())))
+    assert "vegan" not in str(list(ann.export()))
+
+
+def test_between_turnkeep_stores_owners_times_and_expiry_come_along(source, keep):
+    old = TurnkeepStore(source, user_of=lambda namespace: namespace[0])
+    for key, ttl in {"tea": 5, "coffee": None}.items():
+        old.put(("ann",), key, {"drink": key}, ttl=ttl)
+    index = {"dims": 2, "embed": lambda texts: [[1.0, "tea" in text] for text in texts]}
+    new = TurnkeepStore(keep, index=index)
+
+    assert migrate(old, new).items == migrate(old, new).items == 2
+    times = [[(i.key, i.created_at, i.expires_at) for i in k.state.list()] for k in (source, keep)]
+    assert times[0] == times[1]
+    assert [(i.key, i.score > 0.9) for i in new.search((), query="tea")] == [
+        ("tea", 1),
+        ("coffee", 0),
+    ]
+    assert keep.user("ann").erase().items == 2
