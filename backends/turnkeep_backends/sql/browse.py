@@ -1,18 +1,20 @@
 """Reads for a person looking through a database, which no program's API needs."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from turnkeep._backend import RESERVED_PREFIX, Owner
+from turnkeep._check import MAX_INTEGER
 from turnkeep._types import Item, Turn
 from turnkeep_backends.sql import clock, ids
-from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
+from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, load_items, read_item
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
 
 _USER = "(SELECT id FROM users WHERE tenant = ? AND name = ?)"
+_OWNED = f"(user_id = {_USER} OR owner_id = {_USER})"
+_BATCH = 200
 _IN_SESSION = f"t.session_id IN (SELECT id FROM sessions WHERE user_id = {_USER} AND name = ?)"
 
 
@@ -28,32 +30,102 @@ class UserInfo(NamedTuple):
     last_turn_at: datetime | None
 
 
+class ThreadInfo(NamedTuple):
+    source: str
+    session_id: str
+    records: int | None
+    """None for a thread in packs, which would have to be read."""
+    updated_at: datetime
+
+
+class HeldItem(NamedTuple):
+    item: Item
+    is_shared: bool
+    """Whether it is in the tenant's state, with a user as its owner."""
+
+
 class Browser:
     def __init__(self, tables: Tables) -> None:
         self._db = tables.db
         self._codec = tables.codec
 
-    def users(self, tenant: str | None, part: str, limit: int, offset: int) -> list[UserInfo]:
-        """Return the users whose id contains `part`, of one tenant or of all, in order of id."""
+    def owners(self, tenant: str | None) -> Iterator[Owner]:
+        """Yield the users of one tenant or of all, in order of id."""
         of_tenant, params = ("", ()) if tenant is None else (" AND tenant = ?", (tenant,))
-        rows = self._db.query(
-            "SELECT u.tenant, u.name, (SELECT count(*) FROM turns WHERE user_id = u.id),"
-            f" (SELECT count(*) FROM items WHERE user_id = u.id AND {UNEXPIRED}),"
-            " (SELECT created_at FROM turns WHERE user_id = u.id ORDER BY id DESC LIMIT 1)"
-            " FROM (SELECT id, tenant, name FROM users"
-            f" WHERE lower(name) LIKE ? ESCAPE '!'{of_tenant}"
-            " ORDER BY tenant, name LIMIT ? OFFSET ?) u ORDER BY u.tenant, u.name",
-            clock.now(),
-            # Both dialects lower ASCII alone, as `bytes` does.
-            "%" + re.sub("[!%_]", r"!\g<0>", part.encode().lower().decode()) + "%",
-            *params,
-            limit,
-            offset,
+        sql = (
+            f"SELECT tenant, name FROM users WHERE (tenant, name) > (?, ?){of_tenant}"
+            f" ORDER BY tenant, name LIMIT {_BATCH}"
         )
-        return [
-            UserInfo(Owner(its_tenant, name), turns, items, clock.from_micros(last))
-            for its_tenant, name, turns, items, last in rows
-        ]
+        last = "", ""
+        while rows := self._db.query(sql, *last, *params):
+            yield from (Owner(*row) for row in rows)
+            last = rows[-1][0], rows[-1][1]
+
+    def user(self, owner: Owner) -> UserInfo:
+        row = self._db.one(
+            "SELECT (SELECT count(*) FROM turns WHERE user_id = u.id),"
+            " (SELECT created_at FROM turns WHERE user_id = u.id ORDER BY id DESC LIMIT 1)"
+            " FROM users u WHERE tenant = ? AND name = ?",
+            *owner,
+        )
+        turns, last = row or (0, None)
+        sources = self.item_sources(owner, owned=True)
+        items = sum(count for source, count in sources.items() if not is_internal(source))
+        return UserInfo(owner, turns, items, clock.from_micros(last))
+
+    def is_known(self, owner: Owner) -> bool:
+        """Whether anything is stored under the user, or they spoke in another user's session."""
+        return bool(self._db.value(f"SELECT {_USER}", *owner) or self.spoken_elsewhere(owner))
+
+    def spoken_elsewhere(self, owner: Owner) -> list[tuple[Owner, str, int]]:
+        """Return each session of another user that they spoke in: its owner, id, and how often."""
+        rows = self._db.query(
+            "SELECT u.name, s.name, count(*) FROM turns t JOIN sessions s ON s.id = t.session_id"
+            " JOIN users u ON u.id = t.user_id WHERE u.tenant = ? AND t.speaker = ?"
+            " GROUP BY u.name, s.name ORDER BY u.name, s.name",
+            *owner,
+        )
+        return [(Owner(owner.tenant, user), session, count) for user, session, count in rows]
+
+    def threads(self, owner: Owner) -> list[ThreadInfo]:
+        """Return the threads in rows that have records, last written first."""
+        rows = self._db.query(
+            "SELECT s.source, s.name, count(*), s.updated_at FROM sessions s"
+            f" JOIN records r ON r.session_id = s.id WHERE s.user_id = {_USER}"
+            " GROUP BY s.id ORDER BY s.updated_at DESC",
+            *owner,
+        )
+        return [ThreadInfo(source, name, n, clock.from_micros(at)) for source, name, n, at in rows]
+
+    def all_turns(self, owner: Owner, speaker: str | None = None) -> Iterator[Turn]:
+        """Yield the turns of a user's sessions, or one speaker's among them, newest first."""
+        by_speaker, params = ("", ()) if speaker is None else (" AND t.speaker = ?", (speaker,))
+        sql = (
+            f"{SELECT_TURNS} WHERE t.user_id = {_USER}{by_speaker} AND t.id < ?"
+            f" ORDER BY t.id DESC LIMIT {_BATCH}"
+        )
+        last = MAX_INTEGER
+        while rows := self._db.query(sql, *owner, *params, last):
+            yield from (read_turn(self._codec, row) for row in rows)
+            last = rows[-1][0]
+
+    def items(self, owner: Owner, source: str | None, offset: int = 0) -> Iterator[HeldItem]:
+        """Yield a user's items and the tenant's that they own, last written first.
+
+        With no `source`, internal ones are left out. Packed items are in their envelopes.
+        """
+        rows = self._db.query(
+            f"SELECT id, source, owner_id FROM items WHERE {_OWNED} AND {UNEXPIRED}"
+            " ORDER BY updated_at DESC, id DESC",
+            *owner,
+            *owner,
+            clock.now(),
+        )
+        rows = [row for row in rows if (row[1] == source if source else not is_internal(row[1]))]
+        for start in range(offset, len(rows), _BATCH):
+            owner_ids = {row[0]: row[2] for row in rows[start : start + _BATCH]}
+            for item in load_items(self._db, self._codec, [*owner_ids]):
+                yield HeldItem(item, is_shared=owner_ids[ids.item_row(item.id)] is not None)
 
     def turns(self, owner: Owner, session_id: str, limit: int, offset: int) -> list[Turn]:
         """Return a page of a session, in the order of `history.list`."""
@@ -80,10 +152,11 @@ class Browser:
         )
         return count
 
-    def item_sources(self, owner: Owner) -> dict[str, int]:
-        """Return how many items each source holds, in order of name."""
-        sql = f"SELECT source, count(*) FROM items WHERE user_id = {_USER} AND {UNEXPIRED}"
-        return dict(self._db.query(f"{sql} GROUP BY source ORDER BY source", *owner, clock.now()))
+    def item_sources(self, owner: Owner, *, owned: bool = False) -> dict[str, int]:
+        """Count items by source, in order of name. `owned` adds the tenant's that are theirs."""
+        where, params = (_OWNED, owner * 2) if owned else (f"user_id = {_USER}", owner)
+        sql = f"SELECT source, count(*) FROM items WHERE {where} AND {UNEXPIRED}"
+        return dict(self._db.query(f"{sql} GROUP BY source ORDER BY source", *params, clock.now()))
 
     def by_id(self, owner: Owner, public_ids: Sequence[str]) -> dict[str, Turn | Item]:
         """Return those of the turns and items that exist and are the user's."""

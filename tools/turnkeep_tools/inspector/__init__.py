@@ -7,7 +7,7 @@ from starlette.responses import RedirectResponse, Response
 
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.keys import Keys
-from turnkeep_tools.inspector import access, pages
+from turnkeep_tools.inspector import access, pages, search, sessions
 from turnkeep_tools.inspector.rendering import render, stylesheet
 from turnkeep_tools.server.errors import explain, handle_errors
 from turnkeep_tools.server.gate import INSPECTOR
@@ -18,8 +18,8 @@ def add_inspector(app: FastAPI, engine: Engine, keys: Keys) -> None:
     inspector.state.engine, inspector.state.keys = engine, keys
     handle_errors(inspector, _error_page)
     inspector.add_route("/style.css", stylesheet)
-    inspector.include_router(access.routes)
-    inspector.include_router(pages.routes)
+    for module in (access, pages, search, sessions):
+        inspector.include_router(module.routes)
     app.add_route("/", _enter, include_in_schema=False)
     app.add_route(INSPECTOR, _enter, include_in_schema=False)
     app.mount(INSPECTOR, inspector)
@@ -33,5 +33,5 @@ async def _enter(request: Request) -> Response:
 async def _error_page(request: Request, error: Exception) -> Response:
     status, message = explain(error)
     if status == HTTPStatus.UNAUTHORIZED:
-        return render("sign_in", status, message=message)
+        return access.ask_for_key(request)
     return render("error", status, title=HTTPStatus(status).phrase, message=message)

@@ -1,6 +1,7 @@
 """Sign-in by API key or cookie, and protection against cross-site request forgery."""
 
 import hmac
+import re
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Annotated
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request
 from starlette.responses import RedirectResponse, Response
 
 from turnkeep_backends.sql.keys import Keys
+from turnkeep_tools.inspector.rendering import render
 from turnkeep_tools.server.caller import Caller
 from turnkeep_tools.server.gate import KEY_HEADER
 
@@ -16,6 +18,8 @@ routes = APIRouter()
 
 _COOKIE = "turnkeep_inspector"
 _DURATION = timedelta(hours=12)
+# A name with no slash, dot or colon cannot lead out of the inspector.
+_OWN_PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,12 +68,23 @@ CSRF_CHECKS = (Depends(_check_origin), Depends(_check_csrf_token))
 """The dependencies of every route that changes something."""
 
 
+def ask_for_key(request: Request) -> Response:
+    """Answer a request that is not signed in with the form, which returns to the page asked for."""
+    page, query = request.url.path.rpartition("/")[2], request.url.query
+    then = f"{page}?{query}".removesuffix("?") if request.method == "GET" else ""
+    return render("sign_in", 401, message="", then=then)
+
+
 @routes.post("/sign-in", dependencies=[Depends(_check_origin)])
-def sign_in(request: Request, key: Annotated[str, Form()] = "") -> Response:
+def sign_in(
+    request: Request, key: Annotated[str, Form()] = "", then: Annotated[str, Form()] = ""
+) -> Response:
+    """Sign in, and go on to the page `then` if it is one of the inspector's."""
+    then = then if _OWN_PAGE.fullmatch(then) else ""
     keys: Keys = request.app.state.keys
     if (found := keys.find(key.strip())) is None:
-        raise HTTPException(401, "That key is unknown or has been revoked.")
-    response = RedirectResponse("./", 303)
+        return render("sign_in", 401, message="That key is unknown or has been revoked.", then=then)
+    response = RedirectResponse(f"./{then}", 303)
     response.set_cookie(
         _COOKIE,
         keys.sign_in(found, _DURATION),

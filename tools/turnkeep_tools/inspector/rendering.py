@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from turnkeep import _json
-from turnkeep._backend import GUEST_PREFIX, SHARED_USER, Owner
+from turnkeep import _json, is_undated
+from turnkeep._backend import GUEST_PREFIX, SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Turn
 from turnkeep_backends.packed.layout import ENVELOPE
 
@@ -75,7 +75,7 @@ def _distinct_calls(turn: Turn) -> list[ToolCall]:
     return [*{repr(call): call for call in tool_calls(_payload(turn))}.values()]
 
 
-def _user_name(user: str) -> str:
+def user_name(user: str) -> str:
     if user.startswith(GUEST_PREFIX):
         return f"Guest of {user.removeprefix(GUEST_PREFIX)}"
     return "Shared by the tenant" if user == SHARED_USER else user
@@ -89,14 +89,14 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals["link"] = link
-_templates.tests["turn"] = lambda value: isinstance(value, Turn)
+_templates.globals |= {"link": link, "WORKING_SOURCE": WORKING_SOURCE}
+_templates.tests |= {"turn": lambda value: isinstance(value, Turn), "undated": is_undated}
 _templates.filters |= {
     "json": lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
     "number": "{:,}".format,
     "payload": _payload,
     "tool_calls": _distinct_calls,
-    "user_name": _user_name,
+    "user_name": user_name,
 }
 
 

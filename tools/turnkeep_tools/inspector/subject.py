@@ -1,0 +1,69 @@
+"""The user whom a page is about, and what is held on them, in rows or in the packed form."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException
+from starlette.responses import Response
+
+from turnkeep import Item, Keep, Turn
+from turnkeep._backend import SHARED_USER, Owner
+from turnkeep_backends.packed.envelopes import has_envelope
+from turnkeep_backends.sql.browse import Browser, HeldItem, ThreadInfo
+from turnkeep_tools.inspector.access import CurrentVisit
+from turnkeep_tools.inspector.rendering import render
+from turnkeep_tools.server.fields import Label, Name
+
+
+class Subject:
+    """Making one checks that the key reaches the tenant, and then that the user is known."""
+
+    def __init__(self, visit: CurrentVisit, tenant: Label, user: Name) -> None:
+        self.owner = Owner(visit.caller.tenant(tenant), user)
+        self.engine = visit.caller.engine
+        self.browser = Browser(self.engine.tables)
+        if not self.browser.is_known(self.owner):
+            raise HTTPException(404, "Nothing is held on this user. Ids mind their letter case.")
+        # A handle for this request alone, so that the server caches nobody's threads.
+        self.api = Keep(self.engine, None, tenant=tenant, batch=False)._any_user(user)
+        self._visit = visit
+
+    def show(self, template: str, **context: Any) -> Response:
+        return render(template, visit=self._visit, owner=self.owner, **context)
+
+    def threads(self) -> list[ThreadInfo]:
+        """Return the threads that have records, working memory included, last written first."""
+        threads, packed = self.browser.threads(self.owner), self.engine.packed
+        sessions = packed.sessions.of(self.owner) if packed.in_tenant(self.owner.tenant) else {}
+        threads += [
+            ThreadInfo(source, session_id, None, pack.updated_at)
+            for session_id, session in sessions.items()
+            for source, pack in session.packs.items()
+        ]
+        return sorted(threads, key=lambda thread: thread.updated_at, reverse=True)
+
+    def items(self, source: str | None, offset: int = 0) -> Iterator[HeldItem]:
+        """Yield their items and the tenant's that they own, as `Browser.items` does."""
+        for item, is_shared in self.browser.items(self.owner, source, offset):
+            yield HeldItem(self._unpacked(item), is_shared)
+
+    def turns(self) -> Iterator[tuple[Owner, Turn]]:
+        """Yield their sessions' turns, then what they said in others', each with its owner."""
+        others = {owner: self.owner.user for owner, *_ in self.browser.spoken_elsewhere(self.owner)}
+        for owner, speaker in {self.owner: None, **others}.items():
+            for turn in self.browser.all_turns(owner, speaker):
+                yield owner, turn
+
+    def by_id(self, ids: Sequence[str]) -> dict[str, Turn | Item]:
+        found = self.browser.by_id(self.owner, ids).items()
+        return {id: self._unpacked(each) if isinstance(each, Item) else each for id, each in found}
+
+    def _unpacked(self, item: Item) -> Item:
+        if not has_envelope(item.value):
+            return item
+        holders = self.owner, self.owner._replace(user=SHARED_USER)
+        found = (self.engine.state.get(h, item.source, item.namespace, item.key) for h in holders)
+        return next((each for each in found if each and each.id == item.id), item)
+
+
+CurrentSubject = Annotated[Subject, Depends()]
