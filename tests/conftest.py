@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import shutil
 import uuid
 from contextlib import ExitStack, closing
 
@@ -139,6 +140,19 @@ def release(tmp_path_factory):
 
     with running_release(tmp_path_factory.mktemp("release")) as running:
         yield running
+
+
+# Playwright holds this thread's event loop while it runs, so it must not outlive the module.
+@pytest.fixture(scope="module")
+def browser(require_program):
+    from playwright.sync_api import expect, sync_playwright
+
+    require_program("chromium")
+    expect.set_options(timeout=20_000)
+    off = ("gpu", "quic", "background-networking", "component-update", "sync")
+    arguments = ["--no-first-run", *(f"--disable-{feature}" for feature in off)]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
 
 
 @pytest.fixture

@@ -1,28 +1,7 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.tools.inspector.browsing import sign_in
-
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-expect.set_options(timeout=20_000)
-
-
-# Playwright holds this thread's event loop while it runs, so it must not outlive the module.
-@pytest.fixture(scope="module")
-def browser(require_program):
-    require_program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
 
 
 @pytest.fixture
