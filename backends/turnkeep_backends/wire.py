@@ -65,6 +65,7 @@ MAX_WAIT = 20.0
 _TIMES = frozenset({"occurred_at", "created_at", "updated_at", "expires_at"})
 _TUPLES = frozenset(
     {"source_ids", "sources", "tags", "not_removed", "not_loaded", "tenants", "namespace"}
+    | {"waiting_on"}
 )
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 

@@ -29,6 +29,7 @@ from turnkeep._models import (
     Utterance,
     Verdict,
 )
+from turnkeep._parts import Attachment, ToolCall, ToolResult
 from turnkeep._state import State
 from turnkeep._transfer import Loaded
 from turnkeep._types import (
@@ -70,6 +71,7 @@ _LAZY = {
 }
 
 __all__ = [
+    "Attachment",
     "AuthError",
     "Brief",
     "Budget",
@@ -104,6 +106,8 @@ __all__ = [
     "Summariser",
     "Thread",
     "ThreadTurn",
+    "ToolCall",
+    "ToolResult",
     "Turn",
     "TurnkeepError",
     "UnavailableError",

@@ -151,9 +151,19 @@ class HistoryStore(Protocol):
         """Return one turn for each given: the stored one where it is a repeat."""
 
     def list(
-        self, owner: Owner, session_id: str, source: str | None, limit: int | None
+        self,
+        owner: Owner,
+        session_id: str,
+        source: str | None,
+        limit: int | None,
+        *,
+        current: bool = False,
+        before: str | None = None,
     ) -> builtins.list[Turn]:
-        """Return the last `limit` turns, oldest first."""
+        """Return the last `limit` turns, oldest first, as `History.list` does."""
+
+    def get(self, owner: Owner, turn_ids: Sequence[str]) -> builtins.list[Turn]:
+        """Return those of the turns that exist and are the owner's, in any order."""
 
     def search(
         self, owner: Owner, query: str, session_id: str | None, limit: int, wait: Wait
@@ -162,11 +172,17 @@ class HistoryStore(Protocol):
     def summary(self, owner: Owner, session_id: str) -> str: ...
 
     def sessions(
-        self, owner: Owner, source: str | None, limit: int | None, offset: int
+        self,
+        owner: Owner,
+        source: str | None,
+        limit: int | None,
+        offset: int,
+        *,
+        only: str | None = None,
     ) -> builtins.list[SessionInfo]:
-        """Return the sessions that hold turns or a thread, last written first.
+        """Return the sessions that hold turns or a thread, last written first, or `only` one.
 
-        `WORKING_SOURCE` alone does not make a session, and is not among its sources.
+        `WORKING_SOURCE` makes a session only if it holds its details, and is not among its sources.
         """
 
     def pin(self, owner: Owner, session_id: str, pinned: bool) -> None: ...

@@ -5,21 +5,32 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from turnkeep import _check
+from turnkeep import _check, _json
 from turnkeep._async import async_twin
-from turnkeep._backend import HistoryStore, Wait
+from turnkeep._backend import WORKING_SOURCE, HistoryStore, Wait
 from turnkeep._errors import ValidationError
+from turnkeep._filters import Filter, compile_filter
 from turnkeep._messages import read_turn, speaker_of
 from turnkeep._scope import Scope
-from turnkeep._types import Deleted, Hit, SessionInfo, Turn
+from turnkeep._types import Deleted, Hit, SessionInfo, Turn, with_names
+
+if TYPE_CHECKING:
+    from turnkeep._keep import User
+    from turnkeep.threads.thread import Thread
+    from turnkeep.threads.views import Draft
+
+MAX_DETAIL_BYTES = 2**20
+_MAX_PARALLEL_CALLS = 128
 
 
 class History:
     """Turns come back exactly as they were written, in order, and never as memories."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, user: User, scope: Scope) -> None:
+        self._user = user
         self._scope = scope
 
     @property
@@ -63,20 +74,48 @@ class History:
             return turn
         return replace(turn, speaker=speaker_of(turn.payload) or self._scope.user)
 
+    @_check.checks_flags
     def list(
-        self, session_id: str, *, source: str | None = None, limit: int | None = None
+        self,
+        session_id: str,
+        *,
+        source: str | None = None,
+        limit: int | None = None,
+        current: bool = False,
+        before: str | None = None,
     ) -> builtins.list[Turn]:
         """Return a session's turns, oldest first, or by `seq` where they have one.
 
         `limit` keeps the last so many; None or 0 keeps all. With no `source`, all are read.
+        `current` reads the chat as its user sees it: the live branch with its summarised and
+        trimmed turns, and no abandoned edits, regenerated replies, sub-agents or system prompts.
+        `before` is the id of one of the session's turns, such as the first of the last page.
         """
-        turns = self._store.list(
+        read = partial(
+            self._store.list,
             self._scope.owner,
             _check.name(session_id, "session_id"),
             _source(source),
-            _check.limit(limit) or None,
+            current=current,
         )
+        limit = _check.limit(limit) or None
+        before = None if before is None else _check.name(before, "before")
+        turns = with_names(read(limit, before=before))
+        # A page may start between a call and its result.
+        results = (result for turn in turns for result in turn.tool_results)
+        if len(turns) == limit and any(r.call_id and not r.name for r in results):
+            turns = with_names(read(_MAX_PARALLEL_CALLS, before=turns[0].id) + turns)[-len(turns) :]
         return [self._with_speaker(turn) for turn in turns]
+
+    def get(self, ids: Iterable[str]) -> builtins.list[Turn]:
+        """Return the turns with these ids, such as a fact's `source_ids`, in the order given.
+
+        An id that is not of one of this user's turns is left out.
+        """
+        if not (wanted := [*dict.fromkeys(_check.names(ids, "ids"))]):
+            return []
+        found = {turn.id: turn for turn in self._store.get(self._scope.owner, wanted)}
+        return with_names(self._with_speaker(found[id]) for id in wanted if id in found)
 
     def search(
         self, query: str, *, session_id: str | None = None, limit: int = 10, wait: float = 2.0
@@ -95,30 +134,77 @@ class History:
         return [Hit(self._with_speaker(hit.item), hit.score) for hit in hits]
 
     def sessions(
-        self, *, source: str | None = None, limit: int | None = 100, offset: int = 0
+        self,
+        *,
+        source: str | None = None,
+        limit: int | None = 100,
+        offset: int = 0,
+        filter: Filter | None = None,
     ) -> builtins.list[SessionInfo]:
-        """Return the user's sessions, last written first."""
-        return self._store.sessions(
-            self._scope.owner, _source(source), _check.limit(limit), _check.count(offset, "offset")
-        )
+        """Return the user's sessions, last written first.
+
+        `filter` tests their metadata as `State.list` tests values, and applies before the limit.
+        """
+        read = partial(self._store.sessions, self._scope.owner, _source(source))
+        limit, offset = _check.limit(limit), _check.count(offset, "offset")
+        if (passes := compile_filter(filter)) is None:
+            return read(limit, offset)
+        return [info for info in read(None, 0) if passes(info.metadata)][offset:][:limit]
+
+    def session(self, session_id: str) -> SessionInfo | None:
+        """Return one session as `sessions` lists it, or None."""
+        only = _check.name(session_id, "session_id")
+        return next(iter(self._store.sessions(self._scope.owner, None, 1, 0, only=only)), None)
 
     def summary(self, session_id: str) -> str:
         """Return a short summary of a session, or "" if it has no turns."""
         return self._store.summary(self._scope.owner, _check.name(session_id, "session_id"))
 
     @_check.checks_flags
-    def update(self, session_id: str, *, remember: bool | None = None) -> None:
-        """Change a session's settings, before or after its first turn.
+    def update(
+        self,
+        session_id: str,
+        *,
+        title: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        remember: bool | None = None,
+    ) -> None:
+        """Change a session's settings, before or after its first turn. None leaves one as it is.
+
+        `title` and `metadata` replace the old ones, so `""` and `{}` remove them.
 
         With `remember=False` it keeps its transcript and teaches nothing, and what it has taught
         is taken back. `True` restores that, but turns that were said meanwhile are never learnt.
         """
         scope, session_id = self._scope, _check.name(session_id, "session_id")
-        if remember is None:
-            raise ValidationError("Give a setting to change: remember")
-        scope.threads.send_held(scope.owner, session_id)
-        self._store.update(scope.owner, session_id, remember=remember)
-        scope.recalls.clear()
+        changes: dict[str, Any] = {}
+        if title is not None:
+            changes["title"] = _check.text(title, "title") or None
+        if metadata is not None:
+            changes["metadata"] = _check.metadata(metadata)
+        for name, value in changes.items():
+            if (size := len(_json.encode(value))) > MAX_DETAIL_BYTES:
+                raise ValidationError(
+                    f"{name} is {size:,} bytes; the limit is {MAX_DETAIL_BYTES:,}"
+                )
+        if remember is None and not changes:
+            raise ValidationError("Give a setting to change: title, metadata or remember")
+
+        def change(draft: Draft) -> None:
+            details = {"title": None, "metadata": {}} | (draft.details or {}) | changes
+            if not _json.same(details, draft.details):
+                draft.set_details(details["title"], details["metadata"] or {})
+
+        if remember is not None:
+            scope.threads.send_held(scope.owner, session_id)
+            self._store.update(scope.owner, session_id, remember=remember)
+            scope.recalls.clear()
+        if changes:
+            self.details_thread(session_id).update(change)
+
+    def details_thread(self, session_id: str) -> Thread:
+        """Return the thread that holds a session's title and metadata, for a conditional change."""
+        return self._user.thread(session_id, source=WORKING_SOURCE)
 
     @_check.checks_flags
     def pin(self, session_id: str, *, pinned: bool = True) -> None:
@@ -158,6 +244,8 @@ class History:
 
     aappend = async_twin(append)
     alist = async_twin(list)
+    aget = async_twin(get)
+    asession = async_twin(session)
     asearch = async_twin(search)
     asessions = async_twin(sessions)
     asummary = async_twin(summary)

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from turnkeep import _check, _json
 from turnkeep._backend import NewTurn
 from turnkeep._errors import ValidationError
+from turnkeep._message_parts import is_result, texts
 
 MAX_IDEMPOTENCY_KEY_LENGTH = 200
 
 _OWN_FIELDS = frozenset({"seq", "occurred_at", "payload", "idempotency_key"})
-_TEXT_BLOCKS = frozenset({"text", "input_text", "output_text"})
 
 
 def read_turn(message: object, path: str, *, extract: bool) -> NewTurn:
@@ -73,22 +72,8 @@ def _text_of(content: object, path: str) -> tuple[str, bool]:
         raise ValidationError(
             f"{path} must be a string or a list of blocks, not {type(content).__name__}"
         )
-    if spoken := _texts(content):
+    if spoken := texts(content):
         return "\n".join(spoken), True
-    results = [block for block in content if isinstance(block, dict) and _is_result(block)]
+    results = [block for block in content if isinstance(block, dict) and is_result(block)]
     outputs = [block.get("content", block.get("output")) for block in results]
-    return "\n".join(text for output in outputs for text in _texts(output)), False
-
-
-def _texts(blocks: Any) -> list[str]:
-    texts = (
-        block.get("text")
-        if isinstance(block, dict) and str(block.get("type", "text")) in _TEXT_BLOCKS
-        else block
-        for block in (blocks if isinstance(blocks, list) else [blocks])
-    )
-    return [text for text in texts if isinstance(text, str)]
-
-
-def _is_result(block: dict[str, Any]) -> bool:
-    return str(block.get("type")).endswith(("tool_result", "call_output"))
+    return "\n".join(text for output in outputs for text in texts(output)), False

@@ -1,13 +1,16 @@
 """The values that Turnkeep returns. Their reprs leave out what users wrote."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from turnkeep import _json
+from turnkeep import _json, _parts
+from turnkeep._message_parts import message_parts
+from turnkeep._parts import Attachment, Part, ToolCall, ToolResult
 
 T = TypeVar("T", covariant=True)
 
@@ -37,6 +40,45 @@ class Turn:
     """Whether the `append` that returned this turn stored it, rather than found it stored."""
     speaker: str | None = None
     """Who said a user turn: whoever its writer named, or else the session's owner."""
+    parts_json: str | None = field(default=None, repr=False, compare=False)
+    """The stored form of the tool calls, results and attachments that its writer named."""
+
+    @property
+    def parts(self) -> list[Part]:
+        """Its tool calls, tool results and attachments, in order."""
+        packed, message = self.parts_json, self.payload
+        # `History.append` keeps a provider's message whole, and that is then its own description.
+        if packed is None and isinstance(message, dict) and isinstance(message.get("role"), str):
+            packed = _parts.pack(message_parts(message), self.content, message)
+        return [] if packed is None else _parts.unpack(packed, self.content, self.payload)
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+    @property
+    def tool_results(self) -> tuple[ToolResult, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolResult))
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Attachment))
+
+
+def with_names(turns: Iterable[Turn]) -> list[Turn]:
+    """Return turns in which each result that names no tool has the name of its call before it."""
+    names, named = {}, []
+    for turn in turns:
+        parts, found = turn.parts, False
+        for i, part in enumerate(parts):
+            if isinstance(part, ToolCall) and isinstance(part.id, str):
+                names[part.id] = part.name
+            elif isinstance(part, ToolResult) and not part.name and str(part.call_id) in names:
+                parts[i], found = replace(part, name=names[str(part.call_id)]), True
+        if found:
+            turn = replace(turn, parts_json=_parts.pack(parts, turn.content, turn.payload))
+        named.append(turn)
+    return named
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +95,8 @@ class ThreadTurn:
     """Whether it goes to extraction when it is committed."""
     speaker: str | None = None
     """Who said a user turn, if it was not the thread's owner."""
+    parts_json: str | None = field(default=None, repr=False, compare=False)
+    """As `Turn.parts_json`."""
 
     @property
     def payload(self) -> Any:
@@ -73,6 +117,12 @@ class SessionInfo:
     pinned: bool = False
     remember: bool = True
     """False for a temporary chat, which memory does not rest on."""
+    title: str | None = field(default=None, repr=False)
+    metadata: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    waiting: bool = False
+    """Whether a thread of it is paused until a person answers."""
+    waiting_on: tuple[Any, ...] = field(default=(), repr=False, hash=False)
+    """What is to be answered, as plain JSON. Each adapter has its own fields."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,6 +11,9 @@ from typing import Any
 from turnkeep._backend import WORKING_SOURCE, NewTurn, Owner, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import Deleted, Hit, Item, SessionInfo, Turn
+from turnkeep.threads import chat
+from turnkeep.threads.marks import PLACES
+from turnkeep_backends.conflicts import unknown_cursor
 from turnkeep_backends.packed import turns as packed
 from turnkeep_backends.packed.envelopes import envelope, pack_metadata
 from turnkeep_backends.packed.layout import PIN
@@ -63,13 +66,49 @@ class PackedHistory:
         ]
 
     def list(
-        self, owner: Owner, session_id: str, source: str | None, limit: int | None
+        self,
+        owner: Owner,
+        session_id: str,
+        source: str | None,
+        limit: int | None,
+        *,
+        current: bool = False,
+        before: str | None = None,
     ) -> builtins.list[Turn]:
-        listed = self._store.turns(owner, session_id, source, limit).rows
-        shown = visible(listed)
-        if len(shown) < len(listed) == limit:
-            shown = visible(self._store.turns(owner, session_id, source).rows)[-len(listed) :]
-        return [self.restore(owner, turn) for turn in shown]
+        # The API reads only from the end, so any other page costs the whole session.
+        asked = None if current or before else limit
+        listed = self._store.turns(owner, session_id, source, asked).rows
+        turns = visible(listed)
+        if len(turns) < len(listed) == asked:
+            turns = visible(self._store.turns(owner, session_id, source).rows)
+        keys = {turn.id: (i, 0) for i, turn in enumerate(turns)}
+        if current:
+            turns = self._current(owner, turns, keys)
+        if before is not None:
+            if before not in keys:
+                raise unknown_cursor()
+            turns = [turn for turn in turns if keys[turn.id] < keys[before]]
+        return [self.restore(owner, turn) for turn in turns[-(limit or len(turns)) :]]
+
+    def _current(
+        self, owner: Owner, turns: Sequence[Turn], keys: dict[str, tuple[int, int]]
+    ) -> builtins.list[Turn]:
+        """Return the current chat among a session's turns, and move their sort `keys` with them."""
+        threads: defaultdict[ThreadKey, dict[str, int]] = defaultdict(dict)
+        for i, turn in enumerate(turns):
+            if ref := envelope(turn.payload).get("ref"):
+                threads[ThreadKey(owner, turn.source, turn.session_id)][ref] = i
+        hidden = {i for i, turn in enumerate(turns) if turn.role in chat.UNSEEN_ROLES}
+        for key, stored in threads.items():
+            places = chat.read_places(self._sessions.records(key, [PLACES + r for r in stored]))
+            hidden |= {stored[ref] for ref in stored.keys() - chat.arrange(stored, places)}
+            keys |= {turns[i].id: chat.position(ref, places, stored) for ref, i in stored.items()}
+        shown = (turn for i, turn in enumerate(turns) if i not in hidden)
+        return sorted(shown, key=lambda turn: keys[turn.id])
+
+    def get(self, owner: Owner, turn_ids: Sequence[str]) -> builtins.list[Turn]:
+        wanted = set(turn_ids)
+        return [self.restore(owner, t) for t in visible(self._scan(owner)) if t.id in wanted]
 
     def restore(self, owner: Owner, turn: Turn) -> Turn:
         return packed.restore(self._store, ThreadKey(owner, turn.source, turn.session_id), turn)
@@ -88,9 +127,15 @@ class PackedHistory:
         return [turn for page in pages for turn in page.rows]
 
     def sessions(
-        self, owner: Owner, source: str | None, limit: int | None, offset: int
+        self,
+        owner: Owner,
+        source: str | None,
+        limit: int | None,
+        offset: int,
+        *,
+        only: str | None = None,
     ) -> builtins.list[SessionInfo]:
-        listed = self._sessions.of(owner)
+        listed = self._sessions.of(owner, only=only)
         described = in_parallel(
             lambda name: self._sessions.describe(owner, name, listed[name]),
             (name for name, session in listed.items() if source in (None, *session.sources)),

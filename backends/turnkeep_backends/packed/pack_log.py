@@ -8,6 +8,7 @@ from turnkeep._backend import Head, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import Item
 from turnkeep.threads.lists import mint
+from turnkeep.threads.marks import WAITING
 from turnkeep_backends.packed import envelopes, turns
 from turnkeep_backends.packed.layout import CLIENT_SOURCE, packs_of, parts_of
 from turnkeep_backends.packed.packs import Pack, Replay, is_snapshot, superseded
@@ -113,7 +114,10 @@ class PackLog:
         key, chunks = self._key, envelopes.split(pack.encode(), name)
         chunks.put_parts(self._store, key.owner, parts_of(key))
         names = {"session": key.session_id, "source": key.source, "since": self.replay.since}
-        value = envelopes.wrap({**names, **about, **chunks.fields})
+        # A list of sessions reads only each thread's newest pack, unless that says it is waiting.
+        waiting = {**self.replay.records.get([WAITING]), **pack.records}.get(WAITING, b"[]")
+        flags = {} if waiting == b"[]" else {"waiting": True}
+        value = envelopes.wrap({**names, **about, **flags, **chunks.fields})
         self._store.put_internal(key.owner, self._namespace, name, value, is_new=True)
 
     def assume(self, name: str, pack: Pack) -> None:

@@ -2,15 +2,18 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from turnkeep import _json
 from turnkeep._backend import WORKING_SOURCE, Owner, ThreadKey
 from turnkeep._types import Deleted, Item, SessionInfo, Turn
+from turnkeep.threads.marks import DETAILS, WAITING, session_fields
 from turnkeep_backends.packed.claims import PackedClaims
 from turnkeep_backends.packed.envelopes import envelope
 from turnkeep_backends.packed.layout import CLIENT_SOURCE, PACKS, PIN, SESSIONS, digest, packs_of
+from turnkeep_backends.packed.pack_log import PackLog
 from turnkeep_backends.packed.registry import Registry
 from turnkeep_backends.packed.store import Page, PlainStore, in_parallel
 from turnkeep_backends.wire import parsing
@@ -56,13 +59,15 @@ class PackedSessions:
     def is_listed(self, key: ThreadKey) -> bool:
         return key in self._registry.sessions(*key.owner, key.session_id)
 
-    def of(self, owner: Owner, *, with_packs: bool = True) -> dict[str, PackedSessionInfo]:
-        """Return the user's sessions. Call the store's `confirm` after it.
+    def of(
+        self, owner: Owner, *, with_packs: bool = True, only: str | None = None
+    ) -> dict[str, PackedSessionInfo]:
+        """Return the user's sessions, or `only` one. Call the store's `confirm` after it.
 
         Without `with_packs`, only the threads that the registry lacks have their packs read.
         """
-        entries, survey = self._registry.sessions(*owner), self._store.survey(owner)
-        held, packs = survey or ([], self._newest_packs(owner, () if with_packs else entries))
+        entries, survey = self._registry.sessions(*owner, only), self._store.survey(owner)
+        held, packs = survey or ([], self._newest_packs(owner, () if with_packs else entries, only))
         found = defaultdict[str, PackedSessionInfo](
             lambda: PackedSessionInfo(is_surveyed=survey is not None)
         )
@@ -77,19 +82,24 @@ class PackedSessions:
             with parsing("A thread's pack"):
                 about = envelope(pack.value)
                 found[about["session"]].packs[about["source"]] = pack
-        return dict(found)
+        return {name: session for name, session in found.items() if only in (None, name)}
 
-    def _newest_packs(self, owner: Owner, but: Iterable[ThreadKey]) -> list[Item]:
+    def _newest_packs(self, owner: Owner, but: Iterable[ThreadKey], only: str | None) -> list[Item]:
+        prefix = (SESSIONS,) if only is None else (SESSIONS, digest(only))
         skipped = {(digest(key.session_id), digest(key.source)) for key in but}
         threads = [
             namespace
-            for namespace in self._store.namespaces(
-                owner, CLIENT_SOURCE, (SESSIONS,), confirm=False
-            )
+            for namespace in self._store.namespaces(owner, CLIENT_SOURCE, prefix, confirm=False)
             if namespace[3:] == (PACKS,) and namespace[1:3] not in skipped
         ]
         newest = functools.partial(self._store.page, owner, CLIENT_SOURCE, limit=1, confirm=False)
         return [pack for page in in_parallel(newest, threads) for pack in page.rows]
+
+    def records(self, key: ThreadKey, keys: Sequence[str]) -> Mapping[str, bytes]:
+        """Read some records of a thread, at the cost of all its packs."""
+        packs = PackLog(self._store, key)
+        packs.refresh()
+        return packs.replay.records.get(keys)
 
     def has_extras(self, owner: Owner) -> bool:
         """Whether any of the user's sessions has a thread or a turn in parts."""
@@ -114,8 +124,19 @@ class PackedSessions:
             times += [row.created_at for row in (*last, pack, entry) if row]
             if pack and (since := envelope(pack.value).get("since")):
                 times.append(datetime.fromisoformat(since))
-        if not sources:
+        marks = [
+            self.records(ThreadKey(owner, source, session_id), [DETAILS, WAITING])
+            for source, pack in sorted(session.packs.items())
+            if source == WORKING_SOURCE or envelope(pack.value).get("waiting")
+        ]
+        if held:
+            details = {"title": held.title, "metadata": held.metadata}
+            marks.insert(
+                0, {DETAILS: _json.encode(details), WAITING: _json.encode(held.waiting_on)}
+            )
+        if not (times or any(DETAILS in records for records in marks)):
             return None
+        times = times or [session.packs[WORKING_SOURCE].created_at]
         return SessionInfo(
             id=session_id,
             sources=tuple(sources),
@@ -124,6 +145,7 @@ class PackedSessions:
             updated_at=max(times),
             pinned=session.pinned,
             remember=held is None or held.remember,
+            **session_fields(marks),
         )
 
     def _last(self, owner: Owner, session_id: str, source: str) -> Page[Turn]:
@@ -176,7 +198,9 @@ class PackedSessions:
     def _has_rows(self, owner: Owner, session_id: str) -> bool:
         """Whether the session has turns or threads that the registry does not know of."""
         survey = self._store.survey(owner)
-        return survey is not None and any(info.id == session_id for info in survey.sessions)
+        return survey is not None and any(
+            info.id == session_id and info.sources for info in survey.sessions
+        )
 
 
 def _digests(sources: Iterable[str]) -> set[str]:

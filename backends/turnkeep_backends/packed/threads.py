@@ -139,10 +139,16 @@ class PackedThread:
         self._anchor = min(candidates, key=lambda t: size([t.content, t.payload]), default=None)
 
     def _open(self, turn: Turn) -> ThreadTurn:
-        content, payload = turns.read(self._store, self._key, turn)
+        content, payload, parts = turns.read(self._store, self._key, turn)
         speaker = turns.speaker_in(turn.payload)
         return ThreadTurn(
-            _ref(turn), turn.role, content, payload, turn.occurred_at, speaker=speaker
+            _ref(turn),
+            turn.role,
+            content,
+            payload,
+            turn.occurred_at,
+            speaker=speaker,
+            parts_json=parts,
         )
 
     def commit(self, commit: Commit) -> Head:

@@ -25,6 +25,8 @@ from turnkeep_backends.packed.store import MAX_APPEND, PlainStore
 from turnkeep_backends.wire import parsing
 
 _APPEND_BYTES = 512 * 1024
+# In an envelope. More tool calls or attachments than fit there follow the payload, on a new line.
+_PARTS_ROOM = 2048
 
 
 class Outgoing(NamedTuple):
@@ -59,9 +61,14 @@ def of_thread(turn: ThreadTurn, key: ThreadKey, scope: str) -> Outgoing:
     about |= {"speaker": turn.speaker} if turn.speaker else {}
     # As text, a payload keeps the order of its keys and the form of its numbers.
     payload = turn.payload_json.decode("utf-8", "surrogatepass")
-    if is_plain([turn.content, payload]) and size([turn.content, payload]) <= ROOM:
+    said, data = [turn.content, payload], turn.payload_json
+    if (parts := turn.parts_json) and is_plain(parts) and size(parts) <= _PARTS_ROOM:
+        about, parts = about | {"parts_json": parts}, None
+    if parts:
+        data += b"\n" + parts.encode("utf-8", "surrogatepass")
+    elif is_plain(said) and size(said) <= ROOM:
         return _outgoing(turn, turn.content, wrap(about | {"json": payload}), name, True, None)
-    content, chunks = _split(turn.content, turn.payload_json, name)
+    content, chunks = _split(turn.content, data, name)
     return _outgoing(turn, content, wrap(about | chunks.fields), name, True, chunks)
 
 
@@ -126,24 +133,29 @@ def _outgoing(
     return Outgoing({"role": turn.role, "content": content, **given}, extract, is_new, chunks)
 
 
-def read(store: PlainStore, key: ThreadKey, turn: Turn) -> tuple[str, bytes]:
-    """Return the content and the payload's JSON of a turn that has an envelope."""
+def read(store: PlainStore, key: ThreadKey, turn: Turn) -> tuple[str, bytes, str | None]:
+    """Return the content, payload's JSON and `parts_json` of a turn that has an envelope."""
     about = envelope(turn.payload)
     with parsing("A turn"):
         if "json" in about:
-            return turn.content, about["json"].encode()
-        whole, _, payload = envelopes.join(store, key.owner, parts_of(key), about).partition(b"\n")
+            return turn.content, about["json"].encode(), about.get("parts_json")
+        whole, payload, *rest = envelopes.join(store, key.owner, parts_of(key), about).split(b"\n")
+        parts = rest[0].decode("utf-8", "surrogatepass") if rest else about.get("parts_json")
     content = _json.decode(whole)
-    return turn.content if content is None else content, payload
+    return turn.content if content is None else content, payload, parts
 
 
 def restore(store: PlainStore, key: ThreadKey, turn: Turn) -> Turn:
     """Return a turn as it was written."""
     if not envelope(turn.payload):
         return turn
-    content, payload = read(store, key, turn)
+    content, payload, parts = read(store, key, turn)
     return replace(
-        turn, content=content, payload=_json.decode(payload), speaker=speaker_in(turn.payload)
+        turn,
+        content=content,
+        payload=_json.decode(payload),
+        speaker=speaker_in(turn.payload),
+        parts_json=parts,
     )
 
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import builtins
+import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from turnkeep import _check, _json
 from turnkeep._backend import WORKING_SOURCE, NewTurn, Owner, Wait
 from turnkeep._types import Deleted, Hit, SessionInfo, Turn
+from turnkeep.threads.marks import DETAILS, WAITING, session_fields
+from turnkeep_backends.conflicts import unknown_cursor
 from turnkeep_backends.packed.turns import speaker_in
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.pages import END, TurnPages
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
@@ -27,11 +32,35 @@ from turnkeep_backends.sql.turns import (
 )
 
 _OF_USER = "s.user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
+_IS_WORKING = f"s.source = '{WORKING_SOURCE}'"
+_MARK = (
+    "SELECT value FROM records r WHERE r.session_id = s.id"
+    f" AND r.key = CASE WHEN {_IS_WORKING} THEN '{DETAILS}' ELSE '{WAITING}' END"
+)
 # A claim, a pin or working memory can make a row for a session that has nothing to show.
 _LISTED = (
-    f"s.source <> '{WORKING_SOURCE}' AND"
-    " (s.revision IS NOT NULL OR EXISTS (SELECT 1 FROM turns t WHERE t.session_id = s.id))"
+    f"CASE WHEN {_IS_WORKING} THEN EXISTS ({_MARK}) ELSE"
+    " s.revision IS NOT NULL OR EXISTS (SELECT 1 FROM turns t WHERE t.session_id = s.id) END"
 )
+# A new title does not move a chat to the top of a sidebar.
+_LAST_WRITTEN = (
+    f"coalesce(max(CASE WHEN NOT {_IS_WORKING} THEN s.updated_at END), max(s.updated_at))"
+)
+# A page reads a few more turns than it needs, because some may be hidden.
+_SPARE_ROWS, _MAX_BATCH = 32, 500
+
+
+class _Source(NamedTuple):
+    """One source's row of a session."""
+
+    name: str
+    pinned: int
+    listed: bool
+    created_at: int
+    updated_at: int
+    turns: int
+    mark: bytes | None
+    remember: int | None
 
 
 class SqlHistory:
@@ -124,9 +153,18 @@ class SqlHistory:
         )
 
     def list(
-        self, owner: Owner, session_id: str, source: str | None, limit: int | None
+        self,
+        owner: Owner,
+        session_id: str,
+        source: str | None,
+        limit: int | None,
+        *,
+        current: bool = False,
+        before: str | None = None,
     ) -> builtins.list[Turn]:
         self._tables.meter.count(retrievals=1)
+        if current or before:
+            return self._page(owner, session_id, source, limit, current, before)
         # One source is the usual case, and its order is then an index's.
         rows = self._db.query_in(
             f"{SELECT_TURNS} WHERE {_OF_USER} AND s.name = ? AND t.session_id IN (...)"
@@ -136,6 +174,38 @@ class SqlHistory:
             values=self._session_rows(owner, session_id, source),
         )
         return [read_turn(self._tables.codec, row) for row in reversed(rows)]
+
+    def _page(
+        self,
+        owner: Owner,
+        session_id: str,
+        source: str | None,
+        limit: int | None,
+        current: bool,
+        before: str | None,
+    ) -> builtins.list[Turn]:
+        with self._db.snapshot() as tx:
+            sources = [
+                TurnPages(tx, self._tables.codec, row, current)
+                for row in self._session_rows(owner, session_id, source)
+            ]
+            keys = (pages.key_of(ids.turn_row(before) or 0) if before else END for pages in sources)
+            if (end := next(filter(None, keys), None if before else END)) is None:
+                raise unknown_cursor()
+            batch = min((limit or _MAX_BATCH) + _SPARE_ROWS, _MAX_BATCH)
+            merged = heapq.merge(*(p.newest_first(end, batch) for p in sources), reverse=True)
+            page = [row for _, row in islice(merged, limit)]
+            found = self._read(owner, page)
+        return [found[row] for row in reversed(page)]
+
+    def get(self, owner: Owner, turn_ids: Sequence[str]) -> builtins.list[Turn]:
+        self._tables.meter.count(retrievals=1)
+        return [*self._read(owner, [*filter(None, map(ids.turn_row, turn_ids))]).values()]
+
+    def _read(self, owner: Owner, row_ids: builtins.list[int]) -> dict[int, Turn]:
+        sql = f"{SELECT_TURNS} WHERE {_OF_USER} AND t.id IN (...)"
+        rows = self._db.query_in(sql, *owner, values=row_ids)
+        return {row[0]: read_turn(self._tables.codec, row) for row in rows}
 
     def count(self, owner: Owner, session_id: str, source: str | None) -> int:
         """Return how many turns `list` would return with no limit."""
@@ -161,52 +231,61 @@ class SqlHistory:
         return self._search.summary(owner, session_id)
 
     def sessions(
-        self, owner: Owner, source: str | None, limit: int | None, offset: int
+        self,
+        owner: Owner,
+        source: str | None,
+        limit: int | None,
+        offset: int,
+        *,
+        only: str | None = None,
     ) -> builtins.list[SessionInfo]:
         self._tables.meter.count(retrievals=1)
-        of_source, params = ("", ()) if source is None else (" AND s.source = ?", (source,))
+        given = {" AND s.source = ?": source, " AND s.name = ?": only}
+        conditions = {sql: value for sql, value in given.items() if value is not None}
         with self._db.snapshot() as tx:
             page = tx.query(
-                f"SELECT s.name FROM sessions s WHERE {_OF_USER} AND {_LISTED}{of_source}"
-                " GROUP BY s.name ORDER BY max(s.updated_at) DESC, max(s.id) DESC LIMIT ? OFFSET ?",
+                f"SELECT s.name FROM sessions s WHERE {_OF_USER} AND {_LISTED}{''.join(conditions)}"
+                f" GROUP BY s.name ORDER BY {_LAST_WRITTEN} DESC, max(s.id) DESC LIMIT ? OFFSET ?",
                 *owner,
-                *params,
+                *conditions.values(),
                 _check.MAX_INTEGER if limit is None else limit,
                 offset,
             )
             rows = tx.query_in(
-                f"SELECT s.name, s.pinned, {_LISTED}, s.source, s.created_at, s.updated_at,"
-                " (SELECT count(*) FROM turns t WHERE t.session_id = s.id)"
-                f" FROM sessions s WHERE {_OF_USER} AND s.name IN (...)",
+                f"SELECT s.name, s.source, s.pinned, {_LISTED}, s.created_at, s.updated_at,"
+                f" (SELECT count(*) FROM turns t WHERE t.session_id = s.id), ({_MARK}),"
+                " (SELECT remember FROM session_settings WHERE user_id = s.user_id"
+                f" AND name = s.name) FROM sessions s WHERE {_OF_USER} AND s.name IN (...)",
                 *owner,
                 values=[name for (name,) in page],
             )
-            temporary = tx.query_in(
-                f"SELECT name FROM session_settings s WHERE {_OF_USER} AND remember = 0"
-                " AND s.name IN (...)",
-                *owner,
-                values=[name for (name,) in page],
-            )
-        pinned = {name for name, is_pinned, *_ in rows if is_pinned}
-        parts = defaultdict(list)
-        for name, _, listed, *part in rows:
-            if listed:
-                parts[name].append(part)
-        infos = []
-        for (name,) in page:
-            sources, created, updated, turns = zip(*parts[name], strict=True)
-            infos.append(
-                SessionInfo(
-                    id=name,
-                    sources=tuple(sorted(sources)),
-                    turns=sum(turns),
-                    created_at=clock.from_micros(min(created)),
-                    updated_at=clock.from_micros(max(updated)),
-                    pinned=name in pinned,
-                    remember=(name,) not in temporary,
+        by_name = defaultdict(list)
+        for name, *row in sorted(rows, key=lambda row: row[1]):
+            by_name[name].append(_Source(*row))
+        return [self._describe(name, by_name[name]) for (name,) in page]
+
+    def _describe(self, name: str, rows: builtins.list[_Source]) -> SessionInfo:
+        listed = [row for row in rows if row.listed]
+        written = [row for row in listed if row.name != WORKING_SOURCE]
+        records = (
+            {
+                DETAILS if row.name == WORKING_SOURCE else WAITING: self._tables.codec.unpack(
+                    row.mark
                 )
-            )
-        return infos
+            }
+            for row in rows
+            if row.mark
+        )
+        return SessionInfo(
+            id=name,
+            sources=tuple(row.name for row in written),
+            turns=sum(row.turns for row in written),
+            created_at=clock.from_micros(min(row.created_at for row in listed)),
+            updated_at=clock.from_micros(max(row.updated_at for row in written or listed)),
+            pinned=any(row.pinned for row in rows),
+            remember=rows[0].remember != 0,
+            **session_fields(records),
+        )
 
     def pin(self, owner: Owner, session_id: str, pinned: bool) -> None:
         with self._db.write() as tx:

@@ -55,7 +55,8 @@ def _blank_turns(tables: Tables, tx: Tx, user_id: int, speaker: str) -> int:
         in_thread = ref is not None or has_envelope(payload)
         width = len(content) if in_thread and "\n" in content else 0
         tx.query(
-            "UPDATE turns SET speaker = ?, content = ?, payload = ?, metadata = NULL WHERE id = ?",
+            "UPDATE turns SET speaker = ?, content = ?, payload = ?, metadata = NULL,"
+            " parts = NULL WHERE id = ?",
             ERASED_SPEAKER,
             codec.pack_text(ERASED_TEXT.ljust(width, ".")),
             codec.pack_json(_blanked(payload, content, speaker) if in_thread else None),

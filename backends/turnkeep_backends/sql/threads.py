@@ -18,7 +18,7 @@ _NAMED = (
 )
 _OF_THREAD = f"session_id = (SELECT id FROM sessions WHERE {_NAMED})"
 _SELECT_TURNS = (
-    f"SELECT ref, role, content, payload, occurred_at, speaker FROM turns WHERE {_OF_THREAD}"
+    f"SELECT ref, role, content, payload, occurred_at, speaker, parts FROM turns WHERE {_OF_THREAD}"
 )
 _LOCK_SESSION = f"SELECT id, user_id, top_seq, revision, epoch FROM sessions WHERE {_NAMED}"
 _SELECT_CLAIMS = (
@@ -79,7 +79,7 @@ class SqlThread:
         return [self._read_turn(row) for row in rows if row[0] is not None]
 
     def _read_turn(self, row: Row) -> ThreadTurn:
-        ref, role, content, payload, occurred_at, speaker = row
+        ref, role, content, payload, occurred_at, speaker, parts = row
         return ThreadTurn(
             ref,
             role,
@@ -87,6 +87,7 @@ class SqlThread:
             b"null" if payload is None else self._codec.unpack(payload),
             clock.from_micros(occurred_at),
             speaker=speaker,
+            parts_json=parts and self._codec.unpack_text(parts),
         )
 
     def commit(self, commit: Commit) -> Head:
@@ -111,6 +112,7 @@ class SqlThread:
             extract=turn.extract,
             ref=turn.ref,
             speaker=self._key.owner.other(turn.speaker),
+            parts_json=turn.parts_json,
         )
 
     def _commit_at_once(

@@ -13,7 +13,7 @@ from turnkeep_backends.sql.tables import Tables
 
 SELECT_TURNS = (
     "SELECT t.id, s.name, s.source, t.role, t.content, t.payload, t.seq, t.occurred_at,"
-    " t.created_at, t.speaker FROM turns t JOIN sessions s ON s.id = t.session_id"
+    " t.created_at, t.speaker, t.parts FROM turns t JOIN sessions s ON s.id = t.session_id"
 )
 """Yields the rows that `read_turn` takes."""
 TURN_COLUMNS = {
@@ -27,6 +27,7 @@ TURN_COLUMNS = {
     "payload": "bytea",
     "metadata": "bytea",
     "speaker": "text",
+    "parts": "bytea",
 }
 """The columns that a writer gives, with their types on PostgreSQL."""
 
@@ -52,7 +53,8 @@ class SessionRow(NamedTuple):
 
 
 def read_turn(codec: ColumnCodec, row: Row) -> Turn:
-    row_id, session_id, source, role, content, payload, seq, occurred_at, created_at, speaker = row
+    row_id, session_id, source, role, content, payload, *rest = row
+    seq, occurred_at, created_at, speaker, parts = rest
     return Turn(
         id=ids.turn_id(row_id),
         session_id=session_id,
@@ -64,6 +66,7 @@ def read_turn(codec: ColumnCodec, row: Row) -> Turn:
         occurred_at=clock.from_micros(occurred_at),
         created_at=clock.from_micros(created_at),
         speaker=speaker,
+        parts_json=parts and codec.unpack_text(parts),
     )
 
 
@@ -98,6 +101,7 @@ def pack_turn(
     idempotency_key: str | None = None,
     metadata: dict[str, Any] | None = None,
     speaker: str | None = None,
+    parts_json: str | None = None,
 ) -> PackedTurn:
     """Compress and encrypt a turn. This needs no transaction."""
     codec = tables.codec
@@ -112,6 +116,7 @@ def pack_turn(
         "payload": None if payload_json == b"null" else codec.pack(payload_json),
         "metadata": codec.pack_json(metadata),
         "speaker": speaker,
+        "parts": None if parts_json is None else codec.pack_text(parts_json),
     }
     jobs = tables.jobs.indexing() if content else []
     if extract:

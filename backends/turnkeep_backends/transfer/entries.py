@@ -114,6 +114,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "speaker": _optional(_check.name),
         "retracted": _optional(_flag),
         "extract": _optional(_flag),
+        "parts": _optional(_check.text),
     },
     "record": {
         **_SESSION,

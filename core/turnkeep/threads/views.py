@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from turnkeep import _check, _json
+from turnkeep import _check, _json, _parts
 from turnkeep._backend import Commit, KeyRange, Owner
 from turnkeep._errors import ValidationError
 from turnkeep._types import ThreadTurn
+from turnkeep.threads import chat, marks
 from turnkeep.threads.lists import KEY_PREFIX, mint
 from turnkeep.threads.replica import Replica
 
@@ -53,6 +54,20 @@ class View:
         what cannot change, and no more than a small multiple of the turns.
         """
         return self._replica.memo
+
+    @property
+    def waiting(self) -> list[Any]:
+        """What the thread waits for a person to answer. A draft shows its own `set_waiting`."""
+        return list(self._mark(marks.WAITING) or ())
+
+    @property
+    def details(self) -> dict[str, Any] | None:
+        """In the thread `History.details_thread`, the `title` and `metadata` if they were set."""
+        details: dict[str, Any] | None = self._mark(marks.DETAILS)
+        return details
+
+    def _mark(self, key: str) -> Any:
+        return _json.decode(self._replica.get([key]).get(key, b"null"))
 
     def get(self, key: str) -> Any:
         """Return a record, or None."""
@@ -118,12 +133,18 @@ class Draft(View):
         ref: str | None = None,
         occurred_at: _check.When | None = None,
         speaker: str | None = None,
+        parts: Iterable[_parts.Part] = (),
+        aside: bool = False,
     ) -> str:
         """Add a turn and return its ref. One under a `ref` that is taken is not stored again.
 
         Only the user's own words may have the role `user`, because that role is extracted. Pass
         `extract=False` for a copy or a replay. `speaker` says whose words they are: the user that
         the run named, or else the message's own name. None is the thread's owner.
+
+        `parts` are its tool calls, results and attachments. A long value in them that is also in
+        `content` or `payload` is not stored again. `aside` keeps a turn out of the current chat,
+        as for a sub-agent's, and writes a record.
         """
         role = _check.role(role, "role")
         speaker = None if speaker is None else _check.name(speaker, "speaker")
@@ -135,8 +156,11 @@ class Draft(View):
             _check.when(occurred_at, "occurred_at"),
             extract and role == "user",
             self._owner.other(speaker) if role == "user" else None,
+            _parts.pack(parts, content, payload),
         )
         self._commit.turns.append(turn)
+        if aside:
+            self._put_places({turn.ref: {"aside": True}})
         return turn.ref
 
     @_check.checks_flags
@@ -198,6 +222,57 @@ class Draft(View):
     def delete_turns(self, refs: Iterable[str]) -> None:
         """Delete turns from history. Their facts stay, unless the turns were retracted."""
         self._commit.removed_turns += _check.names(refs, "refs")
+
+    def set_waiting(self, questions: Iterable[Any]) -> None:
+        """Say what the thread waits for a person to answer, as small JSON values; `[]` for nothing.
+
+        It writes a record, unless the thread was not waiting and still is not.
+        """
+        if (questions := _check.many(questions, "questions")) or self.waiting:
+            self._commit.records[marks.WAITING] = _json.encode_checked(questions, "questions")
+
+    def set_details(self, title: str | None, metadata: Mapping[str, Any]) -> None:
+        """In the thread `History.details_thread`, replace the session's title and metadata."""
+        details = {"title": title, "metadata": _check.json_object(metadata, "metadata")}
+        self._commit.records[marks.DETAILS] = _json.encode_checked(details, "details")
+
+    def _mark(self, key: str) -> Any:
+        gathered = self._commit.records.get(key)
+        return super()._mark(key) if gathered is None else _json.decode(gathered)
+
+    @_check.checks_flags
+    def follow(self, before: Sequence[str], now: Sequence[str], *, rewound: bool = False) -> None:
+        """Make the current chat follow a change in the refs that the conversation lists.
+
+        Turns leave the chat if others stand in their place, or if the conversation goes on from a
+        point before them. Turns that only make room, for later ones or for a summary, stay.
+        `rewound` says that the application chose an earlier point or another branch.
+
+        It reads the whole log, and an append does not need it.
+        """
+        roles = {turn.ref: turn.role for turn in (*self.log(), *self._commit.turns)}
+        self._put_places(chat.follow(roles, self._places(), before, now, rewound))
+
+    def reveal(self, refs: Iterable[str]) -> None:
+        """Bring into the current chat those of these turns that were added `aside`."""
+        places = self._places()
+        self._put_places({ref: {} for ref in refs if "aside" in places.get(ref, ())})
+
+    def clear_chat(self) -> None:
+        """Start the current chat afresh. A `follow` from the turns before it undoes that."""
+        for last in self.log()[-1:]:
+            place = self._mark(marks.PLACES + last.ref) or {}
+            self._put_places({last.ref: place | {"cleared": True}})
+
+    def _places(self) -> chat.Places:
+        gathered = self._commit.records.items()
+        records = dict(_RawRecords(self._replica).under(marks.PLACES))
+        records |= {key: value for key, value in gathered if value and key.startswith(marks.PLACES)}
+        return chat.read_places(records)
+
+    def _put_places(self, places: chat.Places) -> None:
+        for ref, place in places.items():
+            self._commit.records[marks.PLACES + ref] = _json.encode(place)
 
     def retract(self, refs: Iterable[str]) -> None:
         """Take turns back: they stay in history, but no fact or quote rests on them.

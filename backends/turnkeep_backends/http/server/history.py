@@ -45,11 +45,29 @@ class ServerHistory:
         return stored
 
     def list(
-        self, owner: Owner, session_id: str, source: str | None, limit: int | None
+        self,
+        owner: Owner,
+        session_id: str,
+        source: str | None,
+        limit: int | None,
+        *,
+        current: bool = False,
+        before: str | None = None,
     ) -> builtins.list[Turn]:
         body = self._api.read(
-            "history/list", owner, session_id=session_id, source=source, limit=limit
+            "history/list",
+            owner,
+            session_id=session_id,
+            source=source,
+            limit=limit,
+            current=current,
+            before=before,
         )
+        with parsing("A list of turns"):
+            return [wire.read(Turn, row) for row in body["turns"]]
+
+    def get(self, owner: Owner, turn_ids: Sequence[str]) -> builtins.list[Turn]:
+        body = self._api.read("history/get", owner, ids=turn_ids)
         with parsing("A list of turns"):
             return [wire.read(Turn, row) for row in body["turns"]]
 
@@ -77,9 +95,17 @@ class ServerHistory:
             return str(body["summary"])
 
     def sessions(
-        self, owner: Owner, source: str | None, limit: int | None, offset: int
+        self,
+        owner: Owner,
+        source: str | None,
+        limit: int | None,
+        offset: int,
+        *,
+        only: str | None = None,
     ) -> builtins.list[SessionInfo]:
-        body = self._api.read("history/sessions", owner, source=source, limit=limit, offset=offset)
+        body = self._api.read(
+            "history/sessions", owner, source=source, limit=limit, offset=offset, session_id=only
+        )
         with parsing("A list of sessions"):
             return [wire.read(SessionInfo, info) for info in body["sessions"]]
 

@@ -18,6 +18,10 @@ from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import open_session
 
+_SOURCES = (
+    "SELECT source FROM sessions"
+    " WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?) AND name = ?"
+)
 _PINNED = (
     "SELECT name FROM sessions"
     " WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?) AND pinned = 1"
@@ -67,16 +71,35 @@ class EitherHistory(SqlHistory):
         keys = {ThreadKey(owner, t.source, t.session_id) for t in turns if has_envelope(t.payload)}
         return any(map(self._is_packed, keys))
 
+    def _has_packs(self, owner: Owner, session_id: str) -> bool:
+        sources = (source for (source,) in self._db.query(_SOURCES, *owner, session_id))
+        return any(self._packed.has_packs(ThreadKey(owner, s, session_id)) for s in sources)
+
     def _is_packed(self, key: ThreadKey) -> bool:
         return self._packed.has_packs(key) or self._packed.has_entry(key)
 
     def list(
-        self, owner: Owner, session_id: str, source: str | None, limit: int | None
+        self,
+        owner: Owner,
+        session_id: str,
+        source: str | None,
+        limit: int | None,
+        *,
+        current: bool = False,
+        before: str | None = None,
     ) -> builtins.list[Turn]:
-        turns = super().list(owner, session_id, source, limit)
-        if self._any_packed(owner, turns):
-            return self._packed.history.list(owner, session_id, source, limit)
+        turns = super().list(owner, session_id, source, limit, current=current, before=before)
+        # An edit in packs may be stored after the page in which it is shown.
+        if self._any_packed(owner, turns) or (current and self._has_packs(owner, session_id)):
+            return self._packed.history.list(
+                owner, session_id, source, limit, current=current, before=before
+            )
         return turns
+
+    def get(self, owner: Owner, turn_ids: Sequence[str]) -> builtins.list[Turn]:
+        restore = self._packed.history.restore
+        turns = super().get(owner, turn_ids)
+        return [restore(owner, t) if self._any_packed(owner, [t]) else t for t in turns]
 
     def search(
         self, owner: Owner, query: str, session_id: str | None, limit: int, wait: Wait
@@ -87,13 +110,19 @@ class EitherHistory(SqlHistory):
         return hits
 
     def sessions(
-        self, owner: Owner, source: str | None, limit: int | None, offset: int
+        self,
+        owner: Owner,
+        source: str | None,
+        limit: int | None,
+        offset: int,
+        *,
+        only: str | None = None,
     ) -> builtins.list[SessionInfo]:
         if not self._packed.in_tenant(owner.tenant):
-            return super().sessions(owner, source, limit, offset)
+            return super().sessions(owner, source, limit, offset, only=only)
         # A thread that has only packs is not among the sessions in rows, but its pin can be.
         pinned = {name for (name,) in self._db.query(_PINNED, *owner)}
-        found = self._packed.history.sessions(owner, source, limit, offset)
+        found = self._packed.history.sessions(owner, source, limit, offset, only=only)
         return [replace(info, pinned=info.pinned or info.id in pinned) for info in found]
 
     def pin(self, owner: Owner, session_id: str, pinned: bool) -> None:

@@ -133,6 +133,7 @@ class Exporter:
             content,
             payload,
             metadata,
+            parts,
             occurred_at,
             created_at,
             *rest,
@@ -140,8 +141,8 @@ class Exporter:
             retracted,
         ) in self._pages(
             "t.id",
-            "content, payload, metadata, occurred_at, t.created_at, name, source, role, seq, ref,"
-            " idempotency_key, speaker, retracted FROM turns t"
+            "content, payload, metadata, parts, occurred_at, t.created_at, name, source, role,"
+            " seq, ref, idempotency_key, speaker, retracted FROM turns t"
             " JOIN sessions s ON s.id = t.session_id WHERE t.user_id = ?",
             user_id,
         ):
@@ -155,6 +156,7 @@ class Exporter:
                 "occurred_at": write_time(occurred_at),
                 "created_at": write_time(created_at),
                 **_set(speaker=speaker, retracted=bool(retracted)),
+                **_set(parts=parts and self._codec.unpack_text(parts)),
             }
 
     def _records(self, user_id: int) -> Iterator[Entry]:

@@ -191,6 +191,7 @@ class Loader:
                 seq=entry["seq"],
                 metadata=entry["metadata"],
                 speaker=entry["speaker"],
+                parts_json=entry["parts"],
             )
             row_id = insert_turn(self._tables, tx, session, packed)
             turn_id = None if row_id is None else ids.turn_id(row_id)

@@ -48,12 +48,19 @@ class AppendTurns(ForSession):
 class ListTurns(ForSession):
     source: Label | None = None
     limit: Count | None = Field(None, description="The newest so many turns.")
+    current: bool = Field(False, description="Only the chat as its user sees it.")
+    before: Name | None = Field(None, description="Only the turns before the one with this id.")
+
+
+class GetTurns(ForUser):
+    ids: list[Name]
 
 
 class ListSessions(ForUser):
     source: Label | None = None
     limit: Count | None = None
     offset: Count = 0
+    session_id: Name | None = Field(None, description="Only this session.")
 
 
 class PinSession(ForSession):
@@ -191,14 +198,22 @@ def append_turns(caller: Calling, body: AppendTurns) -> Turns:
 def list_turns(caller: Calling, body: ListTurns) -> Turns:
     """Read a session, oldest first. One retrieval."""
     owner, history = caller.reader(body), caller.engine.history
-    return {"turns": history.list(owner, body.session_id, body.source, body.limit or None)}
+    which = body.session_id, body.source, body.limit or None
+    return {"turns": history.list(owner, *which, current=body.current, before=body.before)}
+
+
+@routes.post("/history/get")
+def get_turns(caller: Calling, body: GetTurns) -> Turns:
+    """Read those of the turns that exist, in any order. One retrieval."""
+    return {"turns": caller.engine.history.get(caller.reader(body), body.ids)}
 
 
 @routes.post("/history/sessions")
 def list_sessions(caller: Calling, body: ListSessions) -> Sessions:
     """List a user's sessions, last written first. One retrieval."""
     owner, history = caller.reader(body), caller.engine.history
-    return {"sessions": history.sessions(owner, body.source, body.limit, body.offset)}
+    which = body.source, body.limit, body.offset
+    return {"sessions": history.sessions(owner, *which, only=body.session_id)}
 
 
 @routes.post("/history/pin")

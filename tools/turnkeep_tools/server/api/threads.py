@@ -88,6 +88,7 @@ class NewThreadTurn(Body):
     occurred_at: Time | None = None
     extract: bool = False
     speaker: Name | None = None
+    parts_json: Annotated[str, checked(_json_text)] | None = None
 
 
 class NewCommit(Body):
@@ -137,6 +138,7 @@ class StoredThreadTurn(TypedDict):
     payload_json: str
     occurred_at: datetime | None
     speaker: str | None
+    parts_json: str | None
 
 
 class ThreadTurns(TypedDict):
