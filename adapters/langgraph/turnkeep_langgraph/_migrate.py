@@ -1,4 +1,4 @@
-"""Moving in from another saver or store."""
+"""Moving in from another saver or store, and out to one."""
 
 import asyncio
 import copy
@@ -21,17 +21,19 @@ from turnkeep_langgraph._sources import Entry
 from turnkeep_langgraph._store import SOURCE, TurnkeepStore
 from turnkeep_langgraph._thread_copy import ThreadCopy, recorded_owner
 
+_Ours = TurnkeepSaver | TurnkeepStore
+
 
 @checks_flags
 def migrate(
     old: BaseCheckpointSaver[Any] | BaseStore,
-    new: TurnkeepSaver | TurnkeepStore,
+    new: BaseCheckpointSaver[Any] | BaseStore,
     *,
     user_of: Callable[[Any], UserId | None] | None = None,
     threads: Iterable[Any] | None = None,
     progress: bool = True,
 ) -> Migrated:
-    """Copy a saver into a `TurnkeepSaver`, or a store into a `TurnkeepStore`, and check the copy.
+    """Copy a saver or a store into Turnkeep or out of it, and check the copy.
 
     `old` is only read. Running it again adds what is missing, and undoes nothing that was done in
     `new` except deletions. A thread or an item that cannot be copied does not stop the others:
@@ -39,16 +41,18 @@ def migrate(
 
     Args:
         old: Any saver or store. For an async one, await `amigrate` in its event loop.
-        new: Where to copy to.
+        new: One of the same kind.
         user_of: A function from a thread's id, or an item's namespace, to its owner or None. By
             default `new` decides, for a thread from the `user_id` that its first run recorded.
         threads: The ids of the threads to copy, if not all of them.
         progress: Whether to draw a progress bar on standard error.
     """
-    if _is_bound_to_this_loop(old):
+    if not isinstance(new, _Ours) and (user_of or not isinstance(old, _Ours)):
+        raise ValidationError("new must be Turnkeep's, or else old must, with no user_of")
+    if _is_bound_to_this_loop(old) or _is_bound_to_this_loop(new):
         raise ValidationError("An async saver or store needs `await amigrate(old, new)`")
 
-    if isinstance(old, BaseCheckpointSaver) and isinstance(new, TurnkeepSaver):
+    if isinstance(old, BaseCheckpointSaver) and isinstance(new, BaseCheckpointSaver):
         owner_of = cache(partial(recorded_owner, old, new)) if user_of is None else user_of
         with Migration(progress=progress, user_of=owner_of, threads=threads) as migration:
             ids = migration.select(lambda: _sources.thread_ids(old))
@@ -59,27 +63,28 @@ def migrate(
                 "Thread", ids, lambda i: copy_of(i).run(migration, owner_of, tick)
             )
         return Migrated(threads=len(ids), checkpoints=count)
-    if isinstance(old, BaseStore) and isinstance(new, TurnkeepStore) and threads is None:
-        new = copy.copy(new)
-        new._user_of = user_of or new._user_of
+    if isinstance(old, BaseStore) and isinstance(new, BaseStore) and threads is None:
         with Migration(progress=progress, user_of=user_of) as migration:
-            if isinstance(old, TurnkeepStore):
-                _transfer_items(old, new)
+            if isinstance(new, TurnkeepStore):
+                new = copy.copy(new)
+                new._user_of = user_of or new._user_of
+                if isinstance(old, TurnkeepStore):
+                    _transfer_items(old, new)
             entries, copy_page = _sources.entries(old), partial(_copy_page, old, new)
             count = migration.copy_batches("Item", entries, copy_page, describe=_describe)
         return Migrated(items=count)
     raise ValidationError(
-        "migrate copies a saver into a TurnkeepSaver or, without threads=, a store into a "
-        f"TurnkeepStore; it was given {type(old).__name__} and {type(new).__name__}"
+        "migrate takes two savers or, without threads=, two stores; "
+        f"it was given {type(old).__name__} and {type(new).__name__}"
     )
 
 
 amigrate = async_twin(migrate)
 
 
-def _is_bound_to_this_loop(old: object) -> bool:
+def _is_bound_to_this_loop(holder: object) -> bool:
     try:
-        return _compat.loop_of(old) is asyncio.get_running_loop()
+        return _compat.loop_of(holder) is asyncio.get_running_loop()
     except RuntimeError:
         return False
 
@@ -122,7 +127,7 @@ def _index(store: TurnkeepStore, items: list[dict[str, Any]]) -> None:
         item |= store._search_fields(texts, batch.document_vectors)
 
 
-def _copy_page(old: BaseStore, new: TurnkeepStore, page: Sequence[Entry]) -> int:
+def _copy_page(old: BaseStore, new: BaseStore, page: Sequence[Entry]) -> int:
     originals = _get(old, page)
     puts = [
         PutOp(entry.namespace, entry.key, as_json(original.value, "value"), ttl=entry.ttl)
@@ -143,6 +148,6 @@ def _get(store: BaseStore, addresses: Iterable[Entry | PutOp]) -> list[Item | No
 
 def _is_behind(held: Item, original: Item, entry: Entry) -> bool:
     # SqliteStore's clock counts whole seconds.
-    written = held.updated_at
+    written = _sources.in_utc(held.updated_at)
     written = written if entry.updated_at.microsecond else written.replace(microsecond=0)
     return entry.updated_at >= written and held.value != as_json(original.value, "value")

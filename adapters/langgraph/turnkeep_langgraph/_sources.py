@@ -7,7 +7,7 @@ keys are read from their tables. Values always come through the public methods.
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -17,6 +17,7 @@ from langgraph.store.base import BaseStore
 
 from turnkeep import DataError
 from turnkeep_langgraph import _compat
+from turnkeep_langgraph._store import SOURCE, TurnkeepStore, key_of
 
 _PAGE = 500
 _SQL_CLASSES = {
@@ -69,29 +70,39 @@ def task_paths(saver: BaseCheckpointSaver[Any], config: RunnableConfig) -> dict[
 
 def entries(store: BaseStore) -> list[Entry]:
     """Return the keys of a store's unexpired items, oldest first."""
+    now = datetime.now(UTC)
     if not _database(store):
-        found = list(_searched(store))
+        found = list(_listed(store, now) if isinstance(store, TurnkeepStore) else _searched(store))
         if len({(entry.namespace, entry.key) for entry in found}) < len(found):
             raise DataError("The old store's pages overlap. Stop writing to it, and run again.")
         return sorted(found)
-    now = datetime.now(UTC)
     rows = _query(store, "SELECT updated_at, prefix, key, ttl_minutes, expires_at FROM store")
     return sorted(
-        Entry(_in_utc(updated_at), tuple(prefix.split(".")), key, ttl)
+        Entry(in_utc(updated_at), tuple(prefix.split(".")), key, ttl)
         for updated_at, prefix, key, ttl, expires_at in rows
-        if expires_at is None or _in_utc(expires_at) > now
+        if expires_at is None or in_utc(expires_at) > now
     )
+
+
+def _listed(store: TurnkeepStore, now: datetime) -> Iterator[Entry]:
+    """Each item's TTL is the time that it has left."""
+    offset = 0
+    while page := store.keep.state.list(source=SOURCE, limit=_PAGE, offset=offset):
+        for item in page:
+            ttl = (item.expires_at - now) / timedelta(minutes=1) if item.expires_at else None
+            yield Entry(item.updated_at, item.namespace, key_of(item), ttl)
+        offset += len(page)
 
 
 def _searched(store: BaseStore) -> Iterator[Entry]:
     offset = 0
     # Only an empty page is the end: a store may give fewer than it is asked for.
     while page := store.search((), limit=_PAGE, offset=offset, refresh_ttl=False):
-        yield from (Entry(_in_utc(item.updated_at), item.namespace, item.key) for item in page)
+        yield from (Entry(in_utc(item.updated_at), item.namespace, item.key) for item in page)
         offset += len(page)
 
 
-def _in_utc(when: datetime | str) -> datetime:
+def in_utc(when: datetime | str) -> datetime:
     when = datetime.fromisoformat(when) if isinstance(when, str) else when
     return when if when.tzinfo else when.replace(tzinfo=UTC)
 

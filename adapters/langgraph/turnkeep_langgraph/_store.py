@@ -188,6 +188,10 @@ def _stored_key(key: object) -> str:
     return _ESCAPE + text if text[:1] in ("", _ESCAPE) else text
 
 
+def key_of(item: Item) -> str:
+    return item.key.removeprefix(_ESCAPE)
+
+
 def _address(item: Item) -> tuple[tuple[str, ...], str]:
     return item.namespace, item.key
 
@@ -195,7 +199,7 @@ def _address(item: Item) -> tuple[tuple[str, ...], str]:
 def _fields(item: Item) -> dict[str, Any]:
     return {
         "namespace": item.namespace,
-        "key": item.key.removeprefix(_ESCAPE),
+        "key": key_of(item),
         "value": item.value,
         "created_at": item.created_at,
         "updated_at": item.updated_at,

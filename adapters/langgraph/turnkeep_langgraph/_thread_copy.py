@@ -1,4 +1,4 @@
-"""Copies one thread from another saver, a checkpoint at a time, and checks the copy."""
+"""Copies one thread between two savers, a checkpoint at a time, and checks the copy."""
 
 import copy
 from collections import defaultdict, deque
@@ -24,13 +24,16 @@ from turnkeep_langgraph._compat import (
 from turnkeep_langgraph._owner import Threads, UserId
 from turnkeep_langgraph._saver import TurnkeepSaver
 from turnkeep_langgraph._values import SerdeOptions, Values
+from turnkeep_langgraph._versions import UniqueVersions
 
 
 class ThreadCopy:
-    def __init__(self, old: BaseCheckpointSaver[Any], new: TurnkeepSaver, thread_id: Any) -> None:
+    def __init__(
+        self, old: BaseCheckpointSaver[Any], new: BaseCheckpointSaver[Any], thread_id: Any
+    ) -> None:
         self._old = old
-        self._new = copy.copy(new)
-        self._new._exclusive = False
+        self._new = new
+        self._unique = None if isinstance(new, TurnkeepSaver) else UniqueVersions()
         self._thread_id = thread_id
         self._ids = _sources.checkpoint_ids(old, thread_id)
         # By checkpoint, all that its children need of it: its step and its transcript pointers.
@@ -45,17 +48,31 @@ class ThreadCopy:
         """Return how many checkpoints are now in both savers. Raise `DataError` if one differs."""
         if not self._ids:
             raise ValidationError("the old saver has no such thread")
-        threads = self._new._threads = Threads(self._new.keep, user_of(self._thread_id))
+        if isinstance(self._new, TurnkeepSaver):
+            self._copy_in(self._new, migration, user_of(self._thread_id), tick)
+        else:
+            self._copy_all(tick)
+            self._verify(tick)
+        return len(self._ids)
+
+    def _copy_in(
+        self,
+        new: TurnkeepSaver,
+        migration: Migration,
+        owner: UserId | None,
+        tick: Callable[[], None],
+    ) -> None:
+        self._new = new = copy.copy(new)
+        new._exclusive = False
+        threads = new._threads = Threads(new.keep, owner)
         if source := _turnkeep_thread(self._old, self._thread_id):
             # Before the id is claimed, which would make the copy look newer than the thread.
-            keep, user_id = self._new.keep, threads.user_id(self._config(*self._ids[0]))
+            keep, user_id = new.keep, threads.user_id(self._config(*self._ids[0]))
             migration.transfer(source, keep if user_id is None else keep.user(user_id))
         thread = threads.exchange(self._config(*self._ids[0])).thread
         thread.begin()
         try:
-            for original in self._originals():
-                self._copy(original)
-                tick()
+            self._copy_all(tick)
         finally:
             thread.end()
 
@@ -66,7 +83,11 @@ class ThreadCopy:
             self._verify(tick)
         finally:
             thread.end()
-        return len(self._ids)
+
+    def _copy_all(self, tick: Callable[[], None]) -> None:
+        for original in self._originals():
+            self._copy(original)
+            tick()
 
     def _config(self, checkpoint_id: str, ns: str) -> RunnableConfig:
         return config_of(self._thread_id, ns, checkpoint_id)
@@ -74,7 +95,7 @@ class ThreadCopy:
     def _original(self, checkpoint_id: str, ns: str) -> CheckpointTuple:
         if (found := self._old.get_tuple(self._config(checkpoint_id, ns))) is None:
             raise DataError(f"checkpoint {checkpoint_id} left the old saver during the copy")
-        return found
+        return self._unique(found) if self._unique else found
 
     def _originals(self) -> Iterator[CheckpointTuple]:
         """Yield oldest first, but a root graph that saved only as it ended before its subgraphs."""
@@ -154,8 +175,12 @@ class ThreadCopy:
             tick()
 
 
-def recorded_owner(old: BaseCheckpointSaver[Any], new: TurnkeepSaver, thread_id: Any) -> str | None:
+def recorded_owner(
+    old: BaseCheckpointSaver[Any], new: BaseCheckpointSaver[Any], thread_id: Any
+) -> str | None:
     """Ask the new saver whose a thread is, given the config that its first run recorded."""
+    if not isinstance(new, TurnkeepSaver):
+        return None
     checkpoint_id, ns = _sources.checkpoint_ids(old, thread_id)[0]
     first = old.get_tuple(config_of(thread_id, ns, checkpoint_id))
     recorded = {**(first.metadata if first else {}), "thread_id": thread_id}

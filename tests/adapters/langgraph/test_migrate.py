@@ -396,3 +396,37 @@ def test_between_turnkeep_stores_owners_times_and_expiry_come_along(source, keep
         ("coffee", 0),
     ]
     assert keep.user("ann").erase().items == 2
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("target", "channel"),
+    [("sqlite", "delta"), ("postgres", "add_messages"), ("memory", "transcript")],
+)
+def test_a_random_history_and_a_paused_thread_move_out(new, opened, target, channel):
+    out, config = opened(SAVERS[target]), on(user_id=None)
+    ours = histories.build(new, histories.CHANNELS[channel])
+    histories.play([ours], seed=len(target + channel), in_place=False)
+    pausing(new).invoke(say("hi"), on("paused"))
+
+    moved = migrate(new, out)
+    theirs = histories.build(out, histories.CHANNELS[channel])
+    assert histories.describe(theirs, config) == histories.describe(ours, config)
+    pausing(out).invoke(Command(resume="yes"), on("paused"))
+    assert migrate(new, out) == moved
+    assert texts(pausing(out), on("paused")) == ["hi", "I am a pilot.", "you said yes"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("target", STORES)
+def test_items_move_out_with_the_time_that_they_have_left(keep, opened, target):
+    ours, out = TurnkeepStore(keep), opened(STORES[target])
+    for key, ttl in {"expiring": 5, "lasting": None}.items():
+        ours.put(("a",), key, {"v": 1}, ttl=ttl)
+    migrate(ours, out)
+    ours.put(("a",), "lasting", {"v": 2})
+    assert migrate(ours, out).items == 2
+    assert {item.key: item.value["v"] for item in out.search(())} == {"expiring": 1, "lasting": 2}
+    if target == "sqlite":
+        ttls = dict(out.conn.execute("SELECT key, ttl_minutes FROM store").fetchall())
+        assert ttls == {"expiring": pytest.approx(5, abs=1), "lasting": None}
