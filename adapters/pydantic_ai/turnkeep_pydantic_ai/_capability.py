@@ -187,22 +187,21 @@ class _Run(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         # Unlike instructions, what this hook changes never reaches the run's history.
         messages = request_context.messages
-        # A request that resumes a suspended response has to end with it.
-        if not messages or isinstance(messages[-1], ModelResponse):
-            return request_context
+        # A request that resumes a suspended response is the one that began it, and then that.
+        suspended = [message for message in messages[-1:] if isinstance(message, ModelResponse)]
         # If recall was on earlier in this chat, the thinking that followed its notes must go.
         if not (self._shapes_prompts or any(map(MessageCodec().receipt, messages))):
             return request_context
         parameters = request_context.model_request_parameters
         self._prompt = await self._prompter(RunCodec(ctx.run_id, messages)).abuild(
-            messages,
+            messages[:-1] if suspended else messages,
             user=self._session.user,
             session_id=self._session.id,
             system=InstructionPart.join(parameters.instruction_parts or []) or "",
             tools=_definitions(parameters),
             run=ctx.run_id,
         )
-        return replace(request_context, messages=self._prompt.messages)
+        return replace(request_context, messages=[*self._prompt.messages, *suspended])
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

@@ -327,9 +327,10 @@ async def test_a_suspended_response_is_resumed_as_it_would_be_by_hand(ann, store
 
     def respond(messages, info):
         resumed = isinstance(messages[-1], ModelResponse)
+        prompts.append(str(outline(messages)))
         return answer("the rest" if resumed else "a new answer")
 
-    reference = InMemoryConversationStore()
+    reference, prompts = InMemoryConversationStore(), []
     paused = [ask("hello"), replace(answer("the start"), state="suspended", run_id="earlier")]
     for each in store, reference:
         await save_new(each, *paused)
@@ -339,6 +340,7 @@ async def test_a_suspended_response_is_resumed_as_it_would_be_by_hand(ann, store
     stored = outline((await store.load("c")).messages)
     assert stored == outline((await reference.load("c")).messages)
     assert stored[-1] == ("text", "the rest")
+    assert "always says hello" in prompts[0]
 
 
 async def test_the_second_of_two_overlapping_runs_conflicts(capability, ann):
