@@ -12,6 +12,7 @@ from typing import Any
 from llama_index.core.agent.workflow import AgentInput, AgentSetup
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemory, ChatMemoryBuffer, Memory
+from llama_index.core.storage.chat_store import SimpleChatStore
 from llama_index.core.utils import get_tokenizer
 from llama_index.core.workflow import Context, JsonSerializer, Workflow
 from pydantic import BaseModel
@@ -155,6 +156,18 @@ class _Serializer(JsonSerializer):
             self.failure = ValidationError(f"A {type(value).__name__} cannot be stored as JSON")
             raise self.failure from None
 
+    def serialize_value(self, value: Any) -> Any:
+        store = getattr(value, "chat_store", None) if isinstance(value, BaseMemory) else None
+        if type(store) is not SimpleChatStore:
+            return super().serialize_value(value)
+        # From Pydantic 2.14 on, this store's own serializer fails on any message.
+        data = super().serialize_value(value.model_copy(update={"chat_store": SimpleChatStore()}))
+        data["value"]["chat_store"]["store"] = {
+            key: [message.model_dump(mode="json") for message in chat]
+            for key, chat in store.store.items()
+        }
+        return data
+
     def _storable(self, prompt: list[ChatMessage]) -> list[ChatMessage]:
         """Return a prompt that is yet to be sent, less its notes and the thinking after them."""
         bare = list(without_notes(prompt))
@@ -218,7 +231,7 @@ def _recipe(memory: Any, user: User) -> dict[str, Any] | None:
         return {"kind": "buffer", "token_limit": memory.token_limit}
     if type(memory) not in (Memory, TurnkeepMemory):
         return None
-    recall = memory._recall_tokens if getattr(memory, "prompter", None) else 0
+    recall = prompter.plain_recall_tokens if (prompter := getattr(memory, "prompter", None)) else 0
     match memory.memory_blocks:
         case [RecallBlock(tokens=tokens)] if recall == 0:
             recall = tokens

@@ -39,8 +39,6 @@ class TurnkeepMemory(Memory):
     system_prompt: str = Field(default="", exclude=True, repr=False)
     # That of the last prompt that was not an agent's, until its reply is put.
     _receipt: dict[str, Any] | None = PrivateAttr(default=None)
-    # Set if this number is all that it takes to make the prompter again.
-    _recall_tokens: int | None = PrivateAttr(default=None)
 
     @property
     def tools(self) -> list[Callable[..., str]]:
@@ -100,7 +98,7 @@ class TurnkeepMemory(Memory):
             if not any(RECEIPT in message.additional_kwargs for message in history):
                 return history
             # Recall was on earlier in this chat, so the thinking that followed its notes must go.
-            self.prompter, self._recall_tokens = Prompter(MessageCodec(), recall_tokens=0), 0
+            self.prompter = Prompter(MessageCodec(), recall_tokens=0)
         outside, tools, user = [self.system_prompt], [], self.sql_store.user()
         if caller := await CallingAgent.of(self):
             await self._put_steps(caller)
@@ -224,12 +222,6 @@ def create_memory(
         prompter=prompter if budget or scratchpad or recall_tokens or memory_tools else None,
         system_prompt=system_prompt,
     )
-    if (
-        quotes
-        and on_recall_error == "raise"
-        and not (budget or scratchpad or shared or memory_tools or on_recall)
-    ):
-        memory._recall_tokens = recall_tokens
     if chat_history is not None:
         Chat(store.user(), session_id).replace(chat_history)
     return memory

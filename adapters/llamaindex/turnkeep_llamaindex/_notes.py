@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from llama_index.core.base.llms.types import ChatMessage, ContentBlock, TextBlock
 
-_OPEN, _CLOSE = "<turnkeep_note>\n", "\n</turnkeep_note>"
-_NOTE = re.compile(f"{_OPEN}.*?{_CLOSE}", re.DOTALL)
+from turnkeep.context import NOTE_CLOSE, NOTE_OPEN
+
+_NOTE = re.compile(f"{NOTE_OPEN}.*?{NOTE_CLOSE}", re.DOTALL)
 # A note, or the template that `Memory` fills from its blocks, at the start of a text.
 _ADDED = re.compile(rf"({_NOTE.pattern}|<memory>\n.*?\n</memory>)(\n|\Z)", re.DOTALL)
 # What that template leaves when the only block in it was a note.
@@ -18,7 +19,7 @@ _EMPTY_TEMPLATE = re.compile(r"<memory>\s*<([^<>]+)>\s*</\1>\s*</memory>")
 
 
 def as_note(text: str) -> str:
-    return text if text.startswith(_OPEN) else f"{_OPEN}{text}{_CLOSE}"
+    return text if text.startswith(NOTE_OPEN) else f"{NOTE_OPEN}{text}{NOTE_CLOSE}"
 
 
 def without_notes(
@@ -33,7 +34,7 @@ def without_notes(
         blocks = message.blocks
         if message.role == "user":
             blocks = _own_blocks(blocks, said)
-        elif message.role != "tool" and _OPEN in (message.content or ""):
+        elif message.role != "tool" and NOTE_OPEN in (message.content or ""):
             blocks = [rest for block in blocks if (rest := _without_note(block))]
         if blocks is message.blocks:
             yield message
@@ -55,7 +56,7 @@ def _own_blocks(
     typed = {text.replace("&lt;", "<"): text for text in said()}
     if (original := typed.get(first.text.replace("&lt;", "<"))) is not None:
         return [TextBlock(text=original), *rest]
-    if not (added and _OPEN in added[0]):
+    if not (added and NOTE_OPEN in added[0]):
         return blocks
     words = first.text[added.end() :]
     return _own_blocks([TextBlock(text=words), *rest], said) if words else rest

@@ -97,6 +97,13 @@ class Prompter(Generic[M]):
         self._on_recall = on_recall
         self._on_recall_error = on_recall_error
 
+    @property
+    def plain_recall_tokens(self) -> int | None:
+        """`recall_tokens` if that is all it takes to make this prompter again, or else None."""
+        extras = self._budget, self._model, self._shared, self._memory_tools, self._on_recall
+        is_plain = self._quotes and self._on_recall_error == "raise" and not any(extras)
+        return self._recall_tokens if is_plain else None
+
     def build(
         self,
         messages: Iterable[M],
