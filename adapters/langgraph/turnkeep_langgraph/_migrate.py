@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
-from turnkeep import DataError, UnsupportedError, ValidationError, async_twin
+from turnkeep import DataError, ValidationError, async_twin
 from turnkeep.kit import Migrated, Migration, checks_flags
 from turnkeep_langgraph import _compat, _sources
 from turnkeep_langgraph._batches import Batch, as_json
@@ -95,7 +95,7 @@ def _describe(entry: Entry) -> str:
 
 def _transfer_items(old: TurnkeepStore, new: TurnkeepStore) -> None:
     """Load the items from an export, which has the owners, times and expiry that `get` hides."""
-    with suppress(UnsupportedError), closing(old.keep.export(tenant=_tenant(old))) as export:
+    with closing(old.keep.export(tenant=_tenant(old))) as export:
         # The tenant's own items come before any user's.
         frame = list(islice(export, 2))
         entries = takewhile(lambda entry: entry["type"] != "user", export)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from turnkeep._backend import SHARED_USER, WORKING_SOURCE
-from turnkeep._errors import UnsupportedError, ValidationError
+from turnkeep._errors import ValidationError
 from turnkeep._keep import User
 from turnkeep._transfer import Entry
 
@@ -26,12 +26,9 @@ def copy_user(old: User, new: User, source: str, left_out: set[str]) -> None:
             return new.keep.load(_rename(chosen, old, new), tenant=new.tenant).not_loaded
 
     try:
-        try:
-            missing = load(left_out)
-        except ValidationError:
-            missing = load(left_out | set(_refused(old, new, source, left_out)))
-    except UnsupportedError as error:
-        missing = [f"{error} Facts are formed again, and forgotten ones may come back."]
+        missing = load(left_out)
+    except ValidationError:
+        missing = load(left_out | set(_refused(old, new, source, left_out)))
     for reason in missing:
         logger.warning("Not all of a user's data could be copied: %s", reason)
 
