@@ -30,6 +30,7 @@ def test_a_user_goes_there_and_back_whole_and_alone(local, keep):
 
     first = keep.load(ann.export(), progress=steps.append)
     assert picture(keep.user("ann")) == picture(ann)
+    assert [calls[0].name for calls in picture(ann)[2]] == ["pay"]
     assert (first.present, first.not_loaded, steps[-1]) == (0, (), first)
     assert steps[0].remaining > first.stored > len(SAID)
     assert keep.load(ann.export()) == replace(first, stored=0, present=first.stored)

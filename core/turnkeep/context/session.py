@@ -9,7 +9,7 @@ from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._backend import WORKING_SOURCE
 from turnkeep.context.excerpts import pointer
-from turnkeep.context.handoff import brief
+from turnkeep.context.handoff import brief, transcript
 from turnkeep.context.scratchpad import Model, Scratchpad, stored_pads
 from turnkeep.context.tool_cache import ToolCache
 from turnkeep.threads.views import Draft
@@ -57,7 +57,16 @@ class Session:
         turns = self.user.history.list(self.id)
         return brief(goal, constraints, pads, turns, tokens)
 
+    def transcript(self, *, tokens: int = 4000, source: str = "api") -> str:
+        """Return one source's newest messages within `tokens`, quoted for an agent's instructions.
+
+        The default source holds what was imported or appended, which no framework's thread has.
+        """
+        tokens = _check.count(tokens, "tokens")
+        return transcript(self.user.history.list(self.id, source=source, limit=tokens), tokens)
+
     ahandoff = async_twin(handoff)
+    atranscript = async_twin(transcript)
 
     def _refresh(self, run: object) -> None:
         """Look for other processes' changes, once for each run and after any deletion."""

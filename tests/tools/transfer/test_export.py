@@ -136,11 +136,11 @@ def test_a_different_thread_under_the_same_id_stops_the_import(place, keep, expo
     ("last_lines", "cause"),
     [
         ([], "cut short"),
-        ([{"type": "item"}], "Entry {}: created_at must be"),
-        ([{"type": "saying"}], "Entry {}: A memory entry is malformed"),
+        ([{"type": "item"}], "Line {}: created_at must be"),
+        ([{"type": "saying"}], "Line {}: A memory entry is malformed"),
         (
             [{"type": "record", "session": "?", "source": "?", "key": "k", "value": ""}],
-            "Entry {}: its",
+            "Line {}: its",
         ),
         ([{"type": "turnkeep", "format": 3}], "upgrade Turnkeep"),
     ],

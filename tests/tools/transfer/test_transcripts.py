@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.cli import run
 from turnkeep import ValidationError
-from turnkeep_tools.transfer import json_stream
+from turnkeep_tools.transfer import files
 from turnkeep_tools.transfer.times import read_time
 
 CHAT = [
@@ -70,6 +70,8 @@ def test_a_file_as_people_save_it_gives_the_same_turns(load, data):
     [
         (b'{"role": "user", "content": "cut', "not valid JSON"),
         (b'{"role": "user"}', "no 'content'"),
+        (b'{"role": "user", "utterance": "Hello"}', "other fields are utterance"),
+        (b'{"content": "Hello"}', "no 'role'"),
         (b'{"role": "user", "content": "a", "content": "b"}', "twice"),
         (b'{"role": "user", "content": "K\xf6ln"}', "UTF-8"),
         (b'{"role": "user", "content": "x", "time": "01/02/2024"}', "--day-first"),
@@ -132,12 +134,72 @@ def test_a_time_that_could_mean_two_things_is_refused(spelling):
 @given(
     st.lists(st.dictionaries(st.text(), st.text() | st.integers() | st.booleans()), max_size=5),
     st.sampled_from([None, 2]),
-    st.integers(1, 40),
 )
-def test_objects_are_read_whole_wherever_a_chunk_ends(objects, indent, chunk):
-    text = json.dumps(objects, indent=indent, ensure_ascii=bool(indent))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_stream, "_CHUNK", chunk)
-        found = list(json_stream.read_objects(io.BytesIO(text.encode())))
-    assert [value for _, value in found] == objects
-    assert all("{" in text.split("\n")[line - 1] for line, _ in found)
+def test_objects_are_read_exactly_from_a_list_or_from_lines(objects, indent):
+    escaped = [{**each, "odd": ["\ud83d", 2**70, 0.1]} for each in objects]
+    for text in (json.dumps(escaped, indent=indent), "\n".join(map(json.dumps, escaped))):
+        assert [value for _, value in files.read_objects(io.BytesIO(text.encode()))] == escaped
+
+
+SAID, REPLY, AT = "I live in Lisbon.", "Nice!", "2024-03-04T09:30:00+00:00"
+
+
+def rows(role, text, asker="user", answerer="assistant", wrap=lambda words: words, time="time"):
+    return [{role: asker, text: wrap(SAID), time: AT}, {role: answerer, text: wrap(REPLY)}]
+
+
+SHAPES = {
+    "text": rows("role", "text", time="create_time"),
+    "other case": rows("Sender", "Text", "Human", "BOT", time="CreatedAt"),
+    "Gemini": {"contents": rows("role", "parts", "user", "model", lambda t: [{"text": t}])},
+    "Gemini's thoughts": rows("role", "parts", wrap=lambda t: [{"text": "?", "thought": True}, t]),
+    "AI Studio": {"chunkedPrompt": {"chunks": rows("role", "text", "user", "model")}},
+    "ShareGPT": [{"id": "a", "conversations": rows("from", "value", "human", "gpt")}],
+    "LangChain": rows("type", "data", "human", "ai", lambda t: {"content": t}),
+    "agent log": rows("type", "message", wrap=lambda t: {"content": [{"type": "text", "text": t}]}),
+    "Assistants API": rows(
+        "role", "content", wrap=lambda t: [{"type": "text", "text": {"value": t}}]
+    ),
+    "null content": [row | {"content": None} for row in rows("role", "message")],
+}
+
+
+@on_sqlite
+@pytest.mark.parametrize("shape", SHAPES)
+def test_common_shapes_give_their_text_role_and_time(load, ann, shape):
+    assert load(json.dumps(SHAPES[shape]), "--no-jobs").json["stored"] == 2
+    assert [(t.role, t.content, t.occurred_at.isoformat()) for t in ann.history.list("s")] == [
+        ("user", SAID, AT),
+        ("assistant", REPLY, AT),
+    ]
+
+
+@on_sqlite
+def test_what_has_no_text_or_date_is_reported_and_overrides_nothing(load, ann):
+    ann.memory.add("I live in Berlin.")
+    image = {"role": "user", "parts": [{"inline_data": {"mime_type": "image/png", "data": "AA=="}}]}
+    result = load(json.dumps([{"role": "user", "text": SAID}, image]))
+    assert "1 of the messages have no text" in result.err
+    assert "2 of the messages have no date" in result.err
+    assert ann.history.list("s")[1].payload["parts"] == image["parts"]
+    assert [fact.text for fact in ann.memory.list()] == ["I live in Berlin."]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (json.dumps(CHAT, indent=1)[:-9], "cut short"),
+        ('[{"role": "user", "text": "a", "text": "b"}]', "twice"),
+        ("[" * 100_000, "too deeply"),
+        ('["hello"]', "JSON object"),
+        ("[]", "no messages"),
+        (json.dumps(SHAPES["ShareGPT"] * 2), "Leave out --session"),
+        (b"PK\x03\x04 cut", "zip cannot be read"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "",
+)
+def test_a_bad_document_stores_nothing(load, ann, data, cause):
+    result = load(data)
+    assert (result.code, cause in result.err) == (2, True), result.err
+    assert ann.history.list("s") == []

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import typer
 
 from turnkeep._errors import TurnkeepError, ValidationError
-from turnkeep_tools.cli import admin, browse, delete, demo, keys, serve, transfer
+from turnkeep_tools.cli import admin, browse, copy, delete, demo, keys, serve, transfer
 from turnkeep_tools.cli.output import print_stderr
 
 app = typer.Typer(
@@ -26,7 +26,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         browse.search,
     ],
     "Remove": [delete.forget, delete.erase, delete.scrub, delete.sweep],
-    "Move": [transfer.export, transfer.import_],
+    "Move": [copy.copy, transfer.export, transfer.import_],
     "Operate": [
         admin.status,
         admin.usage,

@@ -1,6 +1,7 @@
 """Parses the timestamp formats that transcripts use."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -12,7 +13,20 @@ from turnkeep._errors import ValidationError
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIX_TIME = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
+_TIME_OF_DAY = re.compile(r"\d\d?(:\d\d| ?[ap]\.?m|\d{2}$|\d{4}$)", re.IGNORECASE)
 _MAX_LENGTH = 100
+
+
+def join_times(fields: Iterable[object]) -> str:
+    """Return the first time that is given, joined to a separate date field if it needs one."""
+    # Databases wrap a time, as in {"$date": ...} and {"seconds": ...}.
+    values = (
+        next(iter(each.values()), None) if isinstance(each, dict) else each for each in fields
+    )
+    times = [text for value in values if value and (text := str(value).strip())]
+    if len(times) > 1 and _TIME_OF_DAY.match(times[0]):
+        return f"{times[1]} {times[0]}"
+    return times[0] if times else ""
 
 
 def read_time(value: object, *, day_first: bool | None) -> datetime | None:

@@ -1,118 +1,195 @@
-"""Backfills a session from a plain chat transcript."""
+"""Stores other products' chats: in one named session, or each in a session of its own."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import UTC
+from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import islice
 from typing import IO, Any
 
 from turnkeep import _check, _json
+from turnkeep._backend import WORKING_SOURCE, NewTurn, Owner
 from turnkeep._errors import ValidationError
 from turnkeep._keep import User
-from turnkeep._messages import read_turn
+from turnkeep._messages import read_turn, speaker_of
+from turnkeep._transfer import Entry, Loaded
+from turnkeep._undated import is_undated, undated
+from turnkeep.threads.marks import DETAILS
 from turnkeep_backends.transfer.disk_map import DiskMap
-from turnkeep_tools.transfer.json_stream import at_line, read_objects
+from turnkeep_backends.transfer.entries import write_bytes
+from turnkeep_tools.transfer.files import at, read_objects
+from turnkeep_tools.transfer.shapes import Conversation, conversations, read_message
 from turnkeep_tools.transfer.times import read_time
 
 _BATCH = 100
-_TIME_FIELDS = (
-    "occurred_at",
-    "time",
-    "timestamp",
-    "created_at",
-    "createdat",
-    "date",
-    "datetime",
-    "ts",
-)
-_KNOWN_FIELDS = frozenset({"role", "content", "messages", *_TIME_FIELDS})
-_TIME_OF_DAY = re.compile(r"\d\d?(:\d\d| ?[ap]\.?m|\d{2}$|\d{4}$)", re.IGNORECASE)
+_ROLES = ("user", "assistant", "system", "developer", "tool", "function")
+_NO_TEXT = "have no text, as with a tool call or an image. What they hold is in their payload"
+_NO_DATE = "have no date, so they count as older than all that is dated"
+_OTHER_ROLE = "have a role that is neither the user's nor the assistant's, and teach nothing"
+
+Progress = Callable[[Loaded], object]
 
 
-def import_transcript(
-    file: IO[bytes],
-    user: User,
-    session_id: str,
-    *,
-    digest: Callable[[str], str],
-    day_first: bool | None,
-    rate: float | None,
-    progress: Callable[[int, int], object],
-) -> Counter[str]:
-    """Append a file's messages, after checking all of them, at up to `rate` a second.
+class Transcripts:
+    """The chats in a file. Nothing is stored until all of it has been checked."""
 
-    Return how many turns were "stored" and how many were "present" already.
+    def __init__(
+        self, file: IO[bytes], *, digest: Callable[[str], str], day_first: bool | None
+    ) -> None:
+        self._file = file
+        self._digest = digest
+        self._day_first = day_first
+        self._counts: Counter[str] = Counter()
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know of the messages, once they have been stored."""
+        counts = (+self._counts).items()
+        return [f"{count:,} of the messages {remark}." for remark, count in counts]
+
+    def append(self, user: User, session_id: str, rate: float | None, progress: Progress) -> Loaded:
+        """Add all the messages to one session, at up to `rate` a second."""
+        loaded = Loaded(remaining=sum(1 for _ in self._as_one_session()))
+        messages, started = self._as_one_session(), time.monotonic()
+        size = _BATCH if rate is None else max(1, int(min(_BATCH, rate / 4)))
+        while batch := list(islice(messages, size)):
+            _pace(started, loaded, rate)
+            stored = sum(turn.created for turn in user.history.append(session_id, batch))
+            loaded = Loaded(
+                stored=loaded.stored + stored,
+                present=loaded.present + len(batch) - stored,
+                remaining=loaded.remaining - len(batch),
+            )
+            progress(loaded)
+        return loaded
+
+    def load(self, user: User, rate: float | None, progress: Progress) -> Loaded:
+        """Store each conversation as a session, with its own id, title and dates."""
+        started = time.monotonic()
+
+        def paced(loaded: Loaded) -> None:
+            progress(loaded)
+            if loaded.remaining:
+                _pace(started, loaded, rate)
+
+        entries = self._entries(Owner(user.tenant, user.id))
+        return user.keep.load(entries, tenant=user.tenant, progress=paced)
+
+    def _conversations(self) -> Iterator[tuple[str, Conversation]]:
+        self._counts, is_empty = Counter(), True
+        for place, value in read_objects(self._file):
+            with at(place):
+                found = list(conversations(value))
+            for conversation in found:
+                self._counts += conversation.left_out
+                if conversation.messages:
+                    is_empty = False
+                    yield place, conversation
+        if is_empty:
+            raise ValidationError("The file holds no messages")
+
+    def _as_one_session(self) -> Iterator[dict[str, Any]]:
+        wholes = 0
+        with DiskMap() as keys:
+            sequence = _Sequence(self._digest, keys)
+            for place, conversation in self._conversations():
+                if (wholes := wholes + (not (conversation.is_loose or conversation.is_plain))) > 1:
+                    raise ValidationError(
+                        "The file has several conversations. Leave out --session, and each "
+                        "becomes a session of its own."
+                    )
+                for message, turn in self._turns(place, conversation, sequence):
+                    named = {"occurred_at": turn.occurred_at}
+                    yield message | named | {"idempotency_key": turn.idempotency_key}
+
+    def _turns(
+        self, place: str, conversation: Conversation, sequence: "_Sequence"
+    ) -> Iterator[tuple[dict[str, Any], NewTurn]]:
+        with at(place):
+            started = read_time(conversation.started, day_first=self._day_first)
+        sequence.latest = started or sequence.latest
+        for number, fields in enumerate(conversation.messages, 1):
+            with at(place if conversation.is_loose else f"{place}, message {number}"):
+                message, written = read_message(fields)
+                message["occurred_at"] = read_time(written, day_first=self._day_first)
+                turn = sequence.add(read_turn(message, "message", extract=True))
+            # A service's own id outlasts the changes that it makes to its other fields.
+            if not (conversation.is_loose or conversation.is_plain) and (
+                name := fields.get("uuid") or ("author" in fields and fields.get("id"))
+            ):
+                turn = replace(turn, idempotency_key=f"import:{self._digest(str(name))}")
+            self._counts[_NO_TEXT] += not turn.content.strip()
+            self._counts[_NO_DATE] += is_undated(turn.occurred_at)
+            self._counts[_OTHER_ROLE] += turn.role not in _ROLES
+            yield message, turn
+
+    def _entries(self, owner: Owner) -> Iterator[Entry]:
+        yield {"type": "user", "tenant": owner.tenant, "user": owner.user}
+        for place, conversation in self._conversations():
+            if conversation.is_loose:
+                raise ValidationError(f"{place} is a message on its own, which needs --session")
+            with DiskMap() as keys:
+                sequence = _Sequence(self._digest, keys)
+                turns = [turn for _, turn in self._turns(place, conversation, sequence)]
+            with at(place):
+                name = _check.name(conversation.id or turns[-1].idempotency_key, "its id")
+            yield from _session(owner, name, conversation.title, turns)
+
+
+class _Sequence:
+    """Gives each turn of a session a key and a time.
+
+    The key is a hash chain over the turns that share its timestamp, or have none. So a file that
+    has grown adds only its new turns, while "yes" said twice stays two.
     """
-    total = sum(1 for _ in _turns(file, digest, day_first))
-    if not total:
-        raise ValidationError("The file holds no messages")
-    counts: Counter[str] = Counter()
-    turns, started = _turns(file, digest, day_first), time.monotonic()
-    size = _BATCH if rate is None else max(1, int(min(_BATCH, rate / 4)))
-    while batch := list(islice(turns, size)):
-        if rate is not None:
-            time.sleep(max(0, started + counts["stored"] / rate - time.monotonic()))
-        stored = user.history.append(session_id, batch)
-        counts.update("stored" if turn.created else "present" for turn in stored)
-        progress(counts.total(), total)
-    return counts
+
+    def __init__(self, digest: Callable[[str], str], last_keys: DiskMap) -> None:
+        self._digest = digest
+        self._last_keys = last_keys
+        self._key = self._time = ""
+        self.latest: datetime | None = None
+        """The time for a turn that has none."""
+
+    def add(self, turn: NewTurn) -> NewTurn:
+        its_time = turn.occurred_at and turn.occurred_at.astimezone(UTC).isoformat()
+        if its_time and its_time != self._time:
+            self._last_keys.add([self._time], self._key)
+            self._key = self._last_keys.first([its_time], remove=True) or its_time
+            self._time = its_time
+        self._key = self._digest(_json.text([self._key, turn.role, turn.content, turn.payload]))
+        self.latest = turn.occurred_at or self.latest
+        key = turn.idempotency_key or f"import:{self._key}"
+        return replace(turn, idempotency_key=key, occurred_at=self.latest or undated())
 
 
-def _turns(
-    file: IO[bytes], digest: Callable[[str], str], day_first: bool | None
-) -> Iterator[dict[str, Any]]:
-    # A turn's idempotency key is a hash chain over the turns that share its timestamp, or have
-    # none. So a file that has grown adds only its new turns, while "yes" said twice stays two.
-    key = last_time = ""
-    with DiskMap() as last_keys:
-        for line, path, message in _messages(file):
-            with at_line(line):
-                message["occurred_at"] = read_time(_pop_time(message), day_first=day_first)
-                if isinstance(role := message.get("role"), str):
-                    message["role"] = role.strip()
-                turn = read_turn(message, path, extract=False)
-            its_time = turn.occurred_at and turn.occurred_at.astimezone(UTC).isoformat()
-            if its_time and its_time != last_time:
-                last_keys.add([last_time], key)
-                key, last_time = last_keys.first([its_time], remove=True) or its_time, its_time
-            key = digest(_json.text([key, turn.role, turn.content, turn.payload]))
-            yield message | {"idempotency_key": turn.idempotency_key or f"import:{key}"}
+def _session(owner: Owner, name: str, title: str | None, turns: list[NewTurn]) -> Iterator[Entry]:
+    now = datetime.now(UTC)
+    times = [now if is_undated(turn.occurred_at) else turn.occurred_at or now for turn in turns]
+    session = {"type": "session", "session": name, "pinned": False, "claimed": False}
+    session |= {"created_at": min(times).isoformat(), "updated_at": max(times).isoformat()}
+    yield session | {"source": "api"}
+    if title:
+        yield session | {"source": WORKING_SOURCE, "revision": "import"}
+        details = write_bytes(_json.encode({"title": title, "metadata": {}}))
+        place = {"session": name, "source": WORKING_SOURCE, "key": DETAILS}
+        yield {"type": "record", **place, "value": details}
+    for turn, created_at in zip(turns, times, strict=True):
+        yield {
+            "type": "turn",
+            "id": f"{name:.200} {turn.idempotency_key}",
+            "session": name,
+            "source": "api",
+            **{field: getattr(turn, field) for field in _TURN_FIELDS},
+            "speaker": owner.other(speaker_of(turn.payload)),
+            "occurred_at": turn.occurred_at and turn.occurred_at.isoformat(),
+            "created_at": created_at.isoformat(),
+        }
 
 
-def _pop_time(message: dict[str, Any]) -> str:
-    """Remove the time fields and return the first, joined to a separate date field if any."""
-    given = (message.pop(name, None) for name in _TIME_FIELDS)
-    times = [text for value in given if value is not None and (text := str(value).strip())]
-    if len(times) > 1 and _TIME_OF_DAY.match(times[0]):
-        return f"{times[1]} {times[0]}"
-    return times[0] if times else ""
+_TURN_FIELDS = ("role", "content", "payload", "seq", "idempotency_key", "extract")
 
 
-def _messages(file: IO[bytes]) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    for line, value in read_objects(file):
-        with at_line(line):
-            fields = _normalise_keys(value)
-            if "messages" in fields and "role" not in fields:
-                inner = _check.many(fields["messages"], "messages")
-                found = {f"messages[{i}]": message for i, message in enumerate(inner)}
-            else:
-                found = {"message": fields}
-            for path, message in found.items():
-                if not isinstance(message, dict):
-                    raise ValidationError(f"{path} must be an object")
-                found[path] = _normalise_keys(message)
-        for path, message in found.items():
-            yield line, path, message
-
-
-def _normalise_keys(message: dict[str, Any]) -> dict[str, Any]:
-    """Lower-case and strip the names of known fields. Other names stay as they are."""
-    normalised = {
-        plain if (plain := name.strip().lower()) in _KNOWN_FIELDS else name: value
-        for name, value in message.items()
-    }
-    if len(normalised) < len(message):
-        raise ValidationError("an object has the same field twice, in different letter case")
-    return normalised
+def _pace(started: float, loaded: Loaded, rate: float | None) -> None:
+    if rate is not None:
+        time.sleep(max(0, started + loaded.stored / rate - time.monotonic()))

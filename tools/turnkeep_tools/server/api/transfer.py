@@ -1,14 +1,16 @@
 """Export and load. They stream JSON Lines, which the OpenAPI schema does not describe."""
 
+import threading
 from collections.abc import AsyncIterator, Generator, Iterable, Iterator
 from typing import Any
 
 from anyio import CancelScope, from_thread, to_thread
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
 from turnkeep._errors import TurnkeepError, ValidationError
+from turnkeep._transfer import Entry
 from turnkeep_backends import wire
 from turnkeep_backends.transfer.lines import MEDIA_TYPE, from_lines, to_lines
 from turnkeep_tools.server.caller import Caller, Calling
@@ -17,6 +19,9 @@ from turnkeep_tools.server.fields import Label, Name
 
 routes = APIRouter(prefix=wire.PREFIX, include_in_schema=False)
 
+# Each holds a connection for as long as its client takes, and other requests need some too.
+_exports = threading.Semaphore(4)
+
 
 @routes.post("/export")
 def export(
@@ -24,8 +29,17 @@ def export(
 ) -> StreamingResponse:
     """Send a user, a tenant, or all the tenants that the key reaches. One retrieval."""
     tenant = _tenant(caller, tenant_id)
-    caller.charge_retrieval()
-    return stream(to_lines(caller.engine.transfer.export(tenant, user_id, keys=False)))
+
+    def entries() -> Iterator[Entry]:
+        if not _exports.acquire(blocking=False):
+            raise HTTPException(429, "Too many exports are running.", {"Retry-After": "1"})
+        try:
+            caller.charge_retrieval()
+            yield from caller.engine.transfer.export(tenant, user_id, keys=False)
+        finally:
+            _exports.release()
+
+    return stream(to_lines(entries()))
 
 
 @routes.post("/load")

@@ -1,0 +1,189 @@
+"""Finds the conversations, and each message's role, text and time, in other products' JSON."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnkeep._errors import ValidationError
+from turnkeep._messages import read_turn
+from turnkeep_tools.transfer.times import join_times
+
+Object = dict[str, Any]
+
+_ROLES = ("role", "from", "sender", "author", "speaker", "type")
+_TEXTS = ("content", "text", "parts", "value", "message", "body")
+_TIMES = (
+    *("occurred_at", "time", "timestamp", "created_at", "createdat", "date", "datetime", "ts"),
+    *("create_time", "createtime", "created", "sent_at"),
+)
+_MESSAGES = (
+    *("messages", "chat_messages", "conversations", "conversation"),
+    *("contents", "history", "chunks", "turns"),
+)
+_WRAPPERS = ("chat", "chunkedprompt")
+_IDS = ("conversation_id", "id", "uuid")
+_TITLES = ("title", "name")
+_TREE = ("mapping", "parent", "current_node", "parent_message_uuid", "current_leaf_message_uuid")
+_KNOWN = frozenset(
+    (*_ROLES, *_TEXTS, *_TIMES, *_MESSAGES, *_WRAPPERS, *_IDS, *_TITLES, *_TREE, "content_type")
+)
+_ALIASES = {
+    **dict.fromkeys(("model", "gpt", "chatgpt", "claude", "gemini", "bard", "bot"), "assistant"),
+    **dict.fromkeys(("human", "prompter"), "user"),
+    **dict.fromkeys(("observation", "function_response"), "tool"),
+}
+# A message with one of these needs no text.
+_ACTIONS = ("tool_calls", "function_call", "refusal", "audio", "attachments", "files")
+# ChatGPT's reasoning, and the instructions and memories that it puts before a chat.
+_UNSEEN = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
+
+OFF_BRANCH = "were left out as not on their conversation's current branch"
+HIDDEN = "were left out as hidden from the user: reasoning, the service's prompts, or blank"
+
+
+@dataclass(slots=True, kw_only=True)
+class Conversation:
+    messages: list[Any]
+    id: str | None = None
+    title: str | None = None
+    started: str = ""
+    """The time as it was written."""
+    is_loose: bool = False
+    """True for a message that came on its own."""
+    is_plain: bool = False
+    """True for a bare `{"messages": [...]}`, of which several may make up one session."""
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def conversations(value: Object) -> Iterator[Conversation]:
+    """Yield the conversations in an object, or else the object as a loose message."""
+    fields = _normalise(value)
+    for wrapper in _WRAPPERS:
+        if isinstance(fields.get(wrapper), dict):
+            fields = fields | _normalise(fields[wrapper])
+    name = _list_of_messages(fields)
+    if name == "mapping":
+        nodes = {key: _normalise(node) for key, node in fields["mapping"].items()}
+        tree = {key: (node.get("parent"), node.get("message")) for key, node in nodes.items()}
+        messages = _branch(tree, fields.get("current_node"))
+        total = sum(bool(message) for _, message in tree.values())
+    elif name:
+        messages = [_normalise(each) for each in fields[name]]
+        if name == "conversations" and any(map(_list_of_messages, messages)):
+            for each in messages:
+                yield from conversations(each)
+            return
+        tree = {str(m.get("uuid")): (m.get("parent_message_uuid"), m) for m in messages}
+        total = len(messages)
+        if any(str(parent) in tree for parent, _ in tree.values() if parent):
+            messages = _branch(tree, fields.get("current_leaf_message_uuid"))
+    else:
+        yield Conversation(messages=[fields], is_loose=True)
+        return
+    shown = [message for message in messages if not _is_hidden(message)]
+    yield Conversation(
+        messages=shown,
+        id=_first(fields, _IDS),
+        title=_first(fields, _TITLES),
+        started=join_times(map(fields.get, _TIMES)),
+        is_plain=name == "messages",
+        left_out=Counter({OFF_BRANCH: total - len(messages), HIDDEN: len(messages) - len(shown)}),
+    )
+
+
+def _list_of_messages(fields: Object) -> str | None:
+    """Return the field that makes an object a conversation, or None for a message."""
+    if not fields.keys().isdisjoint(("role", "from", "sender")):
+        return None
+    if isinstance(fields.get("mapping"), dict):
+        return "mapping"
+    return next((name for name in _MESSAGES if isinstance(fields.get(name), list)), None)
+
+
+def _first(fields: Object, names: tuple[str, ...]) -> str | None:
+    found = (fields.get(name) for name in names)
+    return next(
+        (text for v in found if isinstance(v, str | int) and (text := str(v).strip())), None
+    )
+
+
+def _branch(tree: Mapping[str, tuple[Any, Any]], leaf: object) -> list[Object]:
+    """Return the messages from the root to `leaf` or, if it names none, to the last leaf added."""
+    if str(leaf) not in tree:
+        parents = {str(parent) for parent, _ in tree.values()}
+        leaf = next((key for key in reversed(list(tree)) if key not in parents), None)
+    path: dict[str, Any] = {}
+    while (key := str(leaf)) in tree and key not in path:
+        leaf, path[key] = tree[key]
+    return [_normalise(message) for message in reversed(path.values()) if message]
+
+
+def _is_hidden(message: Object) -> bool:
+    content, about = message.get("content"), message.get("metadata")
+    inner = _normalise(content) if isinstance(content, dict) else {}
+    if inner.get("content_type") in _UNSEEN or inner.get("parts") == [""]:
+        return True
+    is_marked = isinstance(about, dict) and about.get("is_visually_hidden_from_conversation")
+    return bool(is_marked or message.get("isThought"))
+
+
+def read_message(fields: Object) -> tuple[Object, str]:
+    """Return a message as `History.append` takes it, and its time as it was written."""
+    fields = dict(fields)
+    # Agents' logs and LangChain wrap the message proper.
+    for wrapper in ("message", "data"):
+        if isinstance(fields.get(wrapper), dict) and "content" not in fields:
+            fields |= _normalise(fields.pop(wrapper))
+    time = join_times(fields.pop(name, None) for name in _TIMES)
+    message = fields | {"role": _role(fields)}
+    content = fields.get("content")
+    if isinstance(content, str | list) and read_turn(message, "message", extract=False).content:
+        return message, time
+    given = [fields[name] for name in _TEXTS if fields.get(name) is not None]
+    if text := next(filter(None, map(_text, given)), None):
+        return {"role": message["role"], "content": text, "payload": fields}, time
+    if not given and not any(map(fields.get, _ACTIONS)):
+        others = sorted(fields.keys() - set(_ROLES))
+        raise ValidationError(
+            f"the message has no 'content', nor any of {', '.join(_TEXTS[1:])}"
+            + (f". Its other fields are {', '.join(others):.200}" if others else "")
+        )
+    if isinstance(content, str | list | None) and "role" in fields:
+        return message | {"content": content}, time
+    return {"role": message["role"], "content": "", "payload": fields}, time
+
+
+def _role(fields: Object) -> str:
+    for name in _ROLES:
+        value = fields.get(name)
+        role = _normalise(value).get("role") if isinstance(value, dict) else value
+        if isinstance(role, str) and (role := role.strip().lower()):
+            return _ALIASES.get(role, role)
+    raise ValidationError(f"the message has no 'role', nor any of {', '.join(_ROLES[1:])}")
+
+
+def _text(value: Any, depth: int = 0) -> str:
+    """Return the words in a string, a list of parts, or an object that holds either."""
+    if isinstance(value, list) and depth < 4:
+        return "\n".join(filter(None, (_text(part, depth + 1) for part in value)))
+    if isinstance(value, dict) and depth < 4:
+        fields = _normalise(value)
+        if fields.get("thought") or fields.get("type") in ("thinking", "tool_use", "tool_result"):
+            return ""
+        inner = (fields.get(name) for name in ("parts", "text", "content", "value", "result"))
+        return next(filter(None, (_text(each, depth + 1) for each in inner)), "")
+    return str(value) if type(value) in (str, int, float) else ""
+
+
+def _normalise(value: object) -> Object:
+    """Lower-case and strip the names of known fields. Other names stay as they are."""
+    if not isinstance(value, dict):
+        raise ValidationError(f"a message must be an object, not {type(value).__name__}")
+    fields = {
+        plain if (plain := name.strip().lower()) in _KNOWN else name: each
+        for name, each in value.items()
+    }
+    if len(fields) < len(value):
+        raise ValidationError("an object has the same field twice, in different letter case")
+    return fields
