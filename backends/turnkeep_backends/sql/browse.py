@@ -7,6 +7,7 @@ from typing import NamedTuple
 from turnkeep._backend import RESERVED_PREFIX, Owner
 from turnkeep._check import MAX_INTEGER
 from turnkeep._types import Item, Turn
+from turnkeep.threads.lists import KEY_PREFIX
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, load_items, read_item
 from turnkeep_backends.sql.tables import Tables
@@ -88,12 +89,13 @@ class Browser:
         return [(Owner(owner.tenant, user), session, count) for user, session, count in rows]
 
     def threads(self, owner: Owner) -> list[ThreadInfo]:
-        """Return the threads in rows that have records, last written first."""
+        """Return the threads in rows that have records besides the core's, last written first."""
         rows = self._db.query(
             "SELECT s.source, s.name, count(*), s.updated_at FROM sessions s"
             f" JOIN records r ON r.session_id = s.id WHERE s.user_id = {_USER}"
-            " GROUP BY s.id ORDER BY s.updated_at DESC",
+            " AND substr(r.key, 1, 1) <> ? GROUP BY s.id ORDER BY s.updated_at DESC",
             *owner,
+            KEY_PREFIX,
         )
         return [ThreadInfo(source, name, n, clock.from_micros(at)) for source, name, n, at in rows]
 
@@ -127,30 +129,19 @@ class Browser:
             for item in load_items(self._db, self._codec, [*owner_ids]):
                 yield HeldItem(item, is_shared=owner_ids[ids.item_row(item.id)] is not None)
 
-    def turns(self, owner: Owner, session_id: str, limit: int, offset: int) -> list[Turn]:
-        """Return a page of a session, in the order of `history.list`."""
-        rows = self._db.query(
-            f"{SELECT_TURNS} WHERE t.id IN (SELECT t.id FROM turns t WHERE {_IN_SESSION}"
-            " ORDER BY t.place, t.id LIMIT ? OFFSET ?) ORDER BY t.place, t.id",
-            *owner,
-            session_id,
-            limit,
-            offset,
-        )
-        return [read_turn(self._codec, row) for row in rows]
-
-    def position(self, owner: Owner, session_id: str, turn_id: str) -> int:
-        """Return how many of a session's turns come before this one; 0 if there is none such."""
-        count: int = self._db.value(
-            f"SELECT count(*) FROM turns t WHERE {_IN_SESSION}"
-            f" AND (t.place, t.id) < (SELECT place, id FROM turns WHERE user_id = {_USER}"
-            " AND id = ?)",
+    def later(self, owner: Owner, session_id: str, turn_id: str, steps: int) -> str | None:
+        """Return the id of the turn so many steps after this one in its session, or None."""
+        row = self._db.one(
+            f"SELECT t.id FROM turns t WHERE {_IN_SESSION}"
+            f" AND (t.place, t.id) > (SELECT place, id FROM turns WHERE user_id = {_USER}"
+            " AND id = ?) ORDER BY t.place, t.id LIMIT 1 OFFSET ?",
             *owner,
             session_id,
             *owner,
             ids.turn_row(turn_id) or 0,
+            steps - 1,
         )
-        return count
+        return None if row is None else ids.turn_id(row[0])
 
     def item_sources(self, owner: Owner, *, owned: bool = False) -> dict[str, int]:
         """Count items by source, in order of name. `owned` adds the tenant's that are theirs."""

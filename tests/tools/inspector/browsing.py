@@ -2,6 +2,7 @@
 
 import html
 import re
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 
@@ -31,3 +32,9 @@ def text_of(response):
 
 def read(api, name, **params):
     return text_of(api.request("GET", address(api, name, **params)))
+
+
+def off_loop(function, *args):
+    """Playwright holds this thread's event loop, and a framework wants to run its own."""
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function, *args).result()

@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+import turnkeep
 from tests.tools.inspector.browsing import sign_in
 
 
@@ -24,3 +25,11 @@ def page(browser, served, api):
 def ann(served, api):
     """The API's user, on the server's database itself."""
     return served.keep.user("ann", tenant=api.tenant)
+
+
+@pytest.fixture
+def keep(served, api, tmp_path, monkeypatch):
+    """A client of the server, for a framework to write through."""
+    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path))
+    with turnkeep.connect(served.url, api_key=api.key) as keep:
+        yield keep

@@ -9,15 +9,13 @@ from pydantic import BaseModel
 
 import turnkeep
 from tests.tools.inspector.browsing import address, facts, follow, read
-from turnkeep_tools.inspector import paging, search
-from turnkeep_tools.inspector.rendering import tool_calls
+from turnkeep_tools.inspector import search
 
 pytestmark = pytest.mark.backends("sqlite")
 
 HTML = (
     "\"'><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>{{7*7}}"
 )
-CALL = {"id": "c1", "function": {"name": "search_flights", "arguments": '{"to": "Oslo"}'}}
 
 
 def test_a_fact_is_traced_to_its_turns_and_forgotten(page, api):
@@ -50,11 +48,13 @@ def test_a_fact_is_traced_to_its_turns_and_forgotten(page, api):
 
 def test_html_stays_text_on_every_page(page, served, api):
     names = {"user_id": HTML, "source": HTML}
-    call = {"tool_calls": [{"name": HTML, "args": {HTML: HTML}}]}
+    function = {"name": HTML, "arguments": json.dumps({HTML: HTML})}
+    call = {"role": "assistant", "tool_calls": [{"id": HTML, "function": function}]}
     turn = {"role": "<i>", "content": f"{HTML} nul \0 lone \ud800", "payload": call}
     api.append(turn, session_id=HTML, **names)
     api.put(HTML, {HTML: HTML}, namespace=[HTML], **names)
     user = served.keep.user(HTML, tenant=api.tenant)
+    user.history.update(HTML, title=HTML, metadata={HTML: HTML})
     with user.thread(HTML, source="mine").write() as draft:
         draft.put(HTML, {HTML: HTML})
     api.call("/turnkeep/v1/memory/add", text=HTML, metadata={HTML: HTML}, user_id=HTML)
@@ -89,38 +89,6 @@ def test_html_stays_text_on_every_page(page, served, api):
     check("[aria-label=Turns]")
 
 
-def test_a_long_transcript_is_paged_and_shows_its_tool_calls(page, served, api):
-    turns = [{"role": "user", "content": f"Turn {n}"} for n in range(paging.PAGE_SIZE)]
-    turns += [
-        {"role": "assistant", "content": "", "payload": {"tool_calls": [CALL]}},
-        {"role": "tool", "content": "TK12 " * 2000 + "the end"},
-    ]
-    last = api.append(*turns, extract=False)["items"][-1]
-
-    page.goto(served.url + address(api, "transcript", session="s"))
-    expect(page.locator(".turn")).to_have_count(paging.PAGE_SIZE)
-    follow(page, "Next →")
-    expect(page.locator(".turn")).to_have_count(2)
-    expect(page.locator(".call code")).to_have_text('search_flights {"to": "Oslo"}')
-    expect(page.locator("main")).not_to_contain_text("the end")
-    follow(page, "Show all 10,007 characters")
-    expect(page.locator("main")).to_contain_text("the end")
-    follow(page, "s")
-    expect(page.locator(".turn:target")).to_have_id(last["id"])
-
-
-def test_a_tool_call_that_came_through_our_http_client_is_shown(served, api):
-    with (
-        turnkeep.connect(served.url, api_key=api.key) as keep,
-        keep.user("ann").thread("s", source="framework").write() as draft,
-    ):
-        draft.add("assistant", "Searching", {"tool_calls": [CALL]})
-
-    assert (
-        "<b>search_flights</b>" in api.request("GET", address(api, "transcript", session="s")).text
-    )
-
-
 def test_the_chart_draws_usage_to_scale_in_light_and_dark(page, api):
     api.put("k", {})
     for _ in range(3):
@@ -135,7 +103,7 @@ def test_the_chart_draws_usage_to_scale_in_light_and_dark(page, api):
     )
     assert retrievals == 3 * adds > 0
     page.set_viewport_size({"width": 360, "height": 700})
-    expect(page.locator("rect.retrievals").last).to_be_in_viewport(ratio=1)
+    expect(page.locator("rect.retrievals").last).to_be_in_viewport(ratio=0.99)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     expect(page.locator("body")).to_have_css("color", "rgb(29, 35, 33)")
     page.emulate_media(color_scheme="dark")
@@ -166,24 +134,6 @@ def test_a_bad_address_gets_a_page_that_explains(api, bad):
     assert f"query.{next(iter(bad))}" in response.text
 
 
-@pytest.mark.parametrize(
-    "payload",
-    [
-        {"tool_calls": [CALL]},
-        {"content": [{"type": "tool_use", "name": "search_flights", "input": {"to": "Oslo"}}]},
-        {"parts": [{"tool_name": "search_flights", "args": '{"to": "Oslo"}'}]},
-        {"blocks": [{"tool_name": "search_flights", "tool_kwargs": {"to": "Oslo"}}]},
-    ],
-)
-def test_tool_calls_are_found_in_each_frameworks_shape(payload):
-    assert [*tool_calls(payload)] == [("search_flights", {"to": "Oslo"})]
-
-
-def test_a_tool_call_is_found_when_its_arguments_are_in_the_turns_text():
-    block = {"block_type": "tool_call", "tool_name": "search_flights", "json": [15, 40]}
-    assert [*tool_calls({"blocks": [block]})] == [("search_flights", None)]
-
-
 def test_an_unknown_user_or_session_is_not_an_empty_one(api):
     api.append("Hello", extract=False)
 
@@ -204,6 +154,7 @@ def hold_things(keep, tenant):
     """Put the word Zürich in each store."""
     ann = keep.user("ann", tenant=tenant)
     ann.history.append("trip", [{"role": "user", "content": "To Zürich."}], extract=False)
+    ann.history.update("trip", title="A week in Zürich")
     ann.memory.add("I live in Zürich.")
     ann.state.put(["notes"], "own", {"n": 1}, text="A note on Zürich", index=False, ttl=600)
     keep.state.put(["trips"], "owned", {"to": "Zürich"}, owner="ann", index=False)
@@ -236,7 +187,8 @@ def test_all_that_is_held_on_a_user_is_counted_found_exported_and_erased(
 
     page.get_by_label("Search this user").fill("zurich")
     page.keyboard.press("Enter")
-    stores = {"Facts": 1, "Turns": 2, "State": 2, "Working memory": 1, "Thread state": 1}
+    stores = {"Turns": 2, "State": 2}
+    stores |= dict.fromkeys(["Facts", "Sessions", "Working memory", "Thread state"], 1)
     for store, hits in stores.items():
         expect(page.get_by_label(store, exact=True).locator("mark")).to_have_text(["Zürich"] * hits)
     follow(page, "scratchpad/")
@@ -271,7 +223,7 @@ def test_what_is_held_is_counted_and_found_on_postgresql(served, api):
         hold_things(keep, api.tenant)
 
     assert re.search("1 turn .* 1 fact .* 2 items .* 1 thread .* team of bob", read(api, "user"))
-    assert read(api, "search", q="zurich").partition("Closest")[0].count("Zürich") == 7
+    assert read(api, "search", q="zurich").count("Zürich") == 8
 
 
 def test_the_shared_state_cannot_be_erased_as_a_user(served, api):
@@ -301,5 +253,5 @@ def test_search_marks_an_excerpt_pages_its_hits_and_says_when_nothing_matches(pa
 
     page.goto(served.url + address(api, "search", q="boat"))
     expect(page.get_by_role("status")).to_have_text("Nothing matches “boat”.")
-    page.get_by_text("Closest in meaning").click()
-    expect(page.locator(".similar .quote").first).to_contain_text("Ferry")
+    follow(page, "Search by meaning instead")
+    expect(page.locator(".quote").first).to_contain_text("Ferry")

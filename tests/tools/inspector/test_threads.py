@@ -6,7 +6,6 @@ import operator
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,30 +21,16 @@ from pydantic import SecretStr
 from pydantic_ai import Agent, DeferredToolRequests, Tool
 from pydantic_ai.models.test import TestModel
 
-import turnkeep
 from tests.adapters.crewai.flows import booking_class
 from tests.adapters.langgraph.graphs import DeltaState, chat, on, reply, say
 from tests.adapters.llamaindex.agents import booking_agent
-from tests.tools.inspector.browsing import address, follow, read
+from tests.tools.inspector.browsing import address, follow, off_loop, read
 from turnkeep_crewai import TurnkeepStorage
 from turnkeep_langgraph import TurnkeepSaver
 from turnkeep_llamaindex import asave_context, create_memory
 from turnkeep_pydantic_ai import TurnkeepCapability
 
 pytestmark = pytest.mark.backends("sqlite")
-
-
-@pytest.fixture
-def keep(served, api, tmp_path, monkeypatch):
-    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path))
-    with turnkeep.connect(served.url, api_key=api.key) as keep:
-        yield keep
-
-
-def off_loop(function, *args):
-    """Playwright holds this thread's event loop, and a framework wants to run its own."""
-    with ThreadPoolExecutor() as pool:
-        return pool.submit(function, *args).result()
 
 
 def thread(api, source="langgraph", **params):
@@ -198,6 +183,7 @@ def test_a_paused_run_of_each_framework_says_what_it_waits_for(api, keep, source
 
     assert re.search(expected, thread(api, source))
     assert "t paused" in read(api, "threads")
+    assert "Paused" in read(api, "transcript", session="t")
 
 
 def test_any_adapters_records_are_shown_as_data(api, ann):
@@ -212,6 +198,15 @@ def test_any_adapters_records_are_shown_as_data(api, ann):
 
     for expected in ("assistant: Hello", '"seat": [ 12 ]', "a price", "[2 bytes]", "too deeply"):
         assert expected in shown
+
+
+def test_a_damaged_thread_is_marked_and_hides_nothing_else(api, ann):
+    with ann.thread("t", source="langgraph").write() as draft:
+        draft.add("assistant", "Hello")
+        draft.put("c\x1f1", b"\xc1")
+
+    assert "t failed" in read(api, "threads")
+    assert re.search("cannot be read.*Hello", read(api, "transcript", session="t"))
 
 
 RELEASED = """

@@ -86,7 +86,7 @@ def as_plain(kind: str, class_name: str | None, parts: Any) -> Any:
         case "datetime" | "deque", [first, *_]:
             return first
         case "pairs", [*pairs] if all(isinstance(p, list) and len(p) == 2 for p in pairs):
-            return {json.dumps(key, ensure_ascii=False): value for key, value in pairs}
+            return {str(key): value for key, value in pairs}
         case _, dict() if class_name:
             return {CLASS: class_name.partition("::")[0].rpartition(":")[2], **parts}
     return parts

@@ -1,20 +1,17 @@
 """Fills the templates, in which everything is escaped."""
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from turnkeep import _json, is_undated
+from turnkeep import is_undated
 from turnkeep._backend import GUEST_PREFIX, SHARED_USER, WORKING_SOURCE, Owner
 from turnkeep._types import Turn
-from turnkeep_backends.packed.layout import ENVELOPE
 
 _HEADERS = {
     "content-security-policy": (
@@ -23,30 +20,6 @@ _HEADERS = {
     ),
     "referrer-policy": "same-origin",
 }
-# What OpenAI, Anthropic and the four frameworks call the parts of a tool call.
-_NAME_FIELDS = ("tool_name", "name")
-_ARGUMENT_FIELDS = ("args", "arguments", "input", "tool_kwargs")
-
-
-class ToolCall(NamedTuple):
-    name: str
-    arguments: Any
-
-
-def tool_calls(payload: Any) -> Iterator[ToolCall]:
-    """Find the calls in a turn's payload by their shape, whichever framework wrote it."""
-    if isinstance(payload, dict):
-        name = next((payload[key] for key in _NAME_FIELDS if key in payload), None)
-        given = [payload[key] for key in _ARGUMENT_FIELDS if key in payload]
-        if payload.get("block_type") == "tool_call":
-            # Our LlamaIndex adapter keeps the arguments in the turn's text.
-            given.append(None)
-        if isinstance(name, str) and given:
-            yield ToolCall(name, _parsed(given[0], given[0]))
-            return
-    if isinstance(payload, dict | list):
-        for part in payload.values() if isinstance(payload, dict) else payload:
-            yield from tool_calls(part)
 
 
 def link(page: str, owner: Owner | None = None, /, **params: Any) -> str:
@@ -54,25 +27,6 @@ def link(page: str, owner: Owner | None = None, /, **params: Any) -> str:
     params = (owner._asdict() if owner else {}) | params
     query = urlencode({name: value for name, value in params.items() if value not in (None, "")})
     return f"./{page}?{query}" if query else f"./{page}"
-
-
-def _payload(turn: Turn) -> Any:
-    """Our HTTP client sends a thread's payloads as text, in an envelope."""
-    with suppress(LookupError, TypeError):
-        return _parsed(turn.payload[ENVELOPE]["json"], turn.payload)
-    return turn.payload
-
-
-def _parsed(text: Any, otherwise: Any) -> Any:
-    with suppress(TypeError, ValueError, RecursionError):
-        _json.check(value := json.loads(text), "text")
-        return value
-    return otherwise
-
-
-def _distinct_calls(turn: Turn) -> list[ToolCall]:
-    # LangChain also keeps the provider's own form of each call.
-    return [*{repr(call): call for call in tool_calls(_payload(turn))}.values()]
 
 
 def user_name(user: str) -> str:
@@ -90,12 +44,11 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.globals |= {"link": link, "WORKING_SOURCE": WORKING_SOURCE}
-_templates.tests |= {"turn": lambda value: isinstance(value, Turn), "undated": is_undated}
+_templates.tests["turn"] = lambda value: isinstance(value, Turn)
+_templates.tests["undated"] = is_undated
 _templates.filters |= {
     "json": lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
     "number": "{:,}".format,
-    "payload": _payload,
-    "tool_calls": _distinct_calls,
     "user_name": user_name,
 }
 

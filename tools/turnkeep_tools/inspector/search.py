@@ -25,9 +25,8 @@ from turnkeep_tools.server import fields
 routes = APIRouter()
 
 HITS = 10
-_SIMILAR = 3
 
-Store: TypeAlias = Literal["facts", "turns", "state", "working", "threads"]
+Store: TypeAlias = Literal["facts", "sessions", "turns", "state", "working", "threads"]
 
 
 class Value(NamedTuple):
@@ -60,31 +59,31 @@ def search(
         for name, texts in _STORES.items()
         if store in (None, name)
     }
-    similar = [] if store else _similar(user, q, words)
-    return user.show("search", q=q, store=store, pages=pages, similar=similar)
+    return user.show("search", q=q, store=store, pages=pages)
+
+
+@routes.get("/similar")
+def similar(user: CurrentSubject, q: fields.Query = "") -> Response:
+    """Show what the library's own search ranks first, which need not have the query's words."""
+    api, sources = user.api, user.browser.item_sources(user.owner)
+    items = (
+        hit
+        for source in sources
+        if not is_internal(source)
+        for hit in api.state.search(q, source=source, limit=HITS)
+    )
+    hits = {
+        "Facts": api.memory.search(q, limit=HITS),
+        "Turns": api.history.search(q, limit=HITS),
+        "State": nlargest(HITS, items, key=lambda hit: hit.score),
+    }
+    return user.show("similar", q=q, hits=hits)
 
 
 def _matches(words: Words, texts: _Texts) -> Iterator[Found]:
     for owner, entry, text in texts:
         if excerpt := words.excerpt(text):
             yield Found(owner, entry, excerpt)
-
-
-def _similar(user: Subject, query: str, words: Words) -> list[Any]:
-    """Return what the library's own search ranks first, less what has the query's words."""
-    api, sources = user.api, user.browser.item_sources(user.owner)
-    items = (
-        hit
-        for source in sources
-        if not is_internal(source)
-        for hit in api.state.search(query, source=source, limit=_SIMILAR)
-    )
-    hits: list[Any] = [
-        *api.memory.search(query, limit=_SIMILAR),
-        *api.history.search(query, limit=_SIMILAR),
-        *nlargest(_SIMILAR, items, key=lambda hit: hit.score),
-    ]
-    return [hit.item for hit in hits if not words.excerpt(_text(hit.item))]
 
 
 def _facts(user: Subject) -> _Texts:
@@ -94,12 +93,18 @@ def _facts(user: Subject) -> _Texts:
             yield user.owner, version, version.text
 
 
+def _sessions(user: Subject) -> _Texts:
+    for info in user.api.history.sessions(limit=None):
+        metadata = _json_text(info.metadata) if info.metadata else ""
+        yield user.owner, info, f"{info.title or ''} {metadata}".strip()
+
+
 def _turns(user: Subject) -> _Texts:
-    return ((owner, turn, _text(turn)) for owner, turn in user.turns())
+    return ((owner, turn, _turn_text(turn)) for owner, turn in user.turns())
 
 
 def _items(user: Subject) -> _Texts:
-    return ((user.owner, item, _text(item)) for item, _ in user.items(None))
+    return ((user.owner, item, _item_text(item)) for item, _ in user.items(None))
 
 
 def _values(user: Subject, *, working: bool) -> _Texts:
@@ -117,13 +122,15 @@ def _values(user: Subject, *, working: bool) -> _Texts:
         yield from ((user.owner, value, _json_text(data)) for value, data in values)
 
 
-def _text(entry: Any) -> str:
-    if isinstance(entry, Turn):
-        return entry.content
-    if isinstance(entry, Item):
-        address = " / ".join([*entry.namespace, entry.key])
-        return " ".join(filter(None, [entry.text, _json_text(entry.value), address]))
-    return str(entry.text)
+def _turn_text(turn: Turn) -> str:
+    # Some adapters keep a call's arguments out of the text.
+    calls = (call for call in turn.tool_calls if f"{call.name}(" not in turn.content)
+    return " ".join([turn.content, *(f"{c.name}({_json_text(c.arguments)})" for c in calls)])
+
+
+def _item_text(item: Item) -> str:
+    address = " / ".join([*item.namespace, item.key])
+    return " · ".join(filter(None, [item.text, _json_text(item.value), address]))
 
 
 def _json_text(data: Any) -> str:
@@ -132,6 +139,7 @@ def _json_text(data: Any) -> str:
 
 _STORES: dict[Store, Callable[[Subject], _Texts]] = {
     "facts": _facts,
+    "sessions": _sessions,
     "turns": _turns,
     "state": _items,
     "working": lambda user: _values(user, working=True),

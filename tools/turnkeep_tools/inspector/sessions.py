@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 from starlette.responses import Response
 
+from turnkeep import DataError
 from turnkeep._backend import WORKING_SOURCE
 from turnkeep_tools.inspector import checkpoints, receipts
 from turnkeep_tools.inspector.checkpoints import Checkpoints
@@ -14,6 +15,7 @@ from turnkeep_tools.inspector.paging import PAGE_SIZE, PageNumber, page_of, read
 from turnkeep_tools.inspector.plain import PlainReader
 from turnkeep_tools.inspector.stops import Stop, stops
 from turnkeep_tools.inspector.subject import CurrentSubject, Subject
+from turnkeep_tools.inspector.transcripts import lay_out
 from turnkeep_tools.server.fields import Label, Name
 
 routes = APIRouter()
@@ -28,15 +30,31 @@ def sessions(user: CurrentSubject, page: PageNumber = 1) -> Response:
 
 @routes.get("/transcript")
 def transcript(
-    user: CurrentSubject, session: Name, page: PageNumber = 1, turn: Name | None = None
+    user: CurrentSubject,
+    session: Name,
+    before: Name | None = None,
+    turn: Name | None = None,
+    current: bool = False,
 ) -> Response:
-    if turn:
-        page = user.browser.position(user.owner, session, turn) // PAGE_SIZE + 1
-    turns = read_page(page, partial(user.browser.turns, user.owner, session))
-    sources = _sources(user, session)
-    if not (sources or user.engine.history.count(user.owner, session, None)):
-        raise HTTPException(404, "This user has no such session.")
-    return user.show("transcript", session=session, sources=sources, page=turns)
+    """Show the newest turns, those `before` one, or those around a `turn`."""
+    heading, later = _heading(user, session), partial(user.browser.later, user.owner, session)
+    before = later(turn, PAGE_SIZE // 2) if turn else before
+    turns = user.api.history.list(session, limit=PAGE_SIZE + 1, before=before, current=current)
+    rows = lay_out(turns[-PAGE_SIZE:])
+    found = [stop for source in heading["sources"] for stop in _stops(user, session, source)]
+    waiting_on = heading["info"].waiting_on if heading["info"] else ()
+    return user.show(
+        "transcript",
+        **heading,
+        stops=found or [Stop("paused", "", cause) for cause in waiting_on],
+        rows=rows,
+        told=receipts.look_up(user, (ref for row in rows for ref in row.note)),
+        current=current,
+        target=turn,
+        older=rows[0].turn.id if len(turns) > PAGE_SIZE else None,
+        newer=later(before, PAGE_SIZE) if before and not current else None,
+        is_newest=before is None,
+    )
 
 
 @routes.get("/threads")
@@ -58,9 +76,9 @@ def thread(
     page: Annotated[int | None, Query(ge=1, le=10**9)] = None,
 ) -> Response:
     """Show a thread's state, at its latest checkpoint or another. `show` names a value, in full."""
-    if source not in (sources := _sources(user, session)):
+    common: dict[str, Any] = _heading(user, session) | {"source": source, "show": show}
+    if source not in common["sources"]:
         raise HTTPException(404, "This user has no such thread.")
-    common = {"session": session, "source": source, "sources": sources, "show": show}
     with user.api.thread(session, source=source).read() as view:
         reader = PlainReader(view)
         if source == checkpoints.SOURCE and (saved := Checkpoints(reader)).graphs:
@@ -75,7 +93,7 @@ def thread(
             **common,
             page=found,
             values=values,
-            stops=[*stops(reader, source)],
+            stops=stops(reader, source),
             notes=notes,
             told=receipts.look_up(user, (ref for refs in notes.values() for ref in refs)),
         )
@@ -96,16 +114,23 @@ def _at_checkpoint(saved: Checkpoints, wanted: str | None, page: int | None) -> 
     }
 
 
-def _sources(user: Subject, session: str) -> list[str]:
-    """Return the sources that have records in a session, with working memory last."""
+def _heading(user: Subject, session: str) -> dict[str, Any]:
+    """Return what every page on a session starts with. Working memory is its last source."""
     found = {thread.source for thread in user.threads() if thread.session_id == session}
-    return sorted(found, key=lambda source: (source == WORKING_SOURCE, source))
+    if (info := user.api.history.session(session)) is None and not found:
+        raise HTTPException(404, "This user has no such session.")
+    sources = sorted(found, key=lambda source: (source == WORKING_SOURCE, source))
+    return {"session": session, "info": info, "sources": sources}
 
 
 def _stops(user: Subject, session: str, source: str) -> list[Stop]:
-    with user.api.thread(session, source=source).read() as view:
-        reader = PlainReader(view)
-        if source == checkpoints.SOURCE:
-            latest = Checkpoints(reader, only_latest=True).latest("")
-            return [*latest.stops()] if latest else []
-        return [*stops(reader, source)]
+    try:
+        with user.api.thread(session, source=source).read() as view:
+            reader = PlainReader(view)
+            if source == checkpoints.SOURCE:
+                latest = Checkpoints(reader, only_latest=True).latest("")
+                return [*latest.stops()] if latest else []
+            return stops(reader, source)
+    except DataError:
+        # One damaged thread must not hide the list that it is in, or its own transcript.
+        return [Stop("failed", "", "[stored state that cannot be read]")]

@@ -14,14 +14,18 @@ class Stop(NamedTuple):
     """What the run waits for, or its error."""
 
 
+# The first release did not set `View.waiting`, so its threads say that they wait only in these.
 _RECORDS = {"crewai": "pending", "llamaindex": "context", "pydantic-ai": "conversation"}
 
 
-def stops(reader: PlainReader, source: str) -> Iterator[Stop]:
-    """Yield what a thread without checkpoints waits for."""
-    if source not in _RECORDS:
-        return
-    match reader.record(reader.view.get(_RECORDS[source])):
+def stops(reader: PlainReader, source: str) -> list[Stop]:
+    """Return what a thread without checkpoints waits for."""
+    found = [*_in_record(reader, _RECORDS[source])] if source in _RECORDS else []
+    return found or [Stop("paused", "", cause) for cause in reader.view.waiting]
+
+
+def _in_record(reader: PlainReader, key: str) -> Iterator[Stop]:
+    match reader.record(reader.view.get(key)):
         case {"context": {"method_name": step, "message": message, "method_output": output}}:
             yield Stop("paused", step, {"message": message, "output": output})
         case {"deferred_tool_requests": dict(requests)}:

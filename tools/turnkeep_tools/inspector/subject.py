@@ -56,7 +56,8 @@ class Subject:
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Turn | Item]:
         found = self.browser.by_id(self.owner, ids).items()
-        return {id: self._unpacked(each) if isinstance(each, Item) else each for id, each in found}
+        items = {id: self._unpacked(each) for id, each in found if isinstance(each, Item)}
+        return {**items, **{turn.id: turn for turn in self.api.history.get(ids)}}
 
     def _unpacked(self, item: Item) -> Item:
         if not has_envelope(item.value):
