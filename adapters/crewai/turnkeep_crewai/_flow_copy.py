@@ -75,8 +75,14 @@ def _copy_in(
     thread = new._exchange(flow_id).thread
     with thread.read() as view:
         copied = view.get(_COPIED)
-    # Between two Turnkeep stores, `Migration.transfer` has kept the later state.
-    if copied == original.fingerprint or (held and isinstance(old, TurnkeepFlowPersistence)):
+    if copied == original.fingerprint:
+        return
+    # Between two Turnkeep stores, `Migration.transfer` has loaded it.
+    if (
+        held
+        and isinstance(old, TurnkeepFlowPersistence)
+        and (held.fingerprint == original.fingerprint or _has_gone_on(old, new, flow_id))
+    ):
         return
     if held and held.fingerprint not in (copied, original.fingerprint):
         raise DataError(_BOTH_CHANGED)
@@ -92,6 +98,13 @@ def _copy_in(
     thread.invalidate()
     _verify(new, flow_id, original)
     thread.update(lambda draft: draft.put(_COPIED, original.fingerprint))
+
+
+def _has_gone_on(old: TurnkeepFlowPersistence, new: TurnkeepFlowPersistence, flow_id: str) -> bool:
+    before, after = (resolve_user(each._user).history.session(flow_id) for each in (old, new))
+    if before is None or after is None:
+        return False
+    return after.created_at == before.created_at and after.updated_at > before.updated_at
 
 
 def _copy_out(new: FlowPersistence, flow_id: str, original: _Flow, held: _Flow | None) -> None:

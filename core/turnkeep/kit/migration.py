@@ -68,7 +68,7 @@ class Migration:
         if isinstance(threads, str):
             raise ValidationError("threads must be a list of ids, not one string")
         self._user_of = user_of
-        self._threads = None if threads is None else list(threads)
+        self._threads = None if threads is None else {str(each): each for each in threads}
         self._transfers: dict[tuple[User, User], Exception | None] = {}
         self._failures: list[str] = []
         self._bars = Progress(
@@ -84,7 +84,7 @@ class Migration:
 
     def select(self, every_id: Callable[[], Iterable[Any]]) -> list[Any]:
         """Return the ids that `threads` names, or else those that `every_id` lists."""
-        return list(dict.fromkeys(every_id() if self._threads is None else self._threads))
+        return list(dict.fromkeys(every_id()) if self._threads is None else self._threads.values())
 
     def owner(self, thing: Any, default: UserOption | Keep) -> User:
         """Return the user whom `user_of` names for a thing or, with no `user_of`, the default.
@@ -115,8 +115,7 @@ class Migration:
         old, key = thread.user, (thread.user, owner)
         if old != owner and key not in self._transfers:
             ids = {each.id for each in old.history.sessions(source=thread.source, limit=None)}
-            chosen = {str(each): each for each in self.select(lambda: ids)}
-            moving = {i for i in ids & chosen.keys() if self._goes_to(chosen[i], owner)}
+            moving = {each for each in ids if self._goes_to(each, owner)}
             self._transfers[key] = None
             try:
                 copy_user(old, owner, thread.source, ids - moving - {thread.session_id})
@@ -126,8 +125,10 @@ class Migration:
         if failure := self._transfers.get(key):
             raise failure
 
-    def _goes_to(self, thread_id: object, owner: User) -> bool:
+    def _goes_to(self, session_id: str, owner: User) -> bool:
         try:
+            # `user_of` is given the id as `threads` has it, which may be a UUID.
+            thread_id = session_id if self._threads is None else self._threads[session_id]
             return self.owner(thread_id, owner) == owner
         except _LOCAL_ERRORS:
             return False

@@ -139,8 +139,15 @@ async def test_a_damaged_or_diverged_flow_stops_no_other(keep, ann, old, new):
 def test_between_turnkeep_stores_the_forgotten_stays_forgotten(keep, ann, new):
     say(new, "I am vegan. I have a cat.")
     ann.memory.forget(ann.memory.search("vegan")[0].item.id)
-    migrate(new, TurnkeepFlowPersistence(there := keep.user("ann", tenant="other")))
+    migrate(new, other := TurnkeepFlowPersistence(there := keep.user("ann", tenant="other")))
     assert facts(there) == ["I have a cat."] and transcript(there) == transcript(ann)
+
+    say(other, "Thanks.")
+    for step, persistence in enumerate([new, other]):
+        persistence.save_state("taken", "step", {"step": step})
+    with pytest.raises(turnkeep.DataError, match=r"^1 could.*\nFlow 'taken'"):
+        migrate(new, other)
+    assert len(other.load_state("s")["messages"]) == 4 and other.load_state("taken") == {"step": 1}
 
 
 def test_lancedb_records_move_to_their_users_and_out_again(keep, ann, tmp_path, backend):
