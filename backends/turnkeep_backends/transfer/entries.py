@@ -11,8 +11,7 @@ from turnkeep import _check, _json
 from turnkeep._errors import ValidationError
 from turnkeep._transfer import Entry
 from turnkeep._types import Item
-from turnkeep_backends.sql import clock
-from turnkeep_backends.sql.memory.transfer import parse_entry
+from turnkeep_backends.transfer.memory_entries import parse_entry
 
 FORMAT = 2
 HEADER, END = "turnkeep", "end"
@@ -27,10 +26,6 @@ def cost_of_entries(kinds: Iterable[str]) -> int:
     counts = Counter(kinds)
     in_bulk = counts["session"] + counts["turn"] + counts["record"] + counts["extraction"]
     return math.ceil(in_bulk / 100) + counts["item"] + counts["saying"]
-
-
-def write_time(micros: int | None) -> str | None:
-    return None if micros is None else clock.from_micros(micros).isoformat()
 
 
 def write_bytes(data: bytes) -> str:
@@ -63,12 +58,8 @@ def _optional(check: Check) -> Check:
     return lambda value, what: None if value is None else check(value, what)
 
 
-def _datetime(value: object, what: str) -> datetime | None:
+def _time(value: object, what: str) -> datetime | None:
     return _check.when(_check.text(value, what), what)
-
-
-def _time(value: object, what: str) -> int | None:
-    return clock.to_micros(_datetime(value, what))
 
 
 def _bytes(value: object, what: str) -> bytes:
@@ -109,7 +100,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "seq": _optional(_check.count),
         "ref": _optional(_check.name),
         "idempotency_key": _optional(_check.name),
-        "occurred_at": _optional(_datetime),
+        "occurred_at": _optional(_time),
         "created_at": _time,
         "speaker": _optional(_check.name),
         "retracted": _optional(_flag),
@@ -142,7 +133,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "session": _optional(_check.name),
         "source": _check.label,
         "text": _check.text,
-        "occurred_at": _datetime,
+        "occurred_at": _time,
         "replay_key": _optional(_check.text),
         "speaker": _optional(_check.name),
         "muted": _optional(_flag),
@@ -170,7 +161,7 @@ FIELDS: dict[str, dict[str, Check]] = {
 
 
 def read_entry(raw: Entry) -> tuple[str, Entry]:
-    """Return a line's type, and its fields as the tables hold them."""
+    """Return an entry's type, and its fields checked and parsed. Flags are 0 or 1."""
     kind = raw.get("type")
     if kind in MEMORY_TYPES:
         parse_entry(raw)

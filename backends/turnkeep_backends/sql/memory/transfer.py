@@ -4,84 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import pydantic
-from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter
-
-from turnkeep._errors import ValidationError
 from turnkeep._models import Verdict
-from turnkeep._types import Category, RelationKind
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.memory.rows import Rows
 from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten, of_words
 from turnkeep_backends.sql.memory.utterances import Utterances
+from turnkeep_backends.transfer.memory_entries import (
+    SayingEntry,
+    TombstoneEntry,
+    UtteranceEntry,
+    VerdictEntry,
+    parse_entry,
+)
 from turnkeep_memory.recall import relating
 from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.recall.quotes import Question, QuotableTurn, Sentence, Span
 from turnkeep_memory.recall.timeline import Details
 
-# `InstanceOf[str]` stands for any text: `str` would refuse a lone surrogate.
-
-
-class _Saying(BaseModel):
-    type: Literal["saying"]
-    text: pydantic.InstanceOf[str]
-    said_at: AwareDatetime
-    created_at: AwareDatetime | None = None
-    source_id: str | None = None
-    category: Category = "fact"
-    session_id: pydantic.InstanceOf[str] | None = None
-    source: pydantic.InstanceOf[str] | None = None
-    metadata: dict[Any, Any] = {}
-    tags: list[pydantic.InstanceOf[str]] = []
-    importance: pydantic.FiniteFloat | None = None
-    votes: int = 0
-    favourite: bool = False
-    origins: list[str] = []
-    message: str | None = None
-    speaker: str | None = None
-
-
-class _Verdict(BaseModel):
-    type: Literal["verdict"]
-    earlier: pydantic.InstanceOf[str]
-    later: pydantic.InstanceOf[str]
-    kind: RelationKind
-    reason: pydantic.InstanceOf[str] = ""
-
-
-class _Tombstone(BaseModel):
-    type: Literal["tombstone"]
-    fingerprint: str
-    said_at: AwareDatetime
-    source_id: str | None = None
-
-
-_Position = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-class _Question(BaseModel):
-    source_id: str
-    span: tuple[_Position, _Position]
-
-
-class _Sentence(BaseModel):
-    span: tuple[_Position, _Position]
-    question: _Question | None = None
-
-
-class _Utterance(BaseModel):
-    type: Literal["utterance"]
-    source_id: str
-    said_at: AwareDatetime
-    sentences: list[_Sentence]
-
-
-_Entry = _Saying | _Verdict | _Tombstone | _Utterance
-_ENTRY: TypeAdapter[_Entry] = TypeAdapter(Annotated[_Entry, Field(discriminator="type")])
-_DETAILS = _Saying.model_fields.keys() & Details.__dataclass_fields__.keys()
+_DETAILS = SayingEntry.model_fields.keys() & Details.__dataclass_fields__.keys()
 
 
 def dump(
@@ -133,7 +76,7 @@ def _dump_sentence(sentence: Sentence) -> dict[str, Any]:
     return entry
 
 
-def _load_turn(entry: _Utterance, source_ids: Mapping[str, str]) -> QuotableTurn:
+def _load_turn(entry: UtteranceEntry, source_ids: Mapping[str, str]) -> QuotableTurn:
     """Return a turn's positions. Its words are in history, and an unmapped id matches no turn."""
     turn_id = source_ids.get(entry.source_id, "")
     turn = QuotableTurn(id=turn_id, session_id="", said_at=entry.said_at, content="")
@@ -167,15 +110,15 @@ def load(
     buried: list[Tombstone] = []
     turns: list[QuotableTurn] = []
     for entry in map(parse_entry, entries):
-        if isinstance(entry, _Verdict):
+        if isinstance(entry, VerdictEntry):
             verdicts[entry.earlier, entry.later] = Verdict(entry.kind, entry.reason)
             continue
-        if isinstance(entry, _Utterance):
+        if isinstance(entry, UtteranceEntry):
             turns.append(_load_turn(entry, source_ids))
             continue
         # An id that was not mapped could be that of another turn here.
         source_id = source_ids.get(entry.source_id or "")
-        if isinstance(entry, _Tombstone):
+        if isinstance(entry, TombstoneEntry):
             buried.append(Tombstone(entry.fingerprint, clock.to_micros(entry.said_at), source_id))
         else:
             drafts.append(
@@ -221,20 +164,3 @@ def load(
             rows.insert(tx, user_id, ledger, drafts, relating.by_rules(groups, verdicts))
     stones.add(tx, user_id, buried)
     return len(drafts)
-
-
-def cited_ids(entry: Mapping[str, Any]) -> Iterator[str | None]:
-    """Yield the ids of the turns and items that a valid entry refers to."""
-    yield entry.get("source_id")
-    for sentence in entry["sentences"] if entry["type"] == "utterance" else ():
-        yield (sentence.get("question") or {}).get("source_id")
-
-
-def parse_entry(entry: Mapping[str, Any]) -> _Entry:
-    try:
-        return _ENTRY.validate_python(entry)
-    except pydantic.ValidationError as error:
-        # Pydantic's message would quote the entry.
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"][:2])) or "type"
-        raise ValidationError(f"A memory entry is malformed at {where}: {first['type']}") from None

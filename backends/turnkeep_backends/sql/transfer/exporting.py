@@ -18,10 +18,13 @@ from turnkeep_backends.transfer.entries import (
     HEADER,
     item_entry,
     write_bytes,
-    write_time,
 )
 
 _PAGE = 100
+
+
+def _write_time(micros: int | None) -> str | None:
+    return None if micros is None else clock.from_micros(micros).isoformat()
 
 
 def _set(**fields: object) -> Entry:
@@ -88,7 +91,7 @@ class Exporter:
             *speaker,
         ):
             if text := self._codec.unpack_text(content):
-                yield _remark("turn", session, text, write_time(said_at))
+                yield _remark("turn", session, text, _write_time(said_at))
         for (user_id,) in self._db.query(f"SELECT DISTINCT u.id FROM sayings t {theirs}", *speaker):
             for each in self._memory.dump(self._db, user_id):
                 if each.get("speaker") == speaker.user:
@@ -122,8 +125,8 @@ class Exporter:
                 "revision": revision,
                 "pinned": bool(pinned),
                 "claimed": claim is not None,
-                "created_at": write_time(created_at),
-                "updated_at": write_time(updated_at),
+                "created_at": _write_time(created_at),
+                "updated_at": _write_time(updated_at),
             }
 
     def _turns(self, user_id: int) -> Iterator[Entry]:
@@ -153,8 +156,8 @@ class Exporter:
                 "content": self._codec.unpack_text(content),
                 "payload": self._codec.unpack_json(payload),
                 "metadata": self._codec.unpack_json(metadata),
-                "occurred_at": write_time(occurred_at),
-                "created_at": write_time(created_at),
+                "occurred_at": _write_time(occurred_at),
+                "created_at": _write_time(created_at),
                 **_set(speaker=speaker, retracted=bool(retracted)),
                 **_set(parts=parts and self._codec.unpack_text(parts)),
             }
@@ -204,6 +207,6 @@ class Exporter:
         for kind, table in (("api_key", "api_keys"), ("api_usage", "api_usage")):
             for row in self._db.query(f"SELECT {', '.join(FIELDS[kind])} FROM {table}"):
                 yield {"type": kind} | {
-                    name: write_time(value) if name.endswith("_at") else value
+                    name: _write_time(value) if name.endswith("_at") else value
                     for name, value in zip(FIELDS[kind], row, strict=True)
                 }

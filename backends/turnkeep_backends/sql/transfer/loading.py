@@ -9,7 +9,6 @@ from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.items import pack_namespace
 from turnkeep_backends.sql.memory import SqlMemory
-from turnkeep_backends.sql.memory.transfer import cited_ids
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
 from turnkeep_backends.sql.state import SqlState
 from turnkeep_backends.sql.tables import Tables
@@ -17,8 +16,10 @@ from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, p
 from turnkeep_backends.transfer.checking import different_thread
 from turnkeep_backends.transfer.disk_map import DiskMap
 from turnkeep_backends.transfer.entries import END, HEADER, MEMORY_TYPES, read_entry
+from turnkeep_backends.transfer.memory_entries import cited_ids
 
 _PAGE = 100
+_ROW_TIMES = {"created_at", "updated_at", "expires_at", "revoked_at"}
 
 
 def check_session(db: Reader, owner: Owner, entry: Entry) -> None:
@@ -36,7 +37,7 @@ def check_session(db: Reader, owner: Owner, entry: Entry) -> None:
         *owner,
     ):
         if (
-            (revision and entry["revision"] and created_at != entry["created_at"])
+            (revision and entry["revision"] and created_at != clock.to_micros(entry["created_at"]))
             if user == owner.user
             else (claim and entry["claimed"])
         ):
@@ -89,6 +90,7 @@ class Loader:
                 tx.query("UPDATE users SET paused = 1 WHERE id = ?", self._user_id)
             self._index_queued_extractions(tx)
         elif kind not in (HEADER, END):
+            entry |= {name: clock.to_micros(entry[name]) for name in _ROW_TIMES & entry.keys()}
             if getattr(self, f"_store_{kind}")(tx, entry):
                 self.stored[kind] += 1
             else:
