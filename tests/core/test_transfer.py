@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -138,3 +139,13 @@ def test_a_load_that_runs_out_of_quota_raises_and_goes_on_with_another_key(serve
     with turnkeep.connect(server.url, api_key=server.new_key(tenant=tenant)) as rich:
         assert rich.load(ann.export()).present
         assert len(rich.user("ann").history.list("s")) == 700
+
+
+@pytest.mark.backends("http")
+def test_exports_that_clients_abandon_do_not_use_up_the_server(keep):
+    ann = keep.user("ann")
+    ann.history.append("s", [{"role": "tool", "content": "x" * 100_000}] * 150)
+    for _ in range(5):
+        with closing(ann.export()) as entries:
+            assert next(entries)["type"] == "turnkeep"
+    assert len(list(ann.export())) == 154

@@ -63,7 +63,7 @@ def copy(
         if is_service(from_url):
             print_stderr(
                 "FROM is metered. Reading it costs 1 retrieval on `turnkeep serve`, and on the "
-                "vendor's service up to 4 for each session and 2 for each source of a user."
+                "vendor's service about 1 for each session, and 2 for each thread and source."
             )
             confirm("Read it?", yes)
         manifest = Manifest(stack.enter_context(DiskMap()))
