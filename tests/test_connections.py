@@ -174,6 +174,21 @@ def test_the_release_can_neither_miss_nor_take_a_thread_in_rows(site, code):
     assert site.run("served", SAY, text="still") == ["mine"]
 
 
+def test_a_claim_loses_to_the_releases_that_came_after_it_had_looked(site, monkeypatch):
+    keep = site.connect("direct")
+    db = keep._backend.tables.db
+
+    def write_after_the_release():
+        monkeypatch.undo()
+        site.run("release", SAY, text="first")
+        return db.write()
+
+    monkeypatch.setattr(db, "write", write_after_the_release)
+    with pytest.raises(turnkeep.OwnershipError):
+        keep.directory("x").claim("t", user_id="bob")
+    assert site.run("direct", SAY, text="second") == ["first"]
+
+
 @pytest.mark.parametrize("code", ["ann.erase()", "keep.sweep(idle=0)", "ann.history.delete('t')"])
 def test_the_release_can_still_remove_a_thread_in_rows(site, code):
     site.run("served", SAY, text="mine")

@@ -2,6 +2,7 @@
 
 import threading
 
+from turnkeep import _telemetry
 from turnkeep._process import ProcessAware
 from turnkeep._types import Usage
 
@@ -22,6 +23,7 @@ class Meter(ProcessAware):
         with self._lock:
             self._adds += adds
             self._retrievals += retrievals
+        _telemetry.count_usage(adds, retrievals)
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()

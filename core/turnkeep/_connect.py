@@ -72,7 +72,7 @@ def connect(
             users' embeddings. Above 1, the extractor and the embedder must be thread-safe.
         job_timeout: Seconds after which a background job is abandoned, and counts as failed.
         scrub: False puts off the rewrite of a SQLite file after an erasure until `Keep.scrub`.
-        timeout: Seconds to wait for a connection, a lock, or an answer from the store.
+        timeout: Seconds that one call may wait for the store in all, retries included.
     """
     from turnkeep_memory.search.embedder import Embedding, MiniLM
 
@@ -133,6 +133,7 @@ def connect(
         embedding.given,
         tenant=tenant,
         batch=is_service(url) if batch is None else batch,
+        timeout=timeout,
     )
 
 

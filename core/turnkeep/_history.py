@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from turnkeep import _check, _json
 from turnkeep._async import async_twin
 from turnkeep._backend import WORKING_SOURCE, HistoryStore, Wait
+from turnkeep._calls import store_calls
 from turnkeep._errors import ValidationError
 from turnkeep._filters import Filter, compile_filter
 from turnkeep._messages import read_turn, speaker_of
@@ -26,6 +27,7 @@ MAX_DETAIL_BYTES = 2**20
 _MAX_PARALLEL_CALLS = 128
 
 
+@store_calls
 class History:
     """Turns come back exactly as they were written, in order, and never as memories."""
 

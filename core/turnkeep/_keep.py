@@ -66,8 +66,7 @@ class User:
             as_of=_check.when(as_of, "as_of"),
             shown_session=None if session_id is None else _check.name(session_id, "session_id"),
         )
-        scope = self._scope
-        return scope.backend.memory.brief(scope.owner, request, Wait(_check.seconds(wait, "wait")))
+        return self.memory._recall(request, Wait(_check.seconds(wait, "wait")))
 
     def session(self, session_id: str) -> Session:
         """Return a session's working memory."""
@@ -128,11 +127,17 @@ class Keep:
 
     @_check.checks_flags
     def __init__(
-        self, backend: Backend, embedder: Embedder | None, *, tenant: str | None, batch: bool
+        self,
+        backend: Backend,
+        embedder: Embedder | None,
+        *,
+        tenant: str | None,
+        batch: bool,
+        timeout: float = 30.0,
     ) -> None:
         self._backend = backend
         self._embedder = embedder
-        self._threads = ThreadCache(backend, batch=batch)
+        self._threads = ThreadCache(backend, batch=batch, timeout=timeout)
         self._scope = Scope(backend, self._threads, Recalls(), tenant, SHARED_USER)
         self.state = State(self._scope)
         """Tenant-wide state, for records that belong to no one user."""

@@ -6,15 +6,18 @@ import builtins
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, get_args
 
-from turnkeep import _check
+from turnkeep import _check, _telemetry
 from turnkeep._async import async_twin
 from turnkeep._backend import BriefRequest, MemoryStore, Wait
 from turnkeep._brief import Brief, Line, fingerprint
+from turnkeep._calls import store_calls
 from turnkeep._errors import ValidationError
 from turnkeep._scope import Scope
+from turnkeep._timeout import one_call
 from turnkeep._types import Category, Fact, Hit, Relation
 
 
+@store_calls
 class Memory:
     """Facts drawn from the user's own words: current, dated and traceable to their turns.
 
@@ -121,8 +124,13 @@ class Memory:
             shown=frozenset(map(fingerprint, shown)),
         )
         session = None if session_id is None else _check.name(session_id, "session_id")
-        return self._store.brief(self._scope.owner, request, Wait(2.0, session))
+        return self._recall(request, Wait(2.0, session))
 
+    @one_call()
+    def _recall(self, request: BriefRequest, wait: Wait) -> Brief:
+        return _telemetry.recall(lambda: self._store.brief(self._scope.owner, request, wait))
+
+    @one_call()
     def _lines(self, refs: Iterable[str]) -> dict[str, Line]:
         """Write lines of earlier briefs again, less what was forgotten, plus what replaced them."""
         if not (wanted := builtins.list(dict.fromkeys(refs))):
@@ -167,6 +175,7 @@ class Memory:
         self._scope.recalls.clear()
         return fact
 
+    @one_call()
     def _save(
         self, text: str, *, session_id: str | None, replaces: str | None = None
     ) -> Fact | None:

@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike
 from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._backend import SHARED_USER, ItemQuery, Metric, NewItem, StateStore, Wait
+from turnkeep._calls import store_calls
 from turnkeep._errors import ValidationError
 from turnkeep._filters import Filter, compile_filter
 from turnkeep._scope import Scope
 from turnkeep._types import Deleted, Hit, Item
 
 
+@store_calls
 class State:
     """A put replaces, and an identical put changes nothing. Items never appear as memories.
 

@@ -25,7 +25,9 @@ from turnkeep._errors import (
 )
 from turnkeep._process import ProcessAware
 from turnkeep._retry import TransientError, retry
+from turnkeep._timeout import waiting
 from turnkeep_backends import wire
+from turnkeep_backends.http.deadline import send
 from turnkeep_backends.http.pacer import Pacer
 
 ATTEMPTS = 5
@@ -111,14 +113,10 @@ class Transport(ProcessAware):
         waits: float = 0,
     ) -> Reply:
         """Send a request that is safe to repeat. The service may hold it for `waits` seconds."""
-        request = self._client.build_request(
-            method,
-            path,
-            content=None if body is None else wire.encode(body),
-            headers=headers,
-            timeout=httpx.Timeout(self._timeout, read=self._timeout + waits),
-        )
-        return self._send_with_retries(request, waits)
+        content = None if body is None else wire.encode(body)
+        request = self._client.build_request(method, path, content=content, headers=headers)
+        with waiting(self._timeout, extra=waits) as seconds:
+            return self._send_with_retries(request, seconds)
 
     def stream(self, path: str, query: Mapping[str, str], body: Iterable[bytes]) -> Iterator[bytes]:
         """Post a body that can be read again, and yield the reply as it comes.
@@ -128,7 +126,7 @@ class Transport(ProcessAware):
         request = self._client.build_request(
             "POST", path, params=query, content=body, timeout=self._timeout
         )
-        with closing(self._send_with_retries(request, 0, stream=True).body) as response:
+        with closing(self._send_with_retries(request, self._timeout, stream=True).body) as response:
             try:
                 yield from response.iter_bytes()
             except httpx.RequestError as error:
@@ -136,11 +134,10 @@ class Transport(ProcessAware):
                 raise UnavailableError(f"{self.url} broke off its reply: {cause}.") from error
 
     def _send_with_retries(
-        self, request: httpx.Request, waits: float, *, stream: bool = False
+        self, request: httpx.Request, seconds: float, *, stream: bool = False
     ) -> Reply:
         if self._client.is_closed:
             raise UnavailableError("This Keep is closed.")
-        seconds = 3 * self._timeout + waits
         deadline = time.monotonic() + seconds
         failures: list[_AttemptError] = []
 
@@ -149,8 +146,9 @@ class Transport(ProcessAware):
                 raise UnavailableError(
                     f"{self.url} limits its rate, and too many calls are waiting."
                 )
+            repeated = any(failure.arrived for failure in failures)
             try:
-                reply = self._send(request, any(failure.arrived for failure in failures), stream)
+                reply = self._send(request, repeated, None if stream else deadline)
             except _RateError:
                 self._pacer.refused(booked_at)
                 raise
@@ -178,15 +176,18 @@ class Transport(ProcessAware):
                 f"{self.url} is unavailable: {failure} (attempt {len(failures)})."
             ) from failure.__cause__
 
-    def _send(self, request: httpx.Request, repeated: bool, stream: bool) -> Reply:
+    def _send(self, request: httpx.Request, repeated: bool, deadline: float | None) -> Reply:
         try:
-            response = self._client.send(request, stream=stream)
-            if stream and response.is_success:
+            response = send(self._client, request, deadline)
+            if deadline is None and response.is_success:
                 return Reply(response, response.headers, repeated)
             response.read()
         except httpx.RequestError as error:
             arrived = not isinstance(error, _NEVER_SENT)
-            raise _AttemptError(type(error).__name__, arrived=arrived) from error
+            cause = type(error).__name__
+            if isinstance(error, httpx.TimeoutException):
+                cause += f", since the call ran past timeout={self._timeout:g}"
+            raise _AttemptError(cause, arrived=arrived) from error
         body, status = _json_of(response), response.status_code
         is_turnkeep = wire.VERSION_HEADER in response.headers
         if response.is_success:

@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -210,6 +211,7 @@ def paginate(read: Callable[[int, int], Page[Item]], first: int) -> Iterator[Pag
 
 
 def in_parallel(read: Callable[[T], R], subjects: Iterable[T]) -> list[R]:
-    """Make one read for each subject, a few at a time."""
+    """Make one read for each subject, a few at a time, within the caller's span and timeout."""
+    context = copy_context()
     with ThreadPoolExecutor(_PARALLEL_READS, "turnkeep-read") as pool:
-        return list(pool.map(read, subjects))
+        return list(pool.map(lambda subject: context.copy().run(read, subject), subjects))

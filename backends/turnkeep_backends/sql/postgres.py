@@ -22,6 +22,7 @@ from turnkeep._errors import (
     ValidationError,
 )
 from turnkeep._extras import requires_extra
+from turnkeep._timeout import waiting
 from turnkeep_backends.sql import schema as tables
 from turnkeep_backends.sql.database import Database, Row, Tx
 
@@ -36,6 +37,8 @@ T = TypeVar("T")
 DEFAULT_SCHEMA = "turnkeep"
 _MAX_CONNECTIONS = 10
 _CANCEL_SECONDS = 0.5
+# Each step gets this long even after the timeout, so a large write to a quick server can finish.
+_GRACE_SECONDS = 0.1
 _MAX_SCHEMA_BYTES = 63
 _MIGRATION_LOCK = int.from_bytes(b"turnkeep")
 # Loading a dump writes the row anew, a copied database has other files, and recovering from a
@@ -62,7 +65,8 @@ class Connection(psycopg.Connection[Row]):
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         try:
-            return super().wait(_within(self.timeout, gen), *args, **kwargs)
+            with waiting(self.timeout) as seconds:
+                return super().wait(self._within(seconds, gen), *args, **kwargs)
         except _NoAnswerError:
             # A statement that waits for a lock would outlive its connection.
             with suppress(psycopg.Error):
@@ -70,17 +74,16 @@ class Connection(psycopg.Connection[Row]):
             self.pgconn.finish()
             raise
 
-
-def _within(seconds: float, gen: PQGen[T]) -> PQGen[T]:
-    """Wrap one of the driver's exchanges, which it resumes with no event ten times a second."""
-    deadline = time.monotonic() + seconds
-    try:
-        wanted = next(gen)
-        while (event := (yield wanted)) or time.monotonic() < deadline:
-            wanted = gen.send(event)
-    except StopIteration as done:
-        return cast(T, done.value)
-    raise _NoAnswerError(f"it gave no answer in {seconds:g} seconds")
+    def _within(self, seconds: float, gen: PQGen[T]) -> PQGen[T]:
+        """Wrap one of the driver's exchanges, which it resumes at least ten times a second."""
+        deadline = time.monotonic() + max(seconds, _GRACE_SECONDS)
+        try:
+            wanted = gen.send((yield next(gen)))
+            while time.monotonic() < deadline:
+                wanted = gen.send((yield wanted))
+        except StopIteration as done:
+            return cast(T, done.value)
+        raise _NoAnswerError(f"it gave no answer in {self.timeout:g} seconds")
 
 
 class _PostgresTx(Tx):
@@ -190,7 +193,8 @@ class Postgres(Database):
         try:
             # After a restart, every connection in the pool is dead.
             for tries_left in range(_MAX_CONNECTIONS + 1, -1, -1):
-                connection = pool.getconn()
+                with waiting(self._timeout) as seconds:
+                    connection = pool.getconn(max(seconds, _GRACE_SECONDS))
                 try:
                     tx = _PostgresTx(connection, self._rewrite)
                     try:

@@ -7,8 +7,9 @@ deletes the jobs and applies the result in one. So a job takes effect once, even
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
+from turnkeep import _telemetry
 from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Database, Tx
@@ -113,6 +114,7 @@ class JobQueue:
         self.kinds = tuple(kinds)
         """The kinds that this process has a model for. No other is queued."""
         self.on_queued: Callable[[], None] = lambda: None
+        _telemetry.watch_queue(self)
 
     def indexing(self) -> list[NewJob]:
         """Return the job that embeds a turn or an item, or none if there is no embedder."""
@@ -168,10 +170,11 @@ class JobQueue:
             muted_now = MUTED.format(user="?", session="?")
             switches = None if muted is None else int(muted), user_id, user_id, session_id
             tx.many(
-                "INSERT INTO jobs (user_id, session, subject, kind, payload, alone, due_at, muted)"
-                f" VALUES (?, ?, ?, ?, ?, ?, 0, coalesce(?, {muted_now}))",
+                "INSERT INTO jobs"
+                " (user_id, session, subject, kind, payload, alone, due_at, queued_at, muted)"
+                f" VALUES (?, ?, ?, ?, ?, ?, 0, ?, coalesce(?, {muted_now}))",
                 [
-                    (user_id, session_id, subject, *job, *switches)
+                    (user_id, session_id, subject, *job, clock.now(), *switches)
                     for subject in subjects
                     for job in jobs
                 ],
@@ -389,6 +392,24 @@ class JobQueue:
         """Return how many jobs have not failed and are still to run."""
         sql = f"SELECT count(*) FROM jobs WHERE error IS NULL AND kind <> '{_PARKED}'"
         return int(self._db.value(sql))
+
+    def backlogs(self) -> list[_telemetry.Backlog]:
+        """Return the pending and the failed jobs of each kind, also where there are none."""
+        now = clock.now()
+        rows = self._db.query(
+            "SELECT kind, CASE WHEN error IS NULL THEN 'pending' ELSE 'failed' END,"
+            " count(*), min(coalesce(queued_at, ?)) FROM jobs GROUP BY 1, 2",
+            now,
+        )
+        found = {
+            (kind, state): (count, max(0, now - oldest) / clock.SECOND)
+            for kind, state, count, oldest in rows
+        }
+        return [
+            _telemetry.Backlog(repr(self._db), kind, state, *found.get((kind, state), (0, 0.0)))
+            for kind in get_args(Kind)
+            for state in ("pending", "failed")
+        ]
 
     def failed(self) -> list[FailedJob]:
         """Return the jobs whose last attempt failed."""

@@ -20,15 +20,15 @@ _LOCK_USER = "UPDATE users SET version = version + 1 WHERE tenant = ? AND name =
 _ADVANCE = """session AS (
     UPDATE sessions SET revision = ?, updated_at = ?
     WHERE user_id = (SELECT id FROM owner) AND source = ? AND name = ? AND revision = ?
-    RETURNING id, user_id, name, top_seq, epoch)"""
+    RETURNING id, user_id, name, top_seq, epoch, updated_at)"""
 _TURNS = f"""new_turns AS (
     INSERT INTO turns (session_id, user_id, place, {", ".join(TURN_COLUMNS)})
     SELECT s.id, s.user_id, s.top_seq, {", ".join(f"v.{name}" for name in TURN_COLUMNS)}
     FROM session s CROSS JOIN (VALUES {{}}) v (n, {", ".join(TURN_COLUMNS)}) ORDER BY v.n
     ON CONFLICT DO NOTHING RETURNING id, ref)"""
 _JOBS = f"""new_jobs AS (
-    INSERT INTO jobs (user_id, session, subject, kind, payload, alone, due_at, muted)
-    SELECT s.user_id, s.name, {ids.TURN_ID_SQL}, v.kind, v.payload, v.alone, 0,
+    INSERT INTO jobs (user_id, session, subject, kind, payload, alone, due_at, queued_at, muted)
+    SELECT s.user_id, s.name, {ids.TURN_ID_SQL}, v.kind, v.payload, v.alone, 0, s.updated_at,
         {MUTED.format(user="s.user_id", session="s.name")}
     FROM session s CROSS JOIN new_turns t
     JOIN (VALUES {{}}) v (ref, kind, payload, alone) USING (ref) ORDER BY t.id)"""

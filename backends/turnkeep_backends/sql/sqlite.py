@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from turnkeep._errors import DataError, TurnkeepError, UnavailableError, ValidationError
 from turnkeep._retry import TransientError, retry
+from turnkeep._timeout import acquire, waiting
 from turnkeep_backends.sql.database import Database, Row, Tx
 
 MEMORY = ":memory:"
@@ -20,7 +21,7 @@ _MAX_CONNECTIONS = 16
 _CHECKED_BYTES = 32 * 2**20
 # SQLite counts milliseconds in 32 bits.
 _MAX_TIMEOUT = 2**31 // 1000
-_CHECKPOINT_MILLISECONDS = 50
+_CHECKPOINT_SECONDS = _NEGLIGIBLE_SECONDS = 0.05
 _READERS_SECONDS = 5.0
 _BYTES_REMAIN = "Deleted bytes remain in the file until `keep.scrub()` or the next erasure"
 # SQLite raises the schema version when it restores into a file, and on VACUUM, which we discount.
@@ -129,10 +130,10 @@ class Sqlite(Database):
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         with self._pool:
-            if self._lent >= self._allowed and not self._pool.wait_for(
-                lambda: self._lent < self._allowed, self._timeout
-            ):
-                raise self._busy()
+            if self._lent >= self._allowed:
+                with waiting(self._timeout) as seconds:
+                    if not self._pool.wait_for(lambda: self._lent < self._allowed, seconds):
+                        raise self._busy()
             if self._closed:
                 raise UnavailableError("This Keep is closed")
             self._lent += 1
@@ -159,8 +160,7 @@ class Sqlite(Database):
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         """Lend a connection to one writer of this process at a time."""
-        if not self._writer.acquire(timeout=self._timeout):
-            raise self._busy()
+        acquire(self._writer, self._timeout, self)
         try:
             with self._connection() as connection:
                 yield connection
@@ -173,7 +173,10 @@ class Sqlite(Database):
             try:
                 if not durable:
                     connection.execute("PRAGMA synchronous = NORMAL")
-                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                if write:
+                    self._lock_file(connection)
+                else:
+                    connection.execute("BEGIN")
                 yield _SqliteTx(connection)
                 connection.execute("COMMIT")
             finally:
@@ -181,6 +184,23 @@ class Sqlite(Database):
                     connection.execute("ROLLBACK")
                 if not durable:
                     connection.execute("PRAGMA synchronous = FULL")
+
+    def _lock_file(self, connection: sqlite3.Connection) -> None:
+        """Begin a write transaction, waiting for other processes as long as the call still may."""
+        with waiting(self._timeout) as seconds:
+            if seconds > self._timeout - _NEGLIGIBLE_SECONDS:
+                connection.execute("BEGIN IMMEDIATE")
+            else:
+                with self._busy_timeout(connection, seconds):
+                    connection.execute("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def _busy_timeout(self, connection: sqlite3.Connection, seconds: float) -> Iterator[None]:
+        connection.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        try:
+            yield
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}")
 
     def _busy(self) -> UnavailableError:
         return UnavailableError(f"{self!r} stayed locked for {self._timeout:g} seconds")
@@ -243,13 +263,9 @@ class Sqlite(Database):
         """Fold the WAL into the file. That blocks writers, so wait for readers in short turns."""
 
         def attempt() -> None:
-            with self._writing() as connection:
-                connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
-                try:
-                    if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                        raise TransientError("a long read, such as an export, still needs them")
-                finally:
-                    connection.execute(f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}")
+            with self._writing() as connection, self._busy_timeout(connection, _CHECKPOINT_SECONDS):
+                if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise TransientError("a long read, such as an export, still needs them")
 
         retry(attempt, seconds=min(self._timeout, _READERS_SECONDS), first_pause=0.05)
 

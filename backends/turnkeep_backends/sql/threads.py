@@ -6,6 +6,7 @@ from turnkeep import _check
 from turnkeep._backend import Commit, Head, KeyRange, ThreadKey
 from turnkeep._types import Deleted, ThreadTurn
 from turnkeep_backends.conflicts import conflict
+from turnkeep_backends.packed.layout import shared
 from turnkeep_backends.sql import clock, ids, single_commit, users
 from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.removal import Removal
@@ -218,6 +219,10 @@ class SqlClaims:
         owner, source, name = key
         while (holder := self.get(owner.tenant, source, name)) is None:
             with self._db.write() as tx:
+                # The server takes this lock to store a packed claim, which no index of ours sees.
+                users.lock(tx, shared(owner.tenant), steps=0)
+                if self.get(owner.tenant, source, name) is not None:
+                    continue
                 session = open_session(tx, users.lock(tx, owner).id, name, source)
                 tx.query(
                     "INSERT INTO claims (session_id, tenant, source, name) VALUES (?, ?, ?, ?)"

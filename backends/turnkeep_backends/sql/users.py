@@ -80,6 +80,11 @@ def is_current(db: Reader, user: UserRow) -> bool:
     return str(db.value(f"SELECT {db.generation}")) == user.key.generation
 
 
+def has_lost_rows(db: Reader, user: UserRow) -> bool:
+    """Whether turns or items were deleted, or the user erased, since `user` was read."""
+    return bool(db.value("SELECT removals FROM users WHERE id = ?", user.id) != user.removals)
+
+
 def lock_existing(tx: Tx, owner: Owner, *, steps: int = 1) -> LockedUser | None:
     """Lock a user, if there is one, and raise its version by `steps`."""
     row = tx.one(

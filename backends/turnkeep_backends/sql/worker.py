@@ -11,7 +11,9 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from contextvars import copy_context
 
+from turnkeep import _telemetry
 from turnkeep._errors import TurnkeepError
 from turnkeep._process import ProcessAware
 from turnkeep_backends.sql import queue
@@ -181,7 +183,8 @@ class Worker(ProcessAware):
 
     def _run_batch(self, kind: Kind, batch: Sequence[Job], lease: str) -> None:
         try:
-            self._jobs.finish(batch, lease, self._handle(kind, batch, lease))
+            with _telemetry.span(f"job.{kind}", jobs=len(batch), attempt=batch[0].attempts + 1):
+                self._jobs.finish(batch, lease, self._handle(kind, batch, lease))
         # A model's CancelledError or SystemExit is the job's failure like any other.
         except BaseException as error:
             # Only our own messages are known to hold none of the user's words.
@@ -201,7 +204,9 @@ class Worker(ProcessAware):
             except BaseException as error:
                 result.set_exception(error)
 
-        threading.Thread(target=handle, name=f"turnkeep-{kind}-job", daemon=True).start()
+        # In this context, a model's own spans nest under the job's.
+        name = f"turnkeep-{kind}-job"
+        threading.Thread(target=copy_context().run, args=[handle], name=name, daemon=True).start()
         deadline = time.monotonic() + self._job_timeout
         while not wait([result], min(queue.LEASE_SECONDS / 3, deadline - time.monotonic())).done:
             if time.monotonic() >= deadline:

@@ -4,6 +4,7 @@ A framework that saves from a pool of threads delivers several writes at once. A
 let a reply overtake its question on the way into history, and would sync the disk for each write.
 """
 
+import math
 import threading
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from turnkeep._process import ProcessAware
+from turnkeep._timeout import acquire, one_call
 from turnkeep.threads.views import Draft
 
 LINGER_SECONDS = 0.01
@@ -57,12 +59,20 @@ class CommitQueue(ProcessAware):
         if linger:
             self._linger(change)
         if not change.done:
-            with self._lock:
-                while not change.done:
-                    commit(self._next_group())
-                self._committed_at = time.monotonic()
+            self._commit_up_to(change, commit)
         if change.error is not None:
             raise change.error
+
+    @one_call()
+    def _commit_up_to(self, change: Change, commit: Callable[[list[Change]], None]) -> None:
+        # A queued change cannot be given up. The wait is bounded by the lock holder's timeout.
+        acquire(self._lock, math.inf, "The queue")
+        try:
+            while not change.done:
+                commit(self._next_group())
+            self._committed_at = time.monotonic()
+        finally:
+            self._lock.release()
 
     def _linger(self, change: Change) -> None:
         """Wait for a later caller to commit the change, unless the queue stays idle."""

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from turnkeep._backend import WORKING_SOURCE, Backend, Owner, ThreadKey
 from turnkeep._errors import ConflictError, TurnkeepError, ValidationError
 from turnkeep._process import ProcessAware
+from turnkeep._timeout import acquire, one_call
 from turnkeep.threads.replica import Replica
 
 logger = logging.getLogger("turnkeep")
@@ -26,9 +27,10 @@ class ThreadCache(ProcessAware):
     That thread also keeps the cache alive for `at_exit`, should the program drop its `Keep`.
     """
 
-    def __init__(self, backend: Backend, *, batch: bool) -> None:
+    def __init__(self, backend: Backend, *, batch: bool, timeout: float) -> None:
         self._backend = backend
         self.batch = batch
+        self.timeout = timeout
         self._reset()
         self.watch_process()
 
@@ -44,15 +46,17 @@ class ThreadCache(ProcessAware):
 
     @contextmanager
     def using(self, key: ThreadKey) -> Iterator[Replica]:
-        """Lend a thread's replica, locked."""
+        """Lend a thread's replica, locked. The block counts as one call."""
         with self._lock:
             if (replica := self._alive.get(key)) is None:
                 replica = self._alive[key] = Replica(self._backend.thread(key), self._start_sender)
-        with replica.lock:
+        with one_call():
+            acquire(replica.lock, self.timeout, "The thread")
             try:
                 yield replica
             finally:
                 self._touch(key, replica, replica.size)
+                replica.lock.release()
 
     def _touch(self, key: ThreadKey, replica: Replica, size: int) -> None:
         """Mark a thread as the most recently used, and evict others to make room."""

@@ -10,6 +10,7 @@ from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._backend import GUEST_PREFIX, RESERVED_PREFIX, Owner, ThreadKey
 from turnkeep._errors import OwnershipError, ValidationError
+from turnkeep._timeout import one_call
 from turnkeep.threads.thread import Thread
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Directory:
         self._source = source
 
     @_check.checks_flags
+    @one_call()
     def find(
         self, session_id: str, *, user_id: str | None = None, cached: bool = False
     ) -> Thread | None:
@@ -44,12 +46,14 @@ class Directory:
         return None if holder is None else self._admit(session_id, holder, user_id)
 
     @_check.checks_flags
+    @one_call()
     def claim(self, session_id: str, *, user_id: str | None = None, cached: bool = False) -> Thread:
         """Like `find`, but give an id that is free to the user, ready for its first write."""
         if thread := self._guess(session_id, user_id, cached):
             return thread
         return self._claim(session_id, user_id or guest_id(session_id), user_id)
 
+    @one_call()
     def copy(self, session_id: str, target_id: str) -> None:
         """Copy a thread, if there is one, to another id of the same user."""
         if (thread := self.find(session_id)) is None or target_id == session_id:
@@ -62,6 +66,7 @@ class Directory:
             raise OwnershipError(f"Thread {target_id!r} is open to all, and {session_id!r} is not.")
         thread.copy_to(target)
 
+    @one_call()
     def all(self) -> list[Thread]:
         """Return every thread, unchecked."""
         holders = self._scope.backend.claims.list(self._tenant, self._source)

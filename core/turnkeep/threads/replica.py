@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from turnkeep import _telemetry
 from turnkeep._backend import Commit, Head, KeyRange, ThreadStore
 from turnkeep._errors import ConflictError, DataError, TurnkeepError, ValidationError
 from turnkeep._types import ThreadTurn
@@ -261,7 +262,8 @@ class Replica:
             commit.incarnation = self._head.incarnation
         commit.uncontended = False
         try:
-            head = self.store.commit(commit)
+            with _telemetry.span("commit", turns=len(commit.turns), records=len(commit.records)):
+                head = self.store.commit(commit)
         except ConflictError:
             self.invalidate()
             raise

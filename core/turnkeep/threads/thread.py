@@ -13,6 +13,7 @@ from turnkeep._backend import Commit, ThreadKey
 from turnkeep._check import checks_flags
 from turnkeep._errors import ConflictError, DataError, StaleReadError
 from turnkeep._retry import retry
+from turnkeep._timeout import one_call
 from turnkeep._types import Deleted
 from turnkeep.threads.lists import mint
 from turnkeep.threads.replica import ALL_KEYS, Replica
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from turnkeep._scope import Scope
 
 T = TypeVar("T")
-
-_UPDATE_SECONDS = 30.0
 
 
 class Thread:
@@ -96,10 +95,11 @@ class Thread:
         if taken_back and taken_back - {turn.ref for turn in commit.turns}:
             self._scope.recalls.clear()
 
+    @one_call()
     def update(self, change: Callable[[Draft], T]) -> T:
         """Run `change` and store its commit, again from a fresh read if another writer came first.
 
-        Return what it returns. Raise `ConflictError` after 30 seconds of losing.
+        Return what it returns. Raise `ConflictError` after `timeout` seconds of losing.
         """
         applied = False
 
@@ -115,9 +115,8 @@ class Thread:
             # A conflict that `change` itself raises is its verdict, and is not tried again.
             return applied and isinstance(error, ConflictError)
 
-        return retry(
-            attempt, when=lost_race, seconds=_UPDATE_SECONDS, first_pause=0.002, max_pause=0.5
-        )
+        seconds = self._scope.threads.timeout
+        return retry(attempt, when=lost_race, seconds=seconds, first_pause=0.002, max_pause=0.5)
 
     @checks_flags
     def begin(self, *, batch: bool = True, cached: bool = False) -> None:
@@ -139,6 +138,7 @@ class Thread:
         with self._replica() as replica:
             replica.invalidate()
 
+    @one_call()
     def copy_to(self, target: Thread) -> None:
         """Copy every turn and record into another thread. Nothing is extracted again."""
         with self._replica() as replica:

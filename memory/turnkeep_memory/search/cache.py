@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from turnkeep._process import ProcessAware
+from turnkeep._timeout import acquire
 
 MAX_BYTES = 256 * 2**20
 _ENTRY_BYTES = 2048
@@ -46,11 +48,13 @@ class IndexCache(ProcessAware, Generic[V]):
             if (entry := self._entries.get(key)) is None:
                 entry = self._entries[key] = _Entry(create())
             self._entries.move_to_end(key)
-        with entry.lock:
-            try:
-                yield entry.value
-            finally:
-                self._weigh(key, entry)
+        # The holder may be waiting for the store, so this wait counts towards the call's timeout.
+        acquire(entry.lock, math.inf, "The index")
+        try:
+            yield entry.value
+        finally:
+            self._weigh(key, entry)
+            entry.lock.release()
 
     def drop(self, matching: Callable[[Hashable], bool] | None = None) -> None:
         """Forget the values whose keys match, or all."""

@@ -40,12 +40,13 @@ def test_usage_agrees_with_the_server_after_lost_replies_to_writes(service, prox
     assert ann.keep.usage == service.server.usage(service.key)
 
 
-def test_a_slow_reply_times_out_and_is_asked_for_again(service, proxy):
+def test_a_slow_reply_uses_up_the_timeout_and_the_next_call_has_its_own(service, proxy):
     ann = service.user(timeout=1.5)
-    proxy.fault("delay_reply", APPEND, seconds=2.5)
-    ann.history.append("s", HELLO, extract=False)
-    assert proxy.count(APPEND) == 2
-    assert len(ann.history.list("s")) == 1
+    proxy.fault("delay_reply", LIST, seconds=2.5)
+    with pytest.raises(turnkeep.UnavailableError, match=r"timeout=1\.5"):
+        ann.history.list("s")
+    assert proxy.count(LIST) == 1
+    assert ann.history.list("s") == []
 
 
 def test_retries_are_bounded(service, proxy):

@@ -2,7 +2,8 @@ import os
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from turnkeep import OnnxEmbedder, ValidationError
 from turnkeep_memory.search.embedder import Embedding, MiniLM, pack, unpack, unpack_all
+from turnkeep_memory.search.onnx import _local_files
 
 
 class Fixed:
@@ -109,6 +111,39 @@ def test_an_unreachable_hub_is_asked_once_and_said_once(broken_hub, tmp_path):
     assert result.stdout == "[None, None, None]\n"
     assert result.stderr.count("words alone") == 1
     assert len([path for path in requests if "MiniLM" in path]) == 1
+
+
+def test_the_command_fetches_all_that_an_offline_process_needs(broken_hub, tmp_path):
+    MiniLM().embed([])
+    files = Path(_local_files(MiniLM()._source)[0]).parent
+
+    class Hub(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(files / path.partition(f"/{files.name}/")[2])
+
+        def end_headers(self):
+            self.send_header("x-repo-commit", files.name)
+            self.send_header("etag", Path(self.path).stem)
+            super().end_headers()
+
+    cache, (broken, requests) = {"HF_HUB_CACHE": str(tmp_path)}, broken_hub
+    command = "from turnkeep.cli import main; import sys; sys.argv[1:] = ['download-model']; main()"
+    with pytest.raises(AssertionError, match="could not be downloaded"):
+        run(command, **cache, **broken)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        run(command, **cache, HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}")
+        hub.shutdown()
+
+    requests.clear()
+    script = """
+import turnkeep
+memory = turnkeep.connect(":memory:").user("ann").memory
+memory.add("I have a dog.")
+print(memory.recall("puppy").text)
+"""
+    assert run(script, **cache, **broken, HF_HUB_OFFLINE="1").stdout == "I have a dog.\n"
+    assert requests == []
 
 
 def test_a_cached_model_needs_no_network_and_survives_forks_and_exit_while_busy(broken_hub):

@@ -31,6 +31,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         admin.status,
         admin.usage,
         admin.worker,
+        admin.download_model,
         admin.backup,
         admin.restore,
         admin.rekey,
@@ -39,7 +40,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
+        _name = _command.__name__.rstrip("_").replace("_", "-")
+        app.command(_name, rich_help_panel=_panel)(_command)
 app.add_typer(keys.app, name="keys", rich_help_panel="Operate")
 
 

@@ -1,4 +1,4 @@
-"""The maintenance commands: `status`, `usage`, `worker`, `backup`, `restore` and `rekey`."""
+"""The commands that watch and maintain a deployment."""
 
 import os
 import signal
@@ -129,6 +129,14 @@ def run_jobs(engine: "Engine") -> None:
             advance(max(0, total - jobs.pending()), total)
     if (failed := len(jobs.failed()) - failed_before) > 0:
         raise TurnkeepError(f"{failed:,} background jobs failed. `turnkeep status` says why.")
+
+
+def download_model() -> None:
+    """Fetch the default embedding model into $HF_HOME, for a machine with no network."""
+    from turnkeep_memory.search.embedder import MiniLM
+
+    (model := MiniLM()).embed([])
+    typer.echo(f"{model.name} is in the cache, and needs no network from now on.")
 
 
 def backup(

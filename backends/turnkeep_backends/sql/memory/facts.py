@@ -137,8 +137,11 @@ class SqlMemory:
         count = candidates(request.tokens)
         with self._ranking(user, request.query, request.as_of, count, vector) as (ledger, ranked):
             told = brief(ledger, ranked, sentences, vector or QueryVector(), request)
-        if user and sentences:
+        if user and vector is not None:
             users.ensure_current(self._db, user)
+            # Quotes and facts are read at two moments, which a deletion must not come between.
+            if users.has_lost_rows(self._db, user):
+                return self.brief(owner, request, Wait(0))
         return told
 
     def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:

@@ -9,5 +9,7 @@ ALTER TABLE turnkeep_format ADD COLUMN vacuumed_generation BIGINT;
 
 -- How many of a job's attempts ended with the death of its worker.
 ALTER TABLE jobs ADD COLUMN deaths BIGINT NOT NULL DEFAULT 0;
+-- Null for a job of format 1.
+ALTER TABLE jobs ADD COLUMN queued_at BIGINT;
 -- 1 once its turn, item or session is deleted. If it then keeps failing, it is dropped.
 ALTER TABLE jobs ADD COLUMN orphaned BIGINT NOT NULL DEFAULT 0;
