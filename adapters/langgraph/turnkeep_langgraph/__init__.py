@@ -5,6 +5,7 @@ from turnkeep.kit import Migrated
 
 with requires_extra("langgraph"):
     from turnkeep_langgraph._cache import TurnkeepCache
+    from turnkeep_langgraph._guardrails import refusal
     from turnkeep_langgraph._middleware import TurnkeepMiddleware, recall_tool
     from turnkeep_langgraph._migrate import amigrate, migrate
     from turnkeep_langgraph._prompt import MessageCodec
@@ -21,4 +22,5 @@ __all__ = [
     "amigrate",
     "migrate",
     "recall_tool",
+    "refusal",
 ]

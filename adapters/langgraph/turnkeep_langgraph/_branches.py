@@ -1,33 +1,25 @@
-"""Tells memory of the forks, rollbacks and guardrails' verdicts that checkpoints show.
+"""Tells memory of the forks, rollbacks and deletions that checkpoints show.
 
 An edit that keeps its message's id needs no checkpoint: `MessageTurns` sees it as it is saved.
 """
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import takewhile
 from typing import Any, NamedTuple
 
-from langchain.agents.middleware import PIIDetectionError
 from langchain_core.messages import RemoveMessage
-from langgraph.checkpoint.serde.types import ERROR
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnkeep import DataError
 from turnkeep.kit import follow_conversation
 from turnkeep_langgraph import _ancestry, _transcripts
-from turnkeep_langgraph._compat import (
-    DeltaSnapshot,
-    TranscriptRef,
-    TranscriptWrite,
-    is_before_model,
-)
+from turnkeep_langgraph._compat import DeltaSnapshot, TranscriptRef, TranscriptWrite
 from turnkeep_langgraph._input import MESSAGES
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 from turnkeep_langgraph._shapes import as_list, id_of, is_message, is_pair, speaker_of, text_of
 
 
-class _Message(NamedTuple):
+class Message(NamedTuple):
     id: str | None
     role: str
     text: str
@@ -35,15 +27,13 @@ class _Message(NamedTuple):
 
 def note_writes(records: CheckpointRecords, writes: Iterable[tuple[str, Any]]) -> None:
     for channel, value in writes:
-        if channel == ERROR and isinstance(value, PIIDetectionError):
-            records.turns.block_values([match["value"] for match in value.matches])
-        elif channel == MESSAGES and RemoveMessage in map(type, as_list(value)):
+        if channel == MESSAGES and RemoveMessage in map(type, as_list(value)):
             records.memo.has_removal = True
 
 
 def note_end(records: CheckpointRecords, checkpoint_id: str, values: Mapping[str, Any]) -> None:
     """Remember how a root checkpoint's conversation ends, to see cheaply that the next one grew."""
-    messages = values.get(_channel(values))
+    messages = values.get(channel_of(values))
     if isinstance(messages, list) and messages:
         records.memo.last_message = checkpoint_id, len(messages), id_of(messages[-1])
 
@@ -57,7 +47,7 @@ def follow_fork(
     """Follow the thread from the branch that ends at `left` to a new checkpoint on another."""
     # A branch that can no longer be read is no reason to refuse a way back from it.
     with suppress(DataError):
-        before, now = _load(records, left), _messages(records, stored, values)
+        before, now = load(records, left), read(records, stored, values)
         _follow(records, before, now, rewound=True)
 
 
@@ -66,21 +56,19 @@ def follow_step(
     parent: StoredCheckpoint,
     stored: StoredCheckpoint,
     values: Mapping[str, Any],
+    *,
+    by_caller: bool,
 ) -> None:
-    """Follow one step, which may have removed the last messages or refused to answer them."""
-    is_refusal = values.get("jump_to") == "end" and any(map(is_before_model, parent.slots))
-    if not is_refusal and _only_grew(records, parent, stored, values):
+    """Follow one step, or the caller's `update_state`, which may have removed messages."""
+    if _only_grew(records, parent, stored, values):
         return
     with suppress(DataError):
-        before, now = _load(records, parent), _messages(records, stored, values)
-        if is_refusal:
-            for refused in takewhile(lambda message: message.role == "user", reversed(before)):
-                records.turns.block(refused.id, refused.text)
+        before, now = load(records, parent), read(records, stored, values)
         # Edits have been dealt with, and a list that has lost its start was trimmed or replaced.
         current = {message.id: message for message in now if message.id}
         before = [current.get(message.id or "", message) for message in before]
         if before[:1] == now[:1]:
-            _follow(records, before, now, rewound=False)
+            _follow(records, before, now, redacted=by_caller)
 
 
 def _only_grew(
@@ -89,7 +77,7 @@ def _only_grew(
     stored: StoredCheckpoint,
     values: Mapping[str, Any],
 ) -> bool:
-    memo, channel = records.memo, _channel(values)
+    memo, channel = records.memo, channel_of(values)
     if not isinstance(messages := values.get(channel), list):
         had_removal, memo.has_removal = memo.has_removal, False
         return not had_removal
@@ -103,7 +91,7 @@ def _only_grew(
     )
 
 
-def _channel(values: Mapping[str, Any]) -> str:
+def channel_of(values: Mapping[str, Any]) -> str:
     """Return the name of the conversation: `messages`, or else the longest list of messages."""
     if MESSAGES in values:
         return MESSAGES
@@ -111,17 +99,17 @@ def _channel(values: Mapping[str, Any]) -> str:
     return max(lengths, key=lengths.__getitem__, default=MESSAGES)
 
 
-def _load(records: CheckpointRecords, stored: StoredCheckpoint) -> list[_Message]:
+def load(records: CheckpointRecords, stored: StoredCheckpoint) -> list[Message]:
     slots = {MESSAGES: stored.slots[MESSAGES]} if MESSAGES in stored.slots else stored.slots
     values = dict(zip(slots, records.load(slots.values(), stored.id), strict=True))
-    return _messages(records, stored, values)
+    return read(records, stored, values)
 
 
-def _messages(
+def read(
     records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
-) -> list[_Message]:
+) -> list[Message]:
     """Return a checkpoint's conversation, from whichever kind of channel holds it."""
-    channel = MESSAGES if MESSAGES in stored.versions else _channel(values)
+    channel = MESSAGES if MESSAGES in stored.versions else channel_of(values)
     value = values.get(channel)
     if isinstance(value, TranscriptRef):
         return _reduce(entry.value for entry in _transcripts.read(records, "", value).entries)
@@ -135,24 +123,24 @@ def _messages(
     return _reduce([value])
 
 
-def _reduce(writes: Iterable[Any]) -> list[_Message]:
+def _reduce(writes: Iterable[Any]) -> list[Message]:
     """Apply writes as `add_messages` would, but give no message a new id."""
-    messages: dict[object, _Message] = {}
+    messages: dict[object, Message] = {}
     for write in writes:
         for item in as_list(write.value if isinstance(write, DeltaSnapshot) else write):
             if isinstance(item, RemoveMessage):
                 messages = {} if item.id == REMOVE_ALL_MESSAGES else messages
                 messages.pop(item.id, None)
             elif isinstance(item, str):
-                messages[object()] = _Message(None, "user", item)
+                messages[object()] = Message(None, "user", item)
             elif is_message(item) or is_pair(item):
-                message = _Message(id_of(item), speaker_of(item), text_of(item))
+                message = Message(id_of(item), speaker_of(item), text_of(item))
                 messages[message.id or object()] = message
     return list(messages.values())
 
 
 def _follow(
-    records: CheckpointRecords, before: list[_Message], now: list[_Message], *, rewound: bool
+    records: CheckpointRecords, before: list[Message], now: list[Message], **how: bool
 ) -> None:
     # Only its id leads from a message to its speaker.
     have_ids, said_by = all(m.id for m in before + now if m.role == "user"), records.turns.said_by
@@ -160,4 +148,4 @@ def _follow(
         [(m.role, m.text, said_by(m.id)) if have_ids else (m.role, m.text) for m in messages]
         for messages in (before, now)
     )
-    follow_conversation(records.draft, old, new, rewound=rewound)
+    follow_conversation(records.draft, old, new, **how)

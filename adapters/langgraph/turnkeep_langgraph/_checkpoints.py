@@ -17,7 +17,7 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import START
 
 from turnkeep import ConflictError, DataError, ValidationError
-from turnkeep_langgraph import _ancestry, _branches, _exit_mode, _transcripts
+from turnkeep_langgraph import _ancestry, _branches, _exit_mode, _guardrails, _transcripts
 from turnkeep_langgraph._compat import (
     DELTA_COUNTERS_KEY,
     INPUT_PATH,
@@ -128,7 +128,8 @@ def write(
         authorship.typed = "all"
     if authorship.typed != "none":
         given = values.get(START) if source == "input" else values
-        authorship.examples = examples_in(given, checkpoint["channel_versions"])
+        channels = checkpoint["channel_versions"]
+        authorship.examples = examples_in(given, channels, is_input=source == "input")
         if source == "input" and type(given) is dict and records.memo.codec.serde is None:
             values[START] = {name: with_shorthand(name, value) for name, value in given.items()}
 
@@ -156,7 +157,8 @@ def write(
         _branches.follow_fork(records, left, stored, values)
     # A whole run in one checkpoint may have trimmed and grown, which would look like a rollback.
     elif parent and not ns and not _exit_mode.applies(configurable):
-        _branches.follow_step(records, parent, stored, values)
+        _branches.follow_step(records, parent, stored, values, by_caller=source == "update")
+    _guardrails.follow(records, stored, values, parent if source == "loop" else None)
     if not ns:
         _branches.note_end(records, checkpoint_id, values)
 
@@ -220,7 +222,9 @@ def write_task(
     given = dict(writes) if authorship.typed == "all" else {}
     if given:
         stored = None if is_input or MESSAGES in given else records.get(ns, checkpoint_id)
-        authorship.examples = examples_in(given, stored.versions if stored else ())
+        authorship.examples = examples_in(
+            given, stored.versions if stored else (), is_input=is_input
+        )
         if records.memo.codec.serde is None:
             writes = [(channel, with_shorthand(channel, value)) for channel, value in writes]
 

@@ -32,6 +32,10 @@ NODE_PATH = "~__pregel_"
 """In the path of every task that runs a node."""
 INPUT_PATH = f", {START}"
 """Ends the path of the task that writes a graph's input."""
+HOOK_PATHS = (".before_agent", ".before_model")
+"""End the paths of the tasks that run a middleware's hooks ahead of the model."""
+MODEL_PATH = ", model"
+"""Ends the path of the task in which an agent calls its model."""
 LATER_STEP_PATH = "~~"
 """Under `durability="exit"`, starts the path of a `DeltaChannel` write after the first step."""
 CALLER_TASK_ID = "-0000-0000-0000-00000000000"
@@ -80,9 +84,10 @@ def is_trigger(channel: str) -> bool:
     return channel == START or channel.startswith(("branch:", "join:"))
 
 
-def is_before_model(channel: str) -> bool:
-    """Whether the channel starts a middleware's `before_agent` or `before_model` hook."""
-    return channel.startswith("branch:to:") and channel.endswith((".before_agent", ".before_model"))
+def is_agent(config: RunnableConfig) -> bool:
+    """Whether `create_agent` made the running graph, so that its answers come from a chat model."""
+    made_by = (config.get("metadata") or {}).get("ls_integration")
+    return made_by in ("langchain_create_agent", "deepagents")
 
 
 def resume_values(configurable: Mapping[str, Any]) -> list[Any]:

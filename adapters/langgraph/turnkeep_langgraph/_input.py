@@ -3,27 +3,45 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from turnkeep_langgraph._shapes import as_list, is_message, is_pair, speaker_of, text_of
+from turnkeep_langgraph._shapes import (
+    as_list,
+    is_example,
+    is_from_model,
+    is_message,
+    is_pair,
+    speaker_of,
+    text_of,
+)
 from turnkeep_langgraph._values import Shorthand
 
 MESSAGES = "messages"
 
 
-def examples_in(values: Any, channels: Collection[str] = ()) -> set[str]:
-    """Return the texts of the human messages that are outside the conversation, as few-shots are.
+def examples_in(values: Any, channels: Collection[str] = (), *, is_input: bool = False) -> set[str]:
+    """Return the texts of the human messages that are few-shots, in the conversation or outside it.
 
     The conversation is the channel `messages`. In a graph with none among `values` and `channels`,
     it is each list that ends with a human message, or else every list.
     """
     fields = values if isinstance(values, Mapping) else getattr(values, "__dict__", {})
-    lists = {name: found for name, v in fields.items() if name != MESSAGES and (found := _in(v))}
-    if not lists:
-        return set()
+    lists = {name: found for name, value in fields.items() if (found := _in(value))}
     if MESSAGES in fields or MESSAGES in channels:
-        main = [_in(fields.get(MESSAGES))]
+        main = [lists.get(MESSAGES, [])]
     else:
         main = [one for one in lists.values() if speaker_of(one[-1]) == "user"] or [*lists.values()]
-    return _human_texts(lists.values()) - _human_texts(main)
+    return _human_texts(lists.values()) - _human_texts([_typed(one, is_input) for one in main])
+
+
+def _typed(messages: list[Any], is_input: bool) -> list[Any]:
+    """Leave out the messages that are marked as examples, and the exchanges of a prompt template.
+
+    A template opens with a system message, and its replies were written by hand.
+    """
+    replies = [i for i, message in enumerate(messages) if speaker_of(message) == "assistant"]
+    is_template = is_input and replies and speaker_of(messages[0]) == "system"
+    if is_template and not any(is_from_model(messages[i]) for i in replies):
+        messages = messages[replies[-1] :]
+    return [message for message in messages if not is_example(message)]
 
 
 def with_shorthand(channel: str, value: Any) -> Any:

@@ -17,7 +17,7 @@ import hashlib
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import ormsgpack
 
@@ -27,6 +27,8 @@ from turnkeep_langgraph._turns import MessageIndex, MessageTurns
 from turnkeep_langgraph._values import SerdeOptions, Values
 
 Slot: TypeAlias = bytes | str
+Refusal: TypeAlias = Literal["certain", "unless seen"]
+"""A sign that a guardrail refused a message. The second is none if a model was given it."""
 
 CHECKPOINTS, WRITES, TRANSCRIPTS, PRUNED = "cwtp"
 SEPARATOR = "\x1f"
@@ -73,6 +75,10 @@ class Memo:
     """A root checkpoint's id, the length of its conversation, and its last message's id."""
     has_removal: bool = False
     """Whether a `RemoveMessage` was written since the last root checkpoint."""
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    """By checkpoint id. A task's writes may overtake their checkpoint."""
+    failed: str | None = None
+    """The id of the checkpoint that this run starts from, if an earlier run failed there."""
 
 
 def prefix(kind: str, ns: str) -> str:

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Hashable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from typing import Any, Self
 
 from langchain_core.messages import BaseMessage
@@ -19,6 +27,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import ERROR
 
 from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
 from turnkeep.kit import DirectoryExchange, SharedCache, as_id, checks_flags, retry_stale_reads
@@ -28,6 +37,7 @@ from turnkeep_langgraph import (
     _checkpoints,
     _compat,
     _exit_mode,
+    _guardrails,
     _listing,
     _run_hooks,
     _transcripts,
@@ -41,6 +51,7 @@ from turnkeep_langgraph._records import (
     PRUNED,
     WRITES,
     CheckpointRecords,
+    Refusal,
     StoredCheckpoint,
 )
 from turnkeep_langgraph._values import SerdeOptions
@@ -88,6 +99,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         self._delta_writes, self._root_states = _exit_mode.DeltaWrites(), _exit_mode.RootStates()
         # A write to one of these is the last of its run, or the next checkpoint waits for it.
         self._urgent_channels = set(WRITES_IDX_MAP)
+        _guardrails.watch_models()
         if keep.batch:
             _run_hooks.watch_runs()
 
@@ -122,6 +134,10 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             found = _checkpoints.read(records, stored, thread_id, is_latest=not checkpoint_id)
             if not ns:
                 _branches.note_end(records, stored.id, found.checkpoint["channel_values"])
+            if starts_run:
+                has_failed = any(write[1] == ERROR for write in found.pending_writes or ())
+                records.memo.failed = stored.id if has_failed else None
+                records.memo.refusals.pop(stored.id, None)
             return found
 
     def list(
@@ -156,8 +172,12 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         exchange, exclusive = self._threads.exchange(config), self._exclusive and not ns
         appends = _transcripts.appends(checkpoint["channel_values"])
         self._urgent_channels.update(metadata.get(DELTA_COUNTERS_KEY) or ())
+        refusal = None
         if _exit_mode.applies(configurable):
-            self._catch_up(exchange, config)
+            new = {n: v for n, v in checkpoint["channel_values"].items() if n in new_versions}
+            for task in self._catch_up(exchange, config):
+                new |= task.writes
+            refusal = _guardrails.refusal_by_reply(new, needs_model=_compat.is_agent(config))
         if parent_id and not exchange.exists():
             raise _checkpoints.thread_is_gone()
         caller = self._caller(config)
@@ -190,6 +210,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             # The graph forks a transcript by catching this call's conflict, so it cannot be held.
             through=appends or configurable.get(DURABILITY_KEY) == "sync",
         )
+        if refusal:
+            self._refuse(exchange, _guardrails.refuse_run, ns, checkpoint["id"], refusal)
         return _checkpoints.config_of(configurable["thread_id"], ns, checkpoint["id"])
 
     def put_writes(
@@ -203,6 +225,10 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         exchange = self._threads.exchange(config, fresh=True)
         task = Task(config, list(writes), task_id, task_path)
         durability = config["configurable"].get(DURABILITY_KEY)
+        if refusal := _guardrails.refusal_in(config, dict(task.writes), task_path):
+            ids = config["configurable"]
+            ns, checkpoint_id = ids.get("checkpoint_ns", ""), ids["checkpoint_id"]
+            self._refuse(exchange, _guardrails.refuse, ns, checkpoint_id, refusal)
         if durability == "exit" and self._delta_writes.hold(task, lambda: self._next_step(config)):
             return
         is_urgent = any(channel in self._urgent_channels for channel, _ in task.writes)
@@ -213,6 +239,20 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             through=durability == "sync",
             # The step's checkpoint is about to follow, and the two can share a commit.
             linger=is_in_run(config) and not is_urgent,
+        )
+
+    def _refuse(
+        self,
+        exchange: DirectoryExchange,
+        refuse: Callable[[CheckpointRecords, str, str, Refusal], None],
+        ns: str,
+        checkpoint_id: str,
+        kind: Refusal,
+    ) -> None:
+        # The key keeps it out of its checkpoint's commit, in which it could not read that.
+        exchange.submit(
+            lambda draft: refuse(self._records(draft), ns, checkpoint_id, kind),
+            key=(CHECKPOINTS, ns),
         )
 
     def _caller(self, config: RunnableConfig) -> Caller:
@@ -241,8 +281,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             stored = records.get(ids.get("checkpoint_ns", ""), ids["checkpoint_id"])
             return records.plain.unpack(stored.metadata).get("step", 0) + 1 if stored else None
 
-    def _catch_up(self, exchange: DirectoryExchange, config: RunnableConfig) -> None:
-        """Under `durability="exit"`, store the messages that came before this checkpoint."""
+    def _catch_up(self, exchange: DirectoryExchange, config: RunnableConfig) -> Sequence[Task]:
+        """Under `durability="exit"`, store what came before this checkpoint. Return its tasks."""
         configurable, tasks = config["configurable"], self._delta_writes.release(config)
         root = self._root_states.state(configurable) if configurable.get("checkpoint_ns") else {}
         caller = self._caller(config)
@@ -256,6 +296,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
 
         if root or tasks:
             exchange.submit(change)
+        return tasks
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread's checkpoints and transcript. The id can then be used again."""

@@ -3,7 +3,7 @@
 from types import NoneType
 from typing import Any
 
-from langchain_core.messages import BaseMessage, RemoveMessage
+from langchain_core.messages import LC_ID_PREFIX, BaseMessage, RemoveMessage
 
 from turnkeep.kit import TextSpans
 
@@ -58,6 +58,22 @@ def id_of(message: Any) -> str | None:
 
 def name_of(message: Any) -> object:
     return _fields(message).get("name")
+
+
+def is_example(message: Any) -> bool:
+    """Whether it is marked as a few-shot example, in OpenAI's way or in LangChain's."""
+    extras = getattr(message, "__pydantic_extra__", None) or _fields(message)
+    return name_of(message) == "example_user" or extras.get("example") is True
+
+
+def is_from_model(reply: Any) -> bool:
+    """Whether a reply has what a chat model's has and one that was written by hand lacks."""
+    fields = _fields(reply)
+    return bool(
+        (id_of(reply) or "").startswith(LC_ID_PREFIX)
+        or fields.get("usage_metadata")
+        or any(not key.startswith("turnkeep") for key in fields.get("response_metadata") or ())
+    )
 
 
 def as_list(value: Any) -> list[Any]:

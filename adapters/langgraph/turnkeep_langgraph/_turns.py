@@ -20,7 +20,7 @@ from langchain_core.messages import BaseMessage
 from ormsgpack import unpackb
 
 from turnkeep import Draft, ThreadTurn, View
-from turnkeep.kit import UnstorableError, as_speaker, block_turns
+from turnkeep.kit import UnstorableError, as_speaker
 from turnkeep_langgraph import _payloads
 from turnkeep_langgraph._collector import gc_paused
 from turnkeep_langgraph._compat import restore_model
@@ -51,7 +51,7 @@ class Authorship:
     speaker: str | None = None
     """The user whom the run named."""
     examples: Collection[str] = ()
-    """The human messages in channels other than the conversation."""
+    """The texts of the few-shot examples."""
 
     def is_users(self, text: str) -> bool:
         """Whether the user typed the next new human message, which has this text."""
@@ -89,8 +89,6 @@ class MessageIndex:
     """By message id, the ref of each text that it has had. An edit may overtake a checkpoint."""
     user_turns: dict[str, UserTurn] = field(default_factory=dict)
     """By ref, the turns that hold the user's own words."""
-    blocked: set[str] = field(default_factory=set)
-    """Values that a guardrail refused. Its verdict may overtake the input that holds them."""
     awaiting_id: dict[tuple[str, str], str] = field(default_factory=dict)
     """By speaker and text, the new turns that a reducer may yet give an id."""
     last_input: tuple[str, bytes] | None = None
@@ -228,7 +226,7 @@ class MessageTurns:
             "user",
             content,
             payload,
-            extract=authorship.extract and teaches and not self._holds_blocked_value(content),
+            extract=authorship.extract and teaches,
             occurred_at=turn.said_at,
             speaker=turn.speaker,
         )
@@ -260,19 +258,11 @@ class MessageTurns:
         speaker = self._index.user_turns[refs[0]].speaker if refs else None
         return None if speaker == self._draft.owner_id else speaker
 
-    def block(self, message_id: str | None, text: str) -> None:
-        """Take back for good a refused message. One with no id is the last that has its text."""
-        same = [ref for ref, turn in self._index.user_turns.items() if turn.text == text]
-        block_turns(self._draft, self._user_turns_of(message_id) or same[-1:])
-
-    def block_values(self, values: Collection[str]) -> None:
-        """Block the user's turns that hold any of these values, with those that are yet to come."""
-        self._index.blocked.update(values)
-        turns = self._index.user_turns.items()
-        block_turns(self._draft, [ref for ref, t in turns if self._holds_blocked_value(t.text)])
-
-    def _holds_blocked_value(self, text: str) -> bool:
-        return any(value in text for value in self._index.blocked)
+    def refs_of(self, message_id: str | None, text: str) -> list[str]:
+        """Return the turn that holds a user's message. With no id, it is the last with the text."""
+        turns = self._index.user_turns
+        refs = self._user_turns_of(message_id) if message_id else turns
+        return [ref for ref in refs if turns[ref].text == text][-1:]
 
     def _as_text(self, payload: dict[str, Any]) -> str:
         if self._codec.serde is None and pack_plain(payload):

@@ -13,6 +13,7 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart
 
 from turnkeep import User
+from turnkeep.kit import is_outage
 from turnkeep_pydantic_ai._entries import Authorship
 from turnkeep_pydantic_ai._resent import with_stored_start
 from turnkeep_pydantic_ai._store import TurnkeepConversationStore
@@ -84,7 +85,7 @@ class RunHistory:
         added = self._added(messages)
         has_progress = any(map(_is_progress, added))
         # A guardrail raises an error of its own, where an outage is the model's or the network's.
-        is_refusal = isinstance(error, Exception) and not isinstance(error, AgentRunError | OSError)
+        is_refusal = not (isinstance(error, AgentRunError) or is_outage(error))
         if is_refusal and not has_progress and (authorship := self._store._authorship):
             self._store._authorship = authorship._replace(refused=True)
         if has_progress or (added and not self._continues):

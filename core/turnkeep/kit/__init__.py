@@ -3,8 +3,9 @@
 from turnkeep._check import checks_flags
 from turnkeep._classes import class_name, class_named
 from turnkeep._filters import compile_filter
-from turnkeep.kit.branches import block_turns, follow_conversation
+from turnkeep.kit.branches import follow_conversation
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
+from turnkeep.kit.guardrails import block_turns, is_outage, unblock_turns
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.message_log import MessageLog
 from turnkeep.kit.migration import Migrated, Migration, migration_twin, remainder
@@ -44,6 +45,7 @@ __all__ = [
     "class_named",
     "compile_filter",
     "follow_conversation",
+    "is_outage",
     "migration_twin",
     "paste_text",
     "recall_function",
@@ -51,4 +53,5 @@ __all__ = [
     "resolve_user",
     "resolve_user_id",
     "retry_stale_reads",
+    "unblock_turns",
 ]

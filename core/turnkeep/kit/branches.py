@@ -1,21 +1,25 @@
 """Keeps memory in step with a conversation that is edited, forked or rolled back."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import TypeAlias
 
 from turnkeep._check import checks_flags
+from turnkeep.kit.guardrails import blocked_among
 from turnkeep.threads.views import Draft
 
 Transcript: TypeAlias = Sequence[tuple[str, str] | tuple[str, str, str | None]]
 _Words: TypeAlias = tuple[str | None, ...]
 
-_BLOCKED = "blocked/"
-
 
 @checks_flags
 def follow_conversation(
-    draft: Draft, before: Transcript, now: Transcript, *, rewound: bool = False
+    draft: Draft,
+    before: Transcript,
+    now: Transcript,
+    *,
+    rewound: bool = False,
+    redacted: bool = False,
 ) -> None:
     """Retract the user's words that a change took back, and restore those that it brought back.
 
@@ -30,21 +34,13 @@ def follow_conversation(
         now: The same after the change, in the same form.
         rewound: The application chose an earlier point or another branch. Lists alone cannot tell
             that from a reset if it leaves no message, or from a summary if it shows one.
+        redacted: The application named the messages to delete, so a gap in the middle is no trim.
     """
     old, new = ({t[1:] for t in turns if t[0] == "user" and t[1]} for turns in (before, now))
-    taken_back = (old - new) & set(_taken_back(before, now, rewound)) if old - new else set()
-    if taken_back:
+    if old - new and (taken_back := (old - new) & {*_taken_back(before, now, rewound, redacted)}):
         draft.retract(_refs(draft, taken_back))
     if new - old and (refs := _refs(draft, new - old)):
-        blocked = draft.get_many(_BLOCKED + ref for ref in refs)
-        draft.restore(ref for ref in refs if _BLOCKED + ref not in blocked)
-
-
-def block_turns(draft: Draft, refs: Iterable[str]) -> None:
-    """Retract turns that a guardrail refused, so that no change of branch restores them."""
-    for ref in refs:
-        draft.retract([ref])
-        draft.put(_BLOCKED + ref, b"")
+        draft.restore({*refs}.difference(blocked_among(draft, refs)))
 
 
 def _refs(draft: Draft, words: Collection[_Words]) -> list[str]:
@@ -52,7 +48,9 @@ def _refs(draft: Draft, words: Collection[_Words]) -> list[str]:
     return [t.ref for t in said if (t.content, t.speaker) in words or (t.content,) in words]
 
 
-def _taken_back(before: Transcript, now: Transcript, rewound: bool) -> Iterator[_Words]:
+def _taken_back(
+    before: Transcript, now: Transcript, rewound: bool, redacted: bool
+) -> Iterator[_Words]:
     # Only the user's turns are aligned, because a model repeats itself ("Done.").
     old, new = ([i for i, turn in enumerate(turns) if turn[0] == "user"] for turns in (before, now))
     matcher = SequenceMatcher(None, [before[i] for i in old], [now[j] for j in new])
@@ -62,7 +60,9 @@ def _taken_back(before: Transcript, now: Transcript, rewound: bool) -> Iterator[
         left, came = old[i1:i2], new[j1:j2]
         one_for_one = _next_roles(before, left) == _next_roles(now, came)
         lead, old_lead = _lead(now, new, j1), _lead(before, old, i1)
-        if i2 < len(old):
+        if i2 < len(old) and not came:
+            is_taken_back = redacted and i1 > 0 and all(turn in before for turn in lead)
+        elif i2 < len(old):
             is_taken_back = one_for_one and lead == old_lead
         elif rewound:
             is_taken_back = True

@@ -8,8 +8,9 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial, wraps
+from itertools import takewhile
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,7 @@ from turnkeep._types import ThreadTurn
 from turnkeep._undated import undated
 from turnkeep.kit.branches import Transcript, follow_conversation
 from turnkeep.kit.exchange import Exchange, retry_stale_reads
+from turnkeep.kit.guardrails import block_turns
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.migration import remainder
 from turnkeep.kit.users import UserOption, resolve_user
@@ -32,6 +34,8 @@ T = TypeVar("T")
 _Key = tuple[str, str, bytes]
 
 _RECEIPT = "receipt"
+_RUN_TIME = timedelta(minutes=2)
+"""For so long after its last message, an unanswered exchange may still be running."""
 _COPIED_AT_ONCE = 200
 
 # The threads that each `run` has written to.
@@ -135,7 +139,8 @@ class MessageLog(ABC, Generic[M]):
         """List exactly these messages. History gains those that are new, and loses nothing.
 
         Memory follows the change, as in `follow_conversation`. A shorter, answered chat that keeps
-        none of the user's messages is a new one, and takes nothing back.
+        none of the user's messages is a new one, and takes nothing back. Nor does a run whose list
+        lacks an exchange that another run has not finished.
         """
         messages = _check.many(messages, "messages")
 
@@ -143,7 +148,9 @@ class MessageLog(ABC, Generic[M]):
             refs, now = self._add_missing(draft, listing, messages)
             # A summarising buffer clears its list and sets it again, and that is no change.
             if set(listing.cleared or ()).isdisjoint(refs):
-                before = listing.transcript(listing.refs)
+                is_stale = self._run is not None and all(ref in listing.turns for ref in refs)
+                racing = {*self._running(listing)}.difference(refs) if is_stale else set()
+                before = listing.transcript(ref for ref in listing.refs if ref not in racing)
                 follow_conversation(draft, [] if _starts_over(before, now) else before, now)
             added = [ref for ref in refs if ref not in listing.turns]
             only_appends = refs == listing.refs + added and (listing.exists or added)
@@ -197,6 +204,26 @@ class MessageLog(ABC, Generic[M]):
             if missing():
                 raise DataError("it differs from its copy")
 
+    def _running(self, listing: Listing) -> builtins.list[str]:
+        """Return the refs of the last exchange, if a run may still be working on it."""
+        if not listing.refs:
+            return []
+        last = listing.turns[listing.refs[-1]]
+        is_recent = last.occurred_at and datetime.now(UTC) - last.occurred_at < _RUN_TIME
+        if not is_recent or self.is_answer(self.decode(last)):
+            return []
+        asked = (i for i, ref in enumerate(listing.refs) if listing.turns[ref].role == "user")
+        return listing.refs[max(asked, default=len(listing.refs)) :]
+
+    def block(self) -> None:
+        """Keep the user's unanswered last messages out of memory, for a guardrail refused them."""
+
+        def change(draft: Draft, listing: Listing) -> None:
+            newest_first = reversed(listing.refs)
+            block_turns(draft, takewhile(lambda r: listing.turns[r].role == "user", newest_first))
+
+        self.update(change, through=False)
+
     def clear(self) -> builtins.list[M] | None:
         """List nothing, and leave history alone. Return what was listed, or None for no list."""
 
@@ -219,14 +246,18 @@ class MessageLog(ABC, Generic[M]):
     def pop(self, index: int = -1, *, archived: bool | None = False) -> M | None:
         """Like `remove`, for one message. Return it, or None if there is none at `index`.
 
-        Popping the user's last message is a rollback, and takes its facts back.
+        Popping a user's message takes its facts back, as a rollback or a redaction. Popping their
+        oldest one while later messages remain is trimming, and does not.
         """
         part = slice(index, index + 1 or None)
 
         def change(draft: Draft, listing: Listing) -> builtins.list[M]:
-            if listing.refs and listing.select(archived=archived)[part] == listing.refs[-1:]:
-                before = listing.transcript(listing.refs)
-                follow_conversation(draft, before, before[:-1], rewound=True)
+            popped = listing.select(archived=archived)[part]
+            before = listing.transcript(listing.refs)
+            now = listing.transcript(ref for ref in listing.refs if ref not in popped)
+            follow_conversation(
+                draft, before, now, rewound=popped == listing.refs[-1:], redacted=True
+            )
             return self._remove(draft, listing, part, archived)
 
         return next(iter(self.update(change)), None)
@@ -278,6 +309,7 @@ class MessageLog(ABC, Generic[M]):
     aappend = _overridable_twin(append)
     areplace = _overridable_twin(replace)
     acopy_in = _overridable_twin(copy_in)
+    ablock = _overridable_twin(block)
     aclear = _overridable_twin(clear)
     aremove = _overridable_twin(remove)
     apop = _overridable_twin(pop)

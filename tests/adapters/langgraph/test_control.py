@@ -2,11 +2,18 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIDetectionError, PIIMiddleware, before_agent
+from langchain.agents.middleware import (
+    PIIDetectionError,
+    PIIMiddleware,
+    before_agent,
+    before_model,
+    wrap_model_call,
+)
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import add_messages
@@ -14,7 +21,7 @@ from langgraph.graph import add_messages
 from tests.adapters.langgraph.graphs import DeltaState, State, chat, on, reply, say, transcript
 from tests.adapters.langgraph.test_contract import Model
 from turnkeep.kit.testing import ScriptedModel
-from turnkeep_langgraph import TurnkeepMiddleware, TurnkeepSaver
+from turnkeep_langgraph import TurnkeepMiddleware, TurnkeepSaver, refusal
 
 VEGAN, LEEDS, PORTO = "I am vegan.", "I live in Leeds.", "I live in Porto."
 PEANUTS, SHELLFISH = "I am allergic to peanuts.", "I am allergic to shellfish."
@@ -155,17 +162,124 @@ def test_what_is_blocked_is_not_learnt_but_its_correction_is(keep, ann, durabili
     assert facts(ann) == {VEGAN, LEEDS}
 
 
-def test_a_message_that_a_guardrail_answers_itself_is_not_learnt(keep, ann):
-    @before_agent(can_jump_to=["end"])
-    def no_health_data(state, runtime):
-        if "allergic" in state["messages"][-1].text:
-            return {"messages": [AIMessage("I cannot discuss that.")], "jump_to": "end"}
-        return None
+def is_refused(state):
+    return "allergic" in state["messages"][-1].text
 
-    graph, _ = guarded(keep, no_health_data)
+
+def raising(state, runtime=None):
+    if is_refused(state):
+        raise PermissionError("No health data.")
+
+
+@before_agent(can_jump_to=["end"])
+def jumping(state, runtime):
+    return {"messages": [AIMessage("No.")], "jump_to": "end"} if is_refused(state) else None
+
+
+@wrap_model_call
+def answering(request, handler):
+    Model(script=ScriptedModel()).invoke(f"Is this allowed? {request.messages[-1].text}")
+    return AIMessage("No.") if is_refused(request.state) else handler(request)
+
+
+def refusing(state):
+    return {"messages": [refusal("No.")]} if is_refused(state) else reply(state)
+
+
+GUARDED = {
+    "before_agent raises": lambda keep: guarded(keep, before_agent(raising))[0],
+    "before_model raises": lambda keep: guarded(keep, before_model(raising))[0],
+    "a wrapper raises": lambda keep: guarded(
+        keep, wrap_model_call(lambda request, handler: raising(request.state) or handler(request))
+    )[0],
+    "a hook jumps": lambda keep: guarded(keep, jumping)[0],
+    "a wrapper answers": lambda keep: guarded(keep, answering)[0],
+    "a node raises": lambda keep: chat(TurnkeepSaver(keep), raising, reply),
+    "a node raises, with deltas": lambda keep: chat(
+        TurnkeepSaver(keep), raising, reply, state=DeltaState
+    ),
+    "a node refuses": lambda keep: chat(TurnkeepSaver(keep), refusing),
+    "a node refuses, with deltas": lambda keep: chat(
+        TurnkeepSaver(keep), refusing, state=DeltaState
+    ),
+}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize(
+    ("durability", "batch"), [("async", False), ("async", True), ("exit", False)]
+)
+def test_a_refused_message_is_kept_and_not_learnt(place, durability, batch):
+    keep, learnt = place.connect(embedder=None, batch=batch), {}
+    for name, build in GUARDED.items():
+        graph = build(keep)
+        for text in (VEGAN, PEANUTS, LEEDS):
+            with suppress(PermissionError):
+                graph.invoke(say(text), on(name, name), durability=durability)
+        assert ("user", PEANUTS) in transcript(keep.user(name), name)
+        learnt[name] = facts(keep.user(name))
+    assert learnt == {name: {VEGAN, LEEDS} for name in GUARDED}
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_message_counts_once_a_retry_gets_through(keep, ann, durability):
+    errors = [KeyError("A bug.")] * 2
+
+    @before_model
+    def flaky(state, runtime):
+        if errors:
+            raise errors.pop()
+
+    graph, _ = guarded(keep, flaky)
+    for given in (say(VEGAN), None):
+        with pytest.raises(KeyError):
+            graph.invoke(given, on(), durability=durability)
+        assert facts(ann) == set()
+    graph.invoke(None, on(), durability=durability)
+    assert facts(ann) == {VEGAN}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("durability", ["async", "exit"])
+async def test_a_message_that_a_model_was_given_stands(keep, ann, durability):
+    @wrap_model_call
+    async def rewriting(request, handler):
+        await handler(request)
+        if is_refused(request.state):
+            raise RuntimeError("The answer could not be parsed.")
+        return AIMessage("A shorter answer.")
+
+    graph, _ = guarded(keep, rewriting)
+    await graph.ainvoke(say(VEGAN), on(), durability=durability)
+    with pytest.raises(RuntimeError):
+        await graph.ainvoke(say(PEANUTS), on(), durability=durability)
+    assert facts(ann) == {VEGAN, PEANUTS}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize(
+    ("examples", "durability"),
+    [
+        ([("system", "Be brief."), ("user", LEEDS), ("ai", "Noted.")], "async"),
+        ([HumanMessage(LEEDS, name="example_user"), AIMessage("Noted.")], "exit"),
+        ([HumanMessage(LEEDS, example=True), AIMessage("Noted.")], "async"),
+    ],
+)
+def test_examples_among_the_messages_are_not_the_users(keep, ann, examples, durability):
+    given = {"messages": [*examples, ("user", VEGAN)]}
+    chat(TurnkeepSaver(keep)).invoke(given, on(), durability=durability)
+    assert facts(ann) == {VEGAN}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("state", [State, DeltaState])
+def test_deleting_a_middle_exchange_takes_it_back(keep, ann, state):
+    graph = chat(TurnkeepSaver(keep), state=state)
     for text in (VEGAN, PEANUTS, LEEDS):
-        graph.invoke(say(text), on())
-    assert facts(ann) == {VEGAN, LEEDS}
+        messages = graph.invoke(say(text), on())["messages"]
+    for gone in (messages[2:4], messages[:2]):
+        graph.update_state(on(), {"messages": [RemoveMessage(id=m.id) for m in gone]})
+        assert facts(ann) == {VEGAN, LEEDS}
 
 
 @pytest.mark.parametrize("durability", ["async", "exit"])

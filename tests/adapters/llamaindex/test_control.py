@@ -1,5 +1,7 @@
 """What memory rests on: whose words, and whether they still stand."""
 
+import asyncio
+
 import pytest
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage
@@ -33,6 +35,27 @@ async def test_memory_follows_the_history_that_a_run_is_given(ann, kind):
     assert facts(ann) == {VEGAN, PEANUTS}
     await agent.run("And then?", chat_history=exchanges("Go on."), memory=memory)
     assert facts(ann) == {VEGAN, PEANUTS}
+
+
+async def test_two_runs_that_race_with_one_history_take_nothing_back(ann):
+    has_asked, may_answer = asyncio.Event(), asyncio.Event()
+
+    async def wait() -> str:
+        """Wait for the other run."""
+        has_asked.set()
+        await may_answer.wait()
+        return "Done."
+
+    def run(text, reply):
+        agent = FunctionAgent(llm=scripted(reply), tools=[wait])
+        return agent.run(text, chat_history=exchanges(VEGAN), memory=create_memory(ann, "chat"))
+
+    slow = run(PEANUTS, lambda _: "Noted." if may_answer.is_set() else call("wait"))
+    await has_asked.wait()
+    await run(LEEDS, lambda _: "Noted.")
+    may_answer.set()
+    await slow
+    assert facts(ann) == {VEGAN, PEANUTS, LEEDS}
 
 
 def test_an_edit_of_an_old_message_does_not_outrank_a_later_one(ann):

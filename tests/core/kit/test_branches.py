@@ -1,8 +1,11 @@
 """The rule that tells an edit or a rollback from a trim or a summary."""
 
+import asyncio
+
+import httpx
 import pytest
 
-from turnkeep.kit import block_turns, follow_conversation
+from turnkeep.kit import block_turns, follow_conversation, is_outage
 
 SAID = {"1": "I am vegan.", "2": "I live in Leeds.", "3": "I work at Acme.", "4": "I have a cat."}
 OTHERS = {
@@ -75,3 +78,17 @@ def test_going_back_to_a_branch_restores_all_but_what_was_blocked(ann):
     assert known(ann) == ""
     change(ann, "", "1a2a3", rewound=True)
     assert known(ann) == "12"
+
+
+@pytest.mark.backends("sqlite")
+def test_a_named_deletion_takes_back_the_middle_and_not_the_start(ann):
+    change(ann, "", "1a2a3a4a")
+    change(ann, "1a2a3a4a", "2a4a", redacted=True)
+    assert known(ann) == "124"
+
+
+def test_only_the_networks_errors_are_outages():
+    wrapped = RuntimeError()
+    wrapped.__cause__ = httpx.ReadError("")
+    assert all(map(is_outage, [asyncio.CancelledError(), TimeoutError(), wrapped]))
+    assert not any(map(is_outage, [ValueError(), PermissionError()]))
