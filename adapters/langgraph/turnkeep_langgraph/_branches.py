@@ -7,13 +7,19 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from langchain_core.messages import RemoveMessage
+from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnkeep import DataError
 from turnkeep.kit import follow_conversation
 from turnkeep_langgraph import _ancestry, _transcripts
-from turnkeep_langgraph._compat import DeltaSnapshot, TranscriptRef, TranscriptWrite
+from turnkeep_langgraph._compat import (
+    INPUT_PATH,
+    NODE_PATH,
+    DeltaSnapshot,
+    TranscriptRef,
+    TranscriptWrite,
+)
 from turnkeep_langgraph._input import MESSAGES
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 from turnkeep_langgraph._shapes import as_list, id_of, is_message, is_pair, speaker_of, text_of
@@ -36,6 +42,31 @@ def note_end(records: CheckpointRecords, checkpoint_id: str, values: Mapping[str
     messages = values.get(channel_of(values))
     if isinstance(messages, list) and messages:
         records.memo.last_message = checkpoint_id, len(messages), id_of(messages[-1])
+
+
+def drop_unfinished_edits(
+    records: CheckpointRecords,
+    parent: StoredCheckpoint,
+    stored: StoredCheckpoint,
+    values: Mapping[str, Any],
+) -> None:
+    """Go back to the wordings that the thread shows, when a new input discards a caller's writes.
+
+    `update_state` stores its writes and then its checkpoint, and a process can die between them.
+    """
+    slots = [
+        write.slot
+        for write in records.writes("", parent.id)
+        if write.channel == MESSAGES
+        and not (NODE_PATH in write.task_path or write.task_path.endswith(INPUT_PATH))
+    ]
+    if not slots:
+        return
+    with suppress(DataError):
+        edited = {message.id for message in _reduce(records.load(slots, parent.id))} - {None}
+        for message in read(records, stored, values):
+            if message.id in edited:
+                records.turns.reinstate(HumanMessage(message.text, id=message.id))
 
 
 def follow_fork(

@@ -152,6 +152,8 @@ def write(
     records.put(stored)
 
     values = checkpoint["channel_values"]
+    if parent and source == "input":
+        _branches.drop_unfinished_edits(records, parent, stored, values)
     may_fork = not ns and (chose_parent or source == "fork")
     if may_fork and (left := records.latest("")) and parent_id != left.id < checkpoint_id:
         _branches.follow_fork(records, left, stored, values)

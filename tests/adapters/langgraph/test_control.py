@@ -88,6 +88,19 @@ def test_an_edit_at_an_earlier_checkpoint_or_a_removal_takes_words_back(keep, an
     assert facts(ann) == {SHELLFISH}
 
 
+@pytest.mark.parametrize("state", [State, DeltaState])
+def test_an_edit_that_dies_before_its_checkpoint_is_undone(place, keep, ann, state, monkeypatch):
+    graph = chat(saver := TurnkeepSaver(keep), state=state)
+    graph.invoke({"messages": [HumanMessage(PEANUTS, id="1")]}, on())
+    monkeypatch.setattr(saver, "put", None)
+    with pytest.raises(TypeError):
+        graph.update_state(on(), {"messages": [HumanMessage(SHELLFISH, id="1")]})
+
+    restarted = chat(TurnkeepSaver(place.connect(embedder=None)), state=state)
+    assert restarted.invoke(say(VEGAN), on())["messages"][0].text == PEANUTS
+    assert facts(ann) == {PEANUTS, VEGAN}
+
+
 def test_a_fork_from_before_the_first_message_takes_it_back(keep, ann):
     graph = chat(TurnkeepSaver(keep))
     graph.invoke(say(PEANUTS), on())
