@@ -5,6 +5,7 @@ import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from turnkeep._chunks import CHUNK, word_chunks
 from turnkeep._types import Fact
 
 FACTS_HEADING = "What the user has said:"
@@ -65,7 +66,10 @@ class Brief:
 
 def one_line(text: str) -> str:
     """Return a text with single spaces, so that it cannot pose as a heading or as another line."""
-    return " ".join(text.split())
+    if len(text) <= CHUNK:
+        return " ".join(text.split())
+    lines = (" ".join(chunk.split()) for chunk in word_chunks(text, longest_word=len(text)))
+    return " ".join(filter(None, lines))
 
 
 def fingerprint(text: str) -> str:

@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from turnkeep._chunks import CHUNK, chunks
 from turnkeep._errors import DataError, ValidationError
 
 MAX_DEPTH = 100
@@ -54,6 +55,19 @@ def text(value: Any) -> str:
 def encode(value: Any) -> bytes:
     """Return a checked value as UTF-8 JSON, with lone surrogates encoded like other characters."""
     return _dumps(value).encode("utf-8", "surrogatepass")
+
+
+def encode_row(values: Sequence[Any]) -> bytes:
+    """Like `encode` for a list, but other threads can run while it encodes a long string in it."""
+
+    def piecewise(value: Any) -> bytes:
+        if isinstance(value, str) and len(value) > CHUNK:
+            return b'"%b"' % b"".join(encode(chunk)[1:-1] for chunk in chunks(value))
+        return encode(value)
+
+    if all(not isinstance(value, str) or len(value) <= CHUNK for value in values):
+        return encode(values)
+    return b"[%b]" % b",".join(map(piecewise, values))
 
 
 def decode(data: bytes) -> Any:

@@ -7,9 +7,10 @@ deletes the jobs and applies the result in one. So a job takes effect once, even
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-from turnkeep import _telemetry
+from turnkeep import _json, _telemetry
 from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Database, Tx
@@ -57,7 +58,7 @@ class ExtractionInput:
         return cls(text, datetime.fromisoformat(when), *rest)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
     id: int
     user_id: int
@@ -70,7 +71,7 @@ class Job:
     muted: bool = False
     """Whether its words teach nothing. A request to forget is still obeyed."""
 
-    @property
+    @cached_property
     def words(self) -> ExtractionInput:
         return ExtractionInput.unpack(self.codec, self.stored_words)
 
@@ -135,7 +136,11 @@ class JobQueue:
             return []
         scalars = {k: v for k, v in (metadata or {}).items() if not isinstance(v, dict | list)}
         words = [text, occurred_at.isoformat(), source, scalars, replay_key, speaker]
-        return [NewJob("extract", self._codec.pack_json(words), int(mentions_forgetting(text)))]
+        return [
+            NewJob(
+                "extract", self._codec.pack(_json.encode_row(words)), int(mentions_forgetting(text))
+            )
+        ]
 
     def index(self, tx: Tx, user_id: int, subjects: Iterable[str], session_id: str | None) -> None:
         """Queue the embedding of turns or items."""

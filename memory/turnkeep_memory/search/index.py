@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -79,7 +80,7 @@ class Index(Generic[K]):
         self._texts.append(stored)
         self._characters += len(stored)
         length = -len(labels)
-        for term in (*found, *labels):
+        for term in chain(found, labels):
             if term not in STOP_WORDS:
                 length += 1
                 if (postings := self._postings.get(term)) is None:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 import threading
 import unicodedata
+from collections.abc import Iterator
 
 import Stemmer
+
+from turnkeep._chunks import word_chunks
 
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _CONTRACTION = re.compile(r"(?<=\w)['’](?:s|t|m|d|re|ve|ll)\b")
@@ -31,6 +34,8 @@ _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
 _MAX_WORD = 64
 MAX_CHARACTERS = 2**21
 """How much of a text is searched."""
+# Scripts without spaces give two terms for each character, and most of them differ.
+_MAX_TERMS = 2**20
 
 
 class _Folding(dict[int, str]):
@@ -73,7 +78,18 @@ _stemmers = _Stemmers()
 
 def terms(text: str) -> list[str]:
     """Return the text's terms in order, stop words included. No term holds a space."""
-    text = text[:MAX_CHARACTERS]
+    found: list[str] = []
+    for chunk in _searched(text):
+        if len(found) < _MAX_TERMS:
+            found += _terms(chunk)
+    return found
+
+
+def _searched(text: str) -> Iterator[str]:
+    return word_chunks(text[:MAX_CHARACTERS], longest_word=1024)
+
+
+def _terms(text: str) -> list[str]:
     plain = text.isascii()
     text = text.lower() if plain else unicodedata.normalize("NFKC", text).casefold()
     if "'" in text or "’" in text:
@@ -117,7 +133,8 @@ def accented(text: str) -> list[str]:
     """Return the Latin words that have accents, as terms of their own. `terms` drops accents."""
     if text.isascii():
         return []
-    words = _MARKED_WORD.findall(unicodedata.normalize("NFC", text[:MAX_CHARACTERS]).casefold())
+    folded = (unicodedata.normalize("NFC", chunk).casefold() for chunk in _searched(text))
+    words = (word for chunk in folded for word in _MARKED_WORD.findall(chunk))
     return [f"^{word[:_MAX_WORD]}" for word in words if not word.isascii()]
 
 

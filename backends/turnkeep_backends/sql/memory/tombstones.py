@@ -51,7 +51,7 @@ def forgotten(
 
 
 def _fingerprint(*parts: object) -> str:
-    return hashlib.sha256(_json.encode(parts)).hexdigest()[:32]
+    return hashlib.sha256(_json.encode_row(parts)).hexdigest()[:32]
 
 
 class Tombstones:
