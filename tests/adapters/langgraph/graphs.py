@@ -73,7 +73,7 @@ class ToolCaller(BaseChatModel):
         asked = max(i for i, message in enumerate(messages) if isinstance(message, HumanMessage))
         made = (len(messages) - asked - 1) // 2
         call = {"name": "look_up", "args": {"n": made}, "id": f"call-{asked}-{made}"}
-        done = made >= int(messages[asked].text.split()[0])
+        done = made >= int(messages[asked].text.rpartition("</turnkeep_note>")[2].split()[0])
         message = AIMessage("done") if done else AIMessage("", tool_calls=[call])
         return ChatResult(generations=[ChatGeneration(message=message)])
 
