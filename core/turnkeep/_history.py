@@ -21,7 +21,6 @@ from turnkeep._types import Deleted, Hit, SessionInfo, Turn, with_names
 if TYPE_CHECKING:
     from turnkeep._keep import User
     from turnkeep.threads.thread import Thread
-    from turnkeep.threads.views import Draft
 
 MAX_DETAIL_BYTES = 2**20
 _MAX_PARALLEL_CALLS = 128
@@ -192,17 +191,12 @@ class History:
         if remember is None and not changes:
             raise ValidationError("Give a setting to change: title, metadata or remember")
 
-        def change(draft: Draft) -> None:
-            details = {"title": None, "metadata": {}} | (draft.details or {}) | changes
-            if not _json.same(details, draft.details):
-                draft.set_details(details["title"], details["metadata"] or {})
-
         if remember is not None:
             scope.threads.send_held(scope.owner, session_id)
             self._store.update(scope.owner, session_id, remember=remember)
             scope.recalls.clear()
         if changes:
-            self.details_thread(session_id).update(change)
+            self.details_thread(session_id).update(lambda draft: draft.update_details(changes))
 
     def details_thread(self, session_id: str) -> Thread:
         """Return the thread that holds a session's title and metadata, for a conditional change."""

@@ -99,8 +99,9 @@ def _find(value: Any, content: str, payload: Any) -> list[Any] | None:
     is_json = not isinstance(value, str)
     if len(text := _json.text(value) if is_json else value) <= _SHORT:
         return None
-    if (start := content.find(text)) >= 0:
-        return [None, start, start + len(text), is_json]
+    for spelling in (text, json.dumps(value, ensure_ascii=False)) if is_json else (text,):
+        if (start := content.find(spelling)) >= 0:
+            return [None, start, start + len(spelling), is_json]
     for path, node in _nodes(payload, []):
         if node == value:
             return [path, None, None, False]

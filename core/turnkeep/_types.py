@@ -103,6 +103,11 @@ class ThreadTurn:
         """A new copy of the payload, which the caller may change."""
         return _json.decode(self.payload_json)
 
+    @property
+    def parts(self) -> list[Part]:
+        """The tool calls, tool results and attachments that it was added with."""
+        return _parts.unpack(self.parts_json, self.content, self.payload) if self.parts_json else []
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SessionInfo:

@@ -120,6 +120,7 @@ class TurnkeepFlowPersistence(FlowPersistence):
         with self._exchange(flow_uuid).write(through=True) as draft:
             if draft.get(_PENDING) is not None:
                 draft.put(_PENDING, None)
+                draft.set_waiting([])
 
     aload_state = async_twin(load_state)
     asave_state = async_twin(save_state)
@@ -163,6 +164,8 @@ class TurnkeepFlowPersistence(FlowPersistence):
                 draft.put(_STATE, pack(snapshot))
                 if waits_for is not None:
                     draft.put(_PENDING, pack({"state": snapshot, "context": waits_for}))
+                    asked = {"method": waits_for["method_name"], "message": waits_for["message"]}
+                    draft.set_waiting([asked])
             if run:
                 run.base = snapshot
                 if last_role not in ("user", "tool"):

@@ -81,6 +81,8 @@ def save(
         refs = _turns.store(draft, messages, known, authorship, calls, typed=typed)
         snapshot["messages"] = draft.save_list(refs, base=base["messages"])
         fields["messages"] = []
+    elif base["messages"]:
+        draft.clear_chat()
 
     handles = {tuple(path): handle for path, handle in base["logs"]}
     for path, entries in list(_logs(fields)):

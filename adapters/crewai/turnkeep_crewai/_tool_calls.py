@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from uuid import uuid4
 
 from crewai.hooks import ToolCallHookContext
+from crewai.tools.tool_failure import ToolFailure
 
-from turnkeep import Draft
+from turnkeep import Draft, ToolCall, ToolResult
 from turnkeep_crewai._tool import never_cache
 
 _NOT_STORED = "[Not stored: this tool is Turnkeep's.]"
+# All that CrewAI tells a hook of a tool that raised.
+_RAISED = "Error executing tool: "
 
 
 def add_tool_calls(draft: Draft, calls: Iterable[ToolCallHookContext]) -> None:
@@ -26,5 +29,16 @@ def add_tool_calls(draft: Draft, calls: Iterable[ToolCallHookContext]) -> None:
             "name": getattr(call.agent, "role", None),
             "tool_calls": [{"id": id, "type": "function", "function": function}],
         }
-        draft.add("assistant", f"{name}({arguments})", request)
-        draft.add("tool", result, {"name": name, "tool_call_id": id})
+        draft.add(
+            "assistant",
+            f"{name}({arguments})",
+            request,
+            parts=[ToolCall(id=id, name=name, arguments=arguments)],
+        )
+        outcome = ToolResult(call_id=id, name=name, output=result, failed=_has_failed(call))
+        draft.add("tool", result, {"name": name, "tool_call_id": id}, parts=[outcome])
+
+
+def _has_failed(call: ToolCallHookContext) -> bool:
+    raw = call.raw_tool_result
+    return isinstance(raw, ToolFailure) or (isinstance(raw, str) and raw.startswith(_RAISED))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeGuard
 
 from crewai.hooks import ToolCallHookContext
 
-from turnkeep import DataError, Draft, ThreadTurn, ValidationError
-from turnkeep.kit import as_speaker, follow_conversation
+from turnkeep import Attachment, DataError, Draft, ThreadTurn, ValidationError
+from turnkeep.kit import Part, as_speaker, follow_conversation, message_parts
 from turnkeep_crewai._tool_calls import add_tool_calls
 from turnkeep_crewai._values import decode, encode, is_plain_dict
 
@@ -104,13 +104,23 @@ def store(
             # An edit keeps its message's date, or it would outrank what was said since.
             occurred_at=stored[i].occurred_at if i in edited else origins[i].said_at,
             speaker=as_speaker(messages[i].get("name")),
+            parts=_parts(messages[i]),
         )
 
     reply = max((i + 1 for i, turn in enumerate(turns) if turn[0] == "user"), default=0)
     appended = {text for role, text, _ in turns[reply:] if role == "tool"}
     refs = [add(i) for i in range(reply)]
     add_tool_calls(draft, (call for call in calls if call.tool_result not in appended))
-    return refs + [add(i) for i in range(reply, len(turns))]
+    refs += [add(i) for i in range(reply, len(turns))]
+    if refs[: len(known)] != known:
+        draft.follow(known, refs)
+    return refs
+
+
+def _parts(message: Message) -> list[Part]:
+    files = message.get("files")
+    names = files if is_plain_dict(files) else ()
+    return [*message_parts(message), *(Attachment(name=name) for name in names)]
 
 
 def _edited(stored: list[ThreadTurn], messages: list[Message], texts: list[str]) -> set[int]:

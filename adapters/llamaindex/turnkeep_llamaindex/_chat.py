@@ -11,6 +11,7 @@ from turnkeep import Draft, ValidationError, async_twin
 from turnkeep.kit import Listing, MessageLog, UserOption, as_speaker
 from turnkeep_llamaindex._agents import agent_workflow, current_step
 from turnkeep_llamaindex._notes import without_notes
+from turnkeep_llamaindex._parts import parts_of
 from turnkeep_llamaindex._prompt import RECEIPT
 from turnkeep_llamaindex._tool_calls import is_in_tool
 from turnkeep_llamaindex._turns import is_answer, role_of, to_message, to_turn
@@ -24,6 +25,7 @@ class Chat(MessageLog[ChatMessage]):
     source = SOURCE
     decode = staticmethod(to_message)
     is_answer = staticmethod(is_answer)
+    parts = staticmethod(parts_of)
 
     def __init__(self, user: UserOption, key: str) -> None:
         # An agent reads its memory twice more in the step that stores its answer.
@@ -55,13 +57,17 @@ class Chat(MessageLog[ChatMessage]):
         self, messages: Iterable[ChatMessage], index: int | None = None, *, archived: bool = False
     ) -> None:
         """Add messages before the active one at `index`, or at the end."""
-        turns = [(self.encode(m), self.speaker(m)) for m in without_notes(checked(messages))]
+        turns = [(self.encode(m), m) for m in without_notes(checked(messages))]
 
         def change(draft: Draft, listing: Listing) -> None:
-            refs = [draft.add(*turn, speaker=speaker) for turn, speaker in turns]
+            refs = [
+                draft.add(*turn, speaker=self.speaker(m), parts=self.parts(m)) for turn, m in turns
+            ]
+            before = listing.refs.copy()
             following = [] if index is None else listing.select()[index:]
             position = listing.refs.index(following[0]) if following else len(listing.refs)
             listing.refs[position:position] = refs
+            draft.follow(before, listing.refs)
             listing.archived.update(refs if archived else ())
             listing.save(draft)
 

@@ -11,7 +11,7 @@ An entry's last turn has the entry's id as its ref, and a payload of:
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from pydantic_ai.messages import (
 )
 
 from turnkeep import DataError, Draft, ThreadTurn, ValidationError, View
+from turnkeep.kit import follow_conversation
 from turnkeep_pydantic_ai import _turns
 from turnkeep_pydantic_ai._compat import copy_message
 
@@ -45,6 +46,19 @@ class Authorship(NamedTuple):
     """Whether they were said in another conversation, and so are not to be learnt again."""
 
 
+class Line(NamedTuple):
+    """A turn of a history. A rewritten history's copy of one has the same `said` and a new ref."""
+
+    ref: str
+    role: str
+    text: str
+    occurred_at: datetime | None
+
+    @property
+    def said(self) -> object:
+        return (self.occurred_at, self.text) if self.occurred_at else self.ref
+
+
 class Export(NamedTuple):
     """The turns and records of a history, to copy into a fork's thread."""
 
@@ -61,6 +75,7 @@ class Export(NamedTuple):
                 ref=turn.ref,
                 occurred_at=turn.occurred_at,
                 speaker=turn.speaker,
+                parts=turn.parts,
             )
         for key, value in self.records.items():
             draft.put(key, value)
@@ -87,16 +102,31 @@ def export(view: View, head_id: str) -> Export:
     return copy
 
 
-def transcript(view: View, head_id: str | None) -> list[tuple[str, str]]:
-    """Return the role and text of each turn up to `head_id`."""
+def follow(
+    draft: Draft, old_head: str | None, base: str | None, added: list[Line], *, rewound: bool
+) -> None:
+    """Take memory and the current chat from one history to that of `base` and the `added` turns."""
+    before, now = _transcript(draft, old_head), _transcript(draft, base) + added
+    old, new = ([(line.role, line.text) for line in lines] for lines in (before, now))
+    follow_conversation(draft, old, new, rewound=rewound)
+    originals = {_line(turn).said: turn.ref for turn in reversed(draft.log())}
+    old_refs, refs = ([originals.get(t.said, t.ref) for t in lines] for lines in (before, now))
+    draft.follow(old_refs, refs, rewound=rewound)
+
+
+def _transcript(view: View, head_id: str | None) -> list[Line]:
     entries = _chain(view, head_id, None) if head_id else []
-    return [(turn.role, turn.content) for entry in entries for turn in _stored(view, entry.id)[0]]
+    return [_line(turn) for entry in entries for turn in _stored(view, entry.id)[0]]
+
+
+def _line(turn: ThreadTurn) -> Line:
+    return Line(turn.ref, turn.role, turn.content, turn.occurred_at)
 
 
 def add(
     draft: Draft, entries: Sequence[ConversationEntry], authorship: Authorship, *, rewrites: bool
-) -> list[tuple[str, str]]:
-    """Add new entries, and return their `transcript`. `rewrites` says that some may be copies."""
+) -> list[Line]:
+    """Add new entries, and return their turns. `rewrites` says that some may be copies."""
     # A copy of a prompt keeps its timestamp and its words.
     stored = {(t.occurred_at, t.content): t.role for t in draft.log()} if rewrites else {}
     by_id, added = {entry.id: entry for entry in entries}, []
@@ -117,8 +147,12 @@ def add(
             line.extract = not (
                 copied_role or authorship.copied or is_refused or authorship.speaker
             )
-        _add(draft, entry, rest, lines, authorship.speaker)
-        added += [(line.role, line.content.text) for line in lines]
+            line.is_copy = copied_role is not None
+        refs = _add(draft, entry, rest, lines, authorship.speaker)
+        added += [
+            Line(ref, line.role, line.content.text, line.occurred_at)
+            for ref, line in zip(refs, lines, strict=True)
+        ]
     return added
 
 
@@ -157,7 +191,7 @@ def _add(
     rest: dict[str, Any],
     lines: list[_turns.TranscriptLine],
     speaker: str | None,
-) -> None:
+) -> list[str]:
     payload: dict[str, Any] = {
         "parent": entry.parent_id,
         "lines": len(lines),
@@ -180,10 +214,13 @@ def _add(
             ref=ref,
             occurred_at=line.occurred_at,
             speaker=speaker,
+            parts=line.parts,
+            aside=line.is_copy,
         )
 
-    for i, line in enumerate(lines[:-1]):
-        add_line(line, f"{entry.id}#{i}", None)
+    refs = [f"{entry.id}#{i}" for i in range(len(lines) - 1)]
+    for line, ref in zip(lines, refs, strict=False):
+        add_line(line, ref, None)
     try:
         add_line(lines[-1], entry.id, payload)
     except ValidationError:
@@ -196,6 +233,7 @@ def _add(
         draft.memo[entry.id] = _build(entry.id, stored_payload, texts, instructions)
     except DataError as error:
         raise ValidationError(f"{error} It could not be loaded again, so it is refused.") from None
+    return [*refs, entry.id]
 
 
 def _chain(view: View, head_id: str, limit: int | None) -> list[ConversationEntry]:

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import insort
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -37,10 +37,9 @@ from turnkeep.kit import (
     as_speaker,
     check_user,
     checks_flags,
-    follow_conversation,
     resolve_user,
 )
-from turnkeep_pydantic_ai import _entries, _turns
+from turnkeep_pydantic_ai import _details, _entries, _turns
 from turnkeep_pydantic_ai._compat import calling_tool
 
 logger = logging.getLogger("turnkeep")
@@ -56,6 +55,8 @@ _MAX_HINTS = 4096
 _saving: ContextVar[tuple[str | None] | None] = ContextVar("turnkeep_saving", default=None)
 # The `scope` of the call under way, which the base class does not pass to the storage methods.
 _scope: ContextVar[str | None] = ContextVar("turnkeep_scope", default=None)
+# False within the calls that show no title, which saves them a read.
+_wants_details: ContextVar[bool] = ContextVar("turnkeep_details", default=True)
 
 
 def _scoped(method: Method) -> Method:
@@ -64,11 +65,12 @@ def _scoped(method: Method) -> Method:
         scope = options.get("scope")
         if isinstance(self._user, Keep) and options.get("source_scope", scope) != scope:
             raise ValidationError("Here a scope is a user, and a fork cannot go to another user")
-        token = _scope.set(scope)
+        token, wanted = _scope.set(scope), _wants_details.set(method.__name__ == "update")
         try:
             return await method(self, *args, **options)
         finally:
             _scope.reset(token)
+            _wants_details.reset(wanted)
 
     return cast(Method, within_scope)
 
@@ -158,18 +160,16 @@ class TurnkeepConversationStore(ConversationStore):
         expected_revision: str,
         expected: ConversationDetails | None = None,
     ) -> ConversationRecord:
-        if unknown := {*details, *(expected or ())} - {"title", "metadata"}:
+        if unknown := {*details, *(expected or ())} - {*_details.NAMES}:
             raise NotImplementedError(f"A conversation has no detail {min(unknown)!r}")
 
-        def change(draft: Draft) -> ConversationRecord:
-            stored = _record_at(draft, conversation_id, expected_revision)
-            if stored is None or any(getattr(stored, k) != v for k, v in (expected or {}).items()):
+        def write(user: User) -> ConversationRecord:
+            stored = _read_record(_exchange(user, conversation_id))
+            if stored is None or stored.revision != expected_revision:
                 raise ConversationConflict(conversation_id)
-            data = _turns.dump_record(replace(stored, **details))
-            draft.put(_RECORD, data)
-            return _turns.load_record(data)
+            return _write_details(user, stored, details, expected or {})
 
-        return await self._run(_update, conversation_id, change)
+        return await self._run(write)
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         await self._run(_delete, conversation_id, expected_revision, self._delete_derived_facts)
@@ -204,7 +204,7 @@ class TurnkeepConversationStore(ConversationStore):
                 record = _read_record(exchange)
         for tip in (record.head_id, *record.branches) if record else ():
             self._hints.put((user, tip), exchange)
-        return record
+        return _details.read(user, record) if record and _wants_details.get() else record
 
     def _read_history(self, user: User, head_id: str, limit: int | None) -> list[ConversationEntry]:
         exchange, entries = self._find(user, head_id, partial(_entries.read, limit=limit))
@@ -218,7 +218,7 @@ class TurnkeepConversationStore(ConversationStore):
         entries: Sequence[ConversationEntry],
         expected_revision: str | None,
     ) -> None:
-        conversation_id, data = record.conversation_id, _turns.dump_record(record)
+        conversation_id = record.conversation_id
         new_ids = {entry.id for entry in entries}
         wanted = {record.head_id, *(entry.parent_id for entry in entries)}
         bases = [entry_id for entry_id in wanted - new_ids if entry_id is not None]
@@ -230,7 +230,7 @@ class TurnkeepConversationStore(ConversationStore):
         )
         authorship = self._authorship_in(user, record.scope)
 
-        def change(draft: Draft) -> None:
+        def change(draft: Draft) -> ConversationRecord:
             stored = _record_at(draft, conversation_id, expected_revision)
             elsewhere = [base for base in bases if stored and base != stored.head_id]
             try:
@@ -245,16 +245,18 @@ class TurnkeepConversationStore(ConversationStore):
             if stored and stored.head_id not in (base, record.head_id):
                 # A branch that can no longer be read is no reason to refuse a way back from it.
                 with suppress(DataError):
-                    before = _entries.transcript(draft, stored.head_id)
-                    now = _entries.transcript(draft, base) + added
-                    follow_conversation(draft, before, now, rewound=not (entries or _saving.get()))
-            if stored is None or (stored.title, stored.metadata) == (record.title, record.metadata):
-                draft.put(_RECORD, data)
-            else:
-                kept = replace(record, title=stored.title, metadata=stored.metadata)
-                draft.put(_RECORD, _turns.dump_record(kept))
+                    rewound = not (entries or _saving.get())
+                    _entries.follow(draft, stored.head_id, base, added, rewound=rewound)
+            if _approvals(record) or (stored and _approvals(stored)):
+                draft.set_waiting(_approvals(record))
+            kept = (
+                replace(record, title=stored.title, metadata=stored.metadata) if stored else record
+            )
+            draft.put(_RECORD, _turns.dump_record(kept))
+            return kept
 
-        _update(user, conversation_id, change)
+        if _details.in_record(written := _update(user, conversation_id, change)):
+            _write_details(user, written, {}, {})
 
     def _export(self, user: User, fork: ConversationRecord, head_id: str) -> _entries.Export:
         if fork.forked_from is not None:
@@ -318,7 +320,7 @@ def _record_at(view: View, conversation_id: str, revision: str | None) -> Conver
 def _update(user: User, conversation_id: str, change: Callable[[Draft], T]) -> T:
     """Commit `change` on what was last read, or if that turns out to be stale, on a fresh read.
 
-    A new title moves the thread's revision but not the framework's, so `change` has the last word.
+    The thread's revision can move while the framework's stays, so `change` has the last word.
     """
     exchange = _exchange(user, conversation_id, fresh=True)
     try:
@@ -327,6 +329,26 @@ def _update(user: User, conversation_id: str, change: Callable[[Draft], T]) -> T
         return exchange.thread.update(change)
     except ConflictError as error:
         raise ConversationConflict(conversation_id) from error
+
+
+def _approvals(record: ConversationRecord) -> list[dict[str, str]]:
+    calls = record.deferred_tool_requests.approvals if record.deferred_tool_requests else []
+    return [{"call_id": call.tool_call_id, "name": call.tool_name} for call in calls]
+
+
+def _write_details(
+    user: User, record: ConversationRecord, details: Mapping[str, Any], expected: Mapping[str, Any]
+) -> ConversationRecord:
+    """Write the session's details, and then drop any that the record holds, as they are stale."""
+
+    def drop(draft: Draft) -> None:
+        if stored := _record(draft):
+            draft.put(_RECORD, _turns.dump_record(replace(stored, title=None, metadata=None)))
+
+    written = _details.write(user, record, details, expected)
+    if _details.in_record(record):
+        _update(user, record.conversation_id, drop)
+    return written
 
 
 def _read_records(user: User, scope: str | None, limit: int | None) -> list[ConversationRecord]:
@@ -338,7 +360,7 @@ def _read_records(user: User, scope: str | None, limit: int | None) -> list[Conv
             break
         record = _read_record(_exchange(user, session.id))
         if record and scope in (None, record.scope):
-            insort(newest, record, key=_age)
+            insort(newest, _details.read(user, record, session), key=_age)
     return newest[:limit]
 
 

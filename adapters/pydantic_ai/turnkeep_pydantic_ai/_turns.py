@@ -15,7 +15,9 @@ import pydantic
 from pydantic_ai.conversation_store import ConversationRecord
 from pydantic_ai.messages import (
     BaseToolCallPart,
+    BaseToolReturnPart,
     CompactionPart,
+    FilePart,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -29,8 +31,8 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_jsonable_python
 
-from turnkeep import DataError, ValidationError
-from turnkeep.kit import TextSpans, paste_text
+from turnkeep import Attachment, DataError, ToolCall, ToolResult, ValidationError
+from turnkeep.kit import Part, TextSpans, paste_text
 
 T = TypeVar("T")
 
@@ -39,6 +41,7 @@ _RECORDS = pydantic.TypeAdapter(
     list[ConversationRecord],
     config=pydantic.ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"),
 )
+_FILE_KINDS = ("binary", "uploaded-file", "image-url", "audio-url", "video-url", "document-url")
 _ROLES: dict[type, str] = {
     SystemPromptPart: "system",
     UserPromptPart: "user",
@@ -57,6 +60,8 @@ class TranscriptLine:
     occurred_at: datetime | None
     content: TextSpans = field(default_factory=TextSpans)
     extract: bool = True
+    is_copy: bool = False
+    parts: list[Part] = field(default_factory=list)
 
 
 def split(
@@ -71,14 +76,43 @@ def split(
     if isinstance(message, ModelResponse):
         return rest, [_cut_response(message, rest)]
     role = "tool" if message.state == "interrupted" else "system"
-    return rest, [*_cut_request(message, rest, from_tools)] or [
-        TranscriptLine(role, message.timestamp)
-    ]
+    lines = [*_cut_request(message, rest, from_tools)] or [TranscriptLine(role, message.timestamp)]
+    # Only the last turn has a payload, so a file's bytes would be stored again with any other.
+    for line in lines[:-1]:
+        files = [part for part in line.parts if isinstance(part, Attachment) and part.data]
+        line.parts = [part for part in line.parts if part not in files]
+        lines[-1].parts += files
+    return rest, lines
+
+
+def _parts_of(part: object, fields: dict[str, Any]) -> Iterator[Part]:
+    """Yield the calls, results and files in a message's part, given its JSON before any cut."""
+    content = fields.get("audio" if isinstance(part, SpeechPart) else "content")
+    items = content if isinstance(content, list) else [content]
+    has_files = isinstance(part, UserPromptPart | FilePart | SpeechPart)
+    if isinstance(part, BaseToolCallPart):
+        yield ToolCall(id=part.tool_call_id, name=part.tool_name, arguments=fields.get("args"))
+    elif isinstance(part, BaseToolReturnPart):
+        if has_files := bool(part.files):
+            others = [item for item in items if not _is_file(item)]
+            content = "\n".join(others) if all(isinstance(o, str) for o in others) else others
+        failed = part.outcome != "success"
+        yield ToolResult(
+            call_id=part.tool_call_id, name=part.tool_name, output=content, failed=failed
+        )
+    for file in filter(_is_file, items if has_files else ()):
+        where = {"url": file.get("url"), "data": file.get("data"), "name": file.get("file_id")}
+        yield Attachment(media_type=file.get("media_type"), **where)
+
+
+def _is_file(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("kind") in _FILE_KINDS
 
 
 def _cut_response(response: ModelResponse, rest: dict[str, Any]) -> TranscriptLine:
     line = TranscriptLine("assistant", response.timestamp)
     for i, part in enumerate(response.parts):
+        line.parts += _parts_of(part, rest["parts"][i])
         if isinstance(part, TextPart):
             line.content.cut(rest, ["parts", i, "content"])
         elif isinstance(part, SpeechPart) and part.transcript:
@@ -98,6 +132,7 @@ def _cut_request(
             continue
         said_at = getattr(part, "timestamp", request.timestamp)
         line = TranscriptLine("tool" if i in from_tools else role, said_at)
+        line.parts += _parts_of(part, fields)
         name = "transcript" if isinstance(part, SpeechPart) else "content"
         has_items = isinstance(part, UserPromptPart) or (
             isinstance(part, ToolReturnPart) and part.files

@@ -25,7 +25,7 @@ K = TypeVar("K")
 Place: TypeAlias = dict[str, Any]
 Places: TypeAlias = Mapping[str, Place]
 
-UNSEEN_ROLES = frozenset({"system", "developer", "summary"})
+UNSEEN_ROLES = frozenset({"system", "developer", "summary", "note"})
 """The roles that are written for the model alone."""
 
 

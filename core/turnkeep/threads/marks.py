@@ -10,7 +10,7 @@ from typing import Any
 from turnkeep import _json
 
 DETAILS = "!=details"
-"""In a session's working memory: `{"title": ..., "metadata": ...}`."""
+"""In a session's working memory: an object with its `title` and `metadata`, if they were set."""
 WAITING = "!=waiting"
 """In a thread: a list of what it waits for a person to answer."""
 PLACES = "!=place/"
@@ -24,4 +24,9 @@ def session_fields(threads: Iterable[Mapping[str, bytes]]) -> dict[str, Any]:
     for records in threads:
         fields |= _json.decode(records.get(DETAILS, b"{}"))
         waiting += _json.decode(records.get(WAITING, b"[]"))
-    return fields | {"waiting": bool(waiting), "waiting_on": tuple(waiting)}
+    return {
+        "title": fields.get("title"),
+        "metadata": fields.get("metadata") or {},
+        "waiting": bool(waiting),
+        "waiting_on": tuple(waiting),
+    }

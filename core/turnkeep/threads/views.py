@@ -61,10 +61,9 @@ class View:
         return list(self._mark(marks.WAITING) or ())
 
     @property
-    def details(self) -> dict[str, Any] | None:
+    def details(self) -> dict[str, Any]:
         """In the thread `History.details_thread`, the `title` and `metadata` if they were set."""
-        details: dict[str, Any] | None = self._mark(marks.DETAILS)
-        return details
+        return dict(self._mark(marks.DETAILS) or {})
 
     def _mark(self, key: str) -> Any:
         return _json.decode(self._replica.get([key]).get(key, b"null"))
@@ -231,10 +230,11 @@ class Draft(View):
         if (questions := _check.many(questions, "questions")) or self.waiting:
             self._commit.records[marks.WAITING] = _json.encode_checked(questions, "questions")
 
-    def set_details(self, title: str | None, metadata: Mapping[str, Any]) -> None:
-        """In the thread `History.details_thread`, replace the session's title and metadata."""
-        details = {"title": title, "metadata": _check.json_object(metadata, "metadata")}
-        self._commit.records[marks.DETAILS] = _json.encode_checked(details, "details")
+    def update_details(self, changes: Mapping[str, Any]) -> None:
+        """In the thread `History.details_thread`, set the session's `title` or `metadata`."""
+        details = self.details | _check.json_object(changes, "details")
+        if not _json.same(details, self.details):
+            self._commit.records[marks.DETAILS] = _json.encode(details)
 
     def _mark(self, key: str) -> Any:
         gathered = self._commit.records.get(key)
