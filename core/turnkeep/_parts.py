@@ -68,7 +68,10 @@ def pack(parts: Iterable[Part], content: str, payload: Any) -> str | None:
         fields: dict[str, Any] = {"type": _NAMES[type(part)]}
         for name in (part := _without_data_url(part)).__slots__:
             value = as_json(getattr(part, name))
-            if name in _BULKY and (pointer := _find(value, content, payload)):
+            pointer = _find(value, content, payload) if name in _BULKY else None
+            if name == "data" and isinstance(value, str) and not pointer:
+                pointer = _find(value.replace("+", "-").replace("/", "_"), content, payload)
+            if pointer:
                 fields.setdefault("at", {})[name] = pointer
             else:
                 fields[name] = value

@@ -131,14 +131,28 @@ def channel_of(values: Mapping[str, Any]) -> str:
 
 
 def load(records: CheckpointRecords, stored: StoredCheckpoint) -> list[Message]:
-    slots = {MESSAGES: stored.slots[MESSAGES]} if MESSAGES in stored.slots else stored.slots
-    values = dict(zip(slots, records.load(slots.values(), stored.id), strict=True))
-    return read(records, stored, values)
+    return list(map(_describe, load_items(records, stored)))
 
 
 def read(
     records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
 ) -> list[Message]:
+    return list(map(_describe, read_items(records, stored, values)))
+
+
+def _describe(item: Any) -> Message:
+    return Message(id_of(item), speaker_of(item), text_of(item))
+
+
+def load_items(records: CheckpointRecords, stored: StoredCheckpoint) -> list[Any]:
+    slots = {MESSAGES: stored.slots[MESSAGES]} if MESSAGES in stored.slots else stored.slots
+    values = dict(zip(slots, records.load(slots.values(), stored.id), strict=True))
+    return read_items(records, stored, values)
+
+
+def read_items(
+    records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
+) -> list[Any]:
     """Return a checkpoint's conversation, from whichever kind of channel holds it."""
     channel = MESSAGES if MESSAGES in stored.versions else channel_of(values)
     value = values.get(channel)
@@ -154,19 +168,18 @@ def read(
     return _reduce([value])
 
 
-def _reduce(writes: Iterable[Any]) -> list[Message]:
+def _reduce(writes: Iterable[Any]) -> list[Any]:
     """Apply writes as `add_messages` would, but give no message a new id."""
-    messages: dict[object, Message] = {}
+    messages: dict[object, Any] = {}
     for write in writes:
         for item in as_list(write.value if isinstance(write, DeltaSnapshot) else write):
             if isinstance(item, RemoveMessage):
                 messages = {} if item.id == REMOVE_ALL_MESSAGES else messages
                 messages.pop(item.id, None)
             elif isinstance(item, str):
-                messages[object()] = Message(None, "user", item)
+                messages[object()] = ("user", item)
             elif is_message(item) or is_pair(item):
-                message = Message(id_of(item), speaker_of(item), text_of(item))
-                messages[message.id or object()] = message
+                messages[id_of(item) or object()] = item
     return list(messages.values())
 
 

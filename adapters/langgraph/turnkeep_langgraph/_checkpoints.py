@@ -17,7 +17,7 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import START
 
 from turnkeep import ConflictError, DataError, ValidationError
-from turnkeep_langgraph import _ancestry, _branches, _exit_mode, _guardrails, _transcripts
+from turnkeep_langgraph import _ancestry, _branches, _exit_mode, _guardrails, _session, _transcripts
 from turnkeep_langgraph._compat import (
     DELTA_COUNTERS_KEY,
     INPUT_PATH,
@@ -133,13 +133,20 @@ def write(
         if source == "input" and type(given) is dict and records.memo.codec.serde is None:
             values[START] = {name: with_shorthand(name, value) for name, value in given.items()}
 
+    if not ns:
+        _session.note_channels(records, checkpoint)
+    turns, pointers = records.turns, {}
+    turns.aside = bool(ns)
     values |= _transcripts.write(records, ns, checkpoint_id, parent, values, new_versions)
     versions = _pack_versions(checkpoint["channel_versions"])
     slots = _unchanged(parent, versions, new_versions) if parent else {}
     for channel, value in values.items():
         if channel not in slots:
             authorship.input_of = checkpoint_id if source == "input" and channel == START else None
+            turns.aside, turns.saved = _session.is_aside(records, ns, channel), None
             slots[channel] = records.save(value, channel, checkpoint_id, parent_id)
+            if turns.saved is not None:
+                pointers[channel] = turns.saved
 
     body: dict[str, Any] = dict(checkpoint)
     del body["id"], body["channel_values"], body["channel_versions"]
@@ -157,12 +164,17 @@ def write(
     may_fork = not ns and (chose_parent or source == "fork")
     if may_fork and (left := records.latest("")) and parent_id != left.id < checkpoint_id:
         _branches.follow_fork(records, left, stored, values)
-    # A whole run in one checkpoint may have trimmed and grown, which would look like a rollback.
-    elif parent and not ns and not _exit_mode.applies(configurable):
-        _branches.follow_step(records, parent, stored, values, by_caller=source == "update")
+        _session.follow_fork(records, left, stored, values)
+    elif not ns:
+        is_whole_run = _exit_mode.applies(configurable)
+        _session.follow_step(records, parent, stored, values, pointers, is_whole_run=is_whole_run)
+        # A whole run may have trimmed and grown, which would look like a rollback.
+        if parent and not is_whole_run:
+            _branches.follow_step(records, parent, stored, values, by_caller=source == "update")
     _guardrails.follow(records, stored, values, parent if source == "loop" else None)
     if not ns:
         _branches.note_end(records, checkpoint_id, values)
+        _session.note_checkpoint(records, checkpoint_id)
 
 
 def write_root_turns(records: CheckpointRecords, state: Mapping[str, Any], caller: Caller) -> None:
@@ -230,6 +242,7 @@ def write_task(
         if records.memo.codec.serde is None:
             writes = [(channel, with_shorthand(channel, value)) for channel, value in writes]
 
+    records.memo.has_messages |= not ns and any(channel == MESSAGES for channel, _ in writes)
     key = writes_key(ns, checkpoint_id, task_id)
     earlier = writes_in(key, data) if (data := records.view.get(key)) else []
     merged = {write.idx: write for write in earlier}
@@ -239,12 +252,15 @@ def write_task(
             # A `Send` follows a task's own writes, and it is an edge that made it.
             authorship.typed = "none"
         if idx < 0 or idx not in merged:
+            records.turns.aside = _session.is_aside(records, ns, channel)
             slot = records.save(value, channel, checkpoint_id, None)
             merged[idx] = Write(task_path, task_id, idx, channel, slot)
     if list(merged.values()) != earlier:
         records.draft.put(key, pack_writes(merged.values()))
 
     _branches.note_writes(records, writes)
+    if not ns:
+        _session.note_task(records, checkpoint_id, task_id, writes)
     for message in as_list(given.get(MESSAGES, [])) if not is_input else ():
         records.turns.reinstate(message)
 

@@ -73,6 +73,14 @@ class Memo:
     """Whether a run that saves only as it ends has stored its user's message already."""
     last_message: tuple[str, int, str | None] = ("", 0, None)
     """A root checkpoint's id, the length of its conversation, and its last message's id."""
+    conversation: tuple[Slot | None, list[str]] = (None, [])
+    """The slot and the pointers of the conversation that was saved last."""
+    rewritten: set[str] = field(default_factory=set)
+    """The root checkpoints whose writes edit or remove a message."""
+    has_messages: bool = False
+    """Whether the root graph has a channel called `messages`."""
+    may_wait: bool = True
+    """False once it is known that the thread is not paused."""
     has_removal: bool = False
     """Whether a `RemoveMessage` was written since the last root checkpoint."""
     refusals: dict[str, Refusal] = field(default_factory=dict)

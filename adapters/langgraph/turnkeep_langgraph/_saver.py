@@ -27,7 +27,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import ERROR
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
 from turnkeep.kit import DirectoryExchange, SharedCache, as_id, checks_flags, retry_stale_reads
@@ -40,6 +40,7 @@ from turnkeep_langgraph import (
     _guardrails,
     _listing,
     _run_hooks,
+    _session,
     _transcripts,
 )
 from turnkeep_langgraph._checkpoints import SAID_AT_KEY, Caller
@@ -134,6 +135,9 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             found = _checkpoints.read(records, stored, thread_id, is_latest=not checkpoint_id)
             if not ns:
                 _branches.note_end(records, stored.id, found.checkpoint["channel_values"])
+                _session.note_channels(records, found.checkpoint)
+                is_paused = any(write[1] == INTERRUPT for write in found.pending_writes or ())
+                records.memo.may_wait = is_paused or bool(checkpoint_id)
             if starts_run:
                 has_failed = any(write[1] == ERROR for write in found.pending_writes or ())
                 records.memo.failed = stored.id if has_failed else None

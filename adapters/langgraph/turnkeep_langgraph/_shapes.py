@@ -5,8 +5,10 @@ from typing import Any
 
 from langchain_core.messages import LC_ID_PREFIX, BaseMessage, RemoveMessage
 
-from turnkeep.kit import TextSpans
+from turnkeep import ToolCall
+from turnkeep.kit import Part, TextSpans, message_parts
 
+_CALL_FIELDS = ("tool_calls", "invalid_tool_calls")
 _SPEAKERS = {
     "human": "user",
     "user": "user",
@@ -89,6 +91,18 @@ def speaker_of(message: Any) -> str:
         return "summary"
     role = str(fields.get("role") or fields.get("type"))
     return _SPEAKERS.get(role.removesuffix("MessageChunk").lower(), "other")
+
+
+def parts_of(message: Any) -> list[Part]:
+    """Return a message's tool calls, tool result and attachments."""
+    fields, role = _fields(message), speaker_of(message)
+    calls = [c for name in _CALL_FIELDS if type(fields.get(name)) is list for c in fields[name]]
+    if not calls and role != "tool" and type(fields.get("content")) is str:
+        return []
+    parts = message_parts(fields | {"role": role, "tool_calls": calls})
+    # A provider's own block for a call may be in the content too. The message's field is newer.
+    last = {part.id: part for part in parts if isinstance(part, ToolCall)}
+    return [p for p in parts if not (isinstance(p, ToolCall) and p.id) or last[p.id] is p]
 
 
 def _text_in(block: Any) -> str | None:

@@ -9,7 +9,9 @@ A value holds a *pointer* in a message's place:
 """
 
 import json
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress, count
@@ -19,12 +21,20 @@ from typing import Any, Literal, NamedTuple
 from langchain_core.messages import BaseMessage
 from ormsgpack import unpackb
 
-from turnkeep import Draft, ThreadTurn, View
-from turnkeep.kit import UnstorableError, as_speaker
+from turnkeep import DataError, Draft, ThreadTurn, View
+from turnkeep.kit import Part, UnstorableError, as_speaker
 from turnkeep_langgraph import _payloads
 from turnkeep_langgraph._collector import gc_paused
 from turnkeep_langgraph._compat import restore_model
-from turnkeep_langgraph._shapes import id_of, is_message, is_pair, name_of, speaker_of, text_of
+from turnkeep_langgraph._shapes import (
+    id_of,
+    is_message,
+    is_pair,
+    name_of,
+    parts_of,
+    speaker_of,
+    text_of,
+)
 from turnkeep_langgraph._values import SerdeOptions, Values, pack_plain
 
 _INLINE_POINTERS = 3
@@ -89,6 +99,8 @@ class MessageIndex:
     """By message id, the ref of each text that it has had. An edit may overtake a checkpoint."""
     user_turns: dict[str, UserTurn] = field(default_factory=dict)
     """By ref, the turns that hold the user's own words."""
+    maybe_aside: set[str] = field(default_factory=set)
+    """The pointers whose turns may have yet to join the current chat."""
     awaiting_id: dict[tuple[str, str], str] = field(default_factory=dict)
     """By speaker and text, the new turns that a reducer may yet give an id."""
     last_input: tuple[str, bytes] | None = None
@@ -107,6 +119,10 @@ class MessageTurns:
         self._index = index
         self._codec = codec
         self.authorship = Authorship()
+        self.aside = False
+        """Whether what is being saved is outside the conversation."""
+        self.saved: list[str] | None = None
+        """The pointers of the list that was saved last."""
 
     @property
     def _draft(self) -> Draft:
@@ -122,7 +138,7 @@ class MessageTurns:
 
     def save_all(self, items: Sequence[Any]) -> str | list[str]:
         """Return the pointers of a short list, or the handle of a long one."""
-        pointers = self.point_at(items)
+        pointers = self.saved = self.point_at(items)
         return pointers if len(pointers) <= _INLINE_POINTERS else self.save_list(pointers)
 
     def point_at(self, items: Sequence[Any]) -> list[str]:
@@ -145,7 +161,25 @@ class MessageTurns:
         # Messages with no id are told apart by counting them from the start of the list.
         if whole is not None and all(map(id_of, items)):
             self._index.last_list = whole, shared + pointers
-        return shared + pointers
+        pointers, unsure = shared + pointers, self._index.maybe_aside
+        if unsure and not self.aside and (joined := unsure.intersection(pointers)):
+            unsure -= joined
+            self._draft.reveal(pointer.partition(":")[0] for pointer in joined)
+        return pointers
+
+    def refs_in(self, items: Sequence[Any]) -> list[str]:
+        """Return the turns of those of the items that are messages, and were saved or loaded."""
+        index, refs, seen = self._index, [], Counter[bytes]()
+        items = [item for item in items if is_message(item) or is_pair(item)]
+        for item, plain in zip(items, _fingerprints(items), strict=True):
+            key = plain or self._slow_fingerprint(item)
+            equals = index.without_id.get(key, [])[: seen[key] + 1] or [""]
+            seen[key] += 1
+            refs.append(index.pointers.get(key, equals[-1]).partition(":")[0])
+        return [ref for ref in refs if ref]
+
+    def was_edited(self, message: Any) -> bool:
+        return len(self._index.by_id.get(id_of(message) or "", ())) > 1
 
     def _find_or_add(
         self, item: Any, plain: bytes | None, seen: dict[bytes, int], alone: bool
@@ -169,6 +203,8 @@ class MessageTurns:
             item = _restore(_class_of(item), plain)
         pointer = self._add(item)
         self._remember(item, key, pointer)
+        if self.aside or pointer.partition(":")[0] in index.maybe_aside:
+            index.maybe_aside.add(pointer)
         # What a serde makes of a message is known only once it has loaded it.
         if plain and self._codec.serde is None:
             index.restorable[pointer] = _class_of(item), plain
@@ -181,7 +217,7 @@ class MessageTurns:
         ref, is_edit = earlier.get(text), bool(earlier)
         if name and not is_edit:
             ref = index.awaiting_id.pop((speaker, text), None)
-        if ref and text:
+        if ref and text and not self._has_other_calls(message, ref):
             return f"{ref}:{self._as_text(_payloads.encode(message, codec)[1])}"
 
         authorship, replaced = self.authorship, self._user_turns_of(name)
@@ -202,10 +238,30 @@ class MessageTurns:
             ref = self._add_user_turn(message, content, payload, edited, is_edit)
             self._draft.retract(replaced)
         else:
-            ref = self._draft.add(speaker, content, payload, occurred_at=authorship.said_at)
+            ref = self._draft.add(
+                speaker,
+                content,
+                payload,
+                occurred_at=authorship.said_at,
+                parts=self._parts(message),
+                aside=self.aside,
+            )
         if name is None:
             index.awaiting_id[speaker_of(message), text] = ref
         return ref
+
+    def _parts(self, message: Any) -> list[Part]:
+        # Nothing is stored outside a serializer of the user's own, which may encrypt.
+        return parts_of(message) if self._codec.serde is None else []
+
+    def _has_other_calls(self, message: Any, ref: str) -> bool:
+        """Whether a message's tool calls were edited, as a person may do before approving them."""
+        if getattr(message, "tool_calls", None):
+            # The turn is not readable yet if this commit adds it.
+            with suppress(DataError):
+                stored = self._view.turns([ref])[0].parts
+                return bool(stored) and stored != self._parts(message)
+        return False
 
     def _add_user_turn(
         self, message: Any, content: str, payload: Any, edited: UserTurn | None, is_edit: bool
@@ -229,6 +285,8 @@ class MessageTurns:
             extract=authorship.extract and teaches,
             occurred_at=turn.said_at,
             speaker=turn.speaker,
+            parts=self._parts(message),
+            aside=self.aside,
         )
         if content:
             index.user_turns[ref] = turn
@@ -351,6 +409,7 @@ class MessageTurns:
         if pointer in index.loaded:
             return
         index.loaded.add(pointer)
+        index.maybe_aside.add(pointer)
         # A serde may give back something other than what it was given.
         if not (pointer.startswith(":") or is_message(item) or is_pair(item)):
             return

@@ -100,7 +100,7 @@ def load_context(
 aload_context = async_twin(load_context)
 
 
-def _dump(user: User, ctx: Context[Any], serializer: BaseSerializer | None) -> bytes:
+def _dump(user: User, ctx: Context[Any], serializer: BaseSerializer | None) -> dict[str, Any]:
     if not isinstance(ctx, Context):
         raise ValidationError(f"ctx must be a Context, not {type(ctx).__name__}")
     writer = _Serializer(user, serializer)
@@ -117,14 +117,28 @@ def _dump(user: User, ctx: Context[Any], serializer: BaseSerializer | None) -> b
     # It also leaves out, with only a warning, a memory that it cannot write.
     if writer.failure:
         raise writer.failure
-    return json.dumps(data).encode()
+    return data
 
 
-def _store(user: User, session_id: str, data: bytes) -> None:
+def _store(user: User, session_id: str, data: dict[str, Any]) -> None:
     thread = user.thread(session_id, source=SOURCE)
     with thread.write() as draft:
-        draft.put(_RECORD, data)
+        draft.put(_RECORD, json.dumps(data).encode())
+        draft.set_waiting(_waits_for(data))
     thread.end()
+
+
+def _waits_for(context: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the events that a saved run cannot go on without."""
+    if not context.get("is_running"):
+        return []
+    steps = context.get("workers", {}).values()
+    waiters = [waiter for step in steps for waiter in step.get("collected_waiters", ())]
+    unanswered = [waiter for waiter in waiters if waiter.get("resolved_event") is None]
+    if waiters or context.get("deliveries") or any(s["queue"] or s["in_progress"] for s in steps):
+        return [{"id": w["waiter_id"], "event": w["waiting_for_event"]} for w in unanswered]
+    # A step returned an `InputRequiredEvent`, and left the run with nothing to do.
+    return [{"id": None, "event": None}]
 
 
 class _Serializer(JsonSerializer):

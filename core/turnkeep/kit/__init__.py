@@ -3,6 +3,8 @@
 from turnkeep._check import checks_flags
 from turnkeep._classes import class_name, class_named
 from turnkeep._filters import compile_filter
+from turnkeep._message_parts import message_parts
+from turnkeep._parts import Part, as_json
 from turnkeep.kit.branches import follow_conversation
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.guardrails import block_turns, is_outage, unblock_turns
@@ -31,12 +33,14 @@ __all__ = [
     "MessageLog",
     "Migrated",
     "Migration",
+    "Part",
     "SharedCache",
     "TextSpans",
     "UnstorableError",
     "UserOption",
     "ValueCodec",
     "as_id",
+    "as_json",
     "as_speaker",
     "block_turns",
     "check_user",
@@ -46,6 +50,7 @@ __all__ = [
     "compile_filter",
     "follow_conversation",
     "is_outage",
+    "message_parts",
     "migration_twin",
     "paste_text",
     "recall_function",

@@ -18,6 +18,7 @@ from turnkeep import _check, _json
 from turnkeep._async import async_twin
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
+from turnkeep._parts import Part
 from turnkeep._types import ThreadTurn
 from turnkeep._undated import undated
 from turnkeep.kit.branches import Transcript, follow_conversation
@@ -26,6 +27,7 @@ from turnkeep.kit.guardrails import block_turns
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.migration import remainder
 from turnkeep.kit.users import UserOption, resolve_user
+from turnkeep.threads.chat import UNSEEN_ROLES
 from turnkeep.threads.views import Draft
 
 M = TypeVar("M")
@@ -99,6 +101,10 @@ class MessageLog(ABC, Generic[M]):
         """Return who said a user's message, if it names them. By default it is the log's user."""
         return None
 
+    def parts(self, message: M) -> Iterable[Part]:
+        """Return the message's tool calls, tool results and attachments. By default it has none."""
+        return ()
+
     @_check.checks_flags
     def list(self, *, archived: bool | None = False, part: slice = slice(None)) -> builtins.list[M]:
         """Return new copies of the messages, oldest first, or of that `part` of them."""
@@ -128,8 +134,10 @@ class MessageLog(ABC, Generic[M]):
                 if receipt is not None and role == "assistant":
                     payload, receipt = (payload or {}) | {_RECEIPT: receipt}, None
                 # Dated here, so that an edit finds the date on the cached turn.
-                now, speaker = datetime.now(UTC), self.speaker(message)
-                draft.add(role, content, payload, occurred_at=now, speaker=speaker)
+                now, speaker, parts = datetime.now(UTC), self.speaker(message), self.parts(message)
+                draft.add(role, content, payload, occurred_at=now, speaker=speaker, parts=parts)
+            if self.is_answer(messages[-1]):
+                draft.set_waiting([])
         self._note_write()
         if end and self.is_answer(messages[-1]):
             exchange.end()
@@ -147,14 +155,18 @@ class MessageLog(ABC, Generic[M]):
         def change(draft: Draft, listing: Listing) -> None:
             refs, now = self._add_missing(draft, listing, messages)
             # A summarising buffer clears its list and sets it again, and that is no change.
-            if set(listing.cleared or ()).isdisjoint(refs):
-                is_stale = self._run is not None and all(ref in listing.turns for ref in refs)
-                racing = {*self._running(listing)}.difference(refs) if is_stale else set()
-                before = listing.transcript(ref for ref in listing.refs if ref not in racing)
-                follow_conversation(draft, [] if _starts_over(before, now) else before, now)
+            cleared = [] if set(listing.cleared or ()).isdisjoint(refs) else listing.cleared or []
+            is_stale = self._run is not None and all(ref in listing.turns for ref in refs)
+            racing = {*self._running(listing)}.difference(refs) if is_stale else set()
+            earlier = [ref for ref in cleared + listing.refs if ref not in racing]
+            starts_over = _starts_over(before := listing.transcript(earlier), now)
+            if not cleared:
+                follow_conversation(draft, [] if starts_over else before, now)
             added = [ref for ref in refs if ref not in listing.turns]
             only_appends = refs == listing.refs + added and (listing.exists or added)
             if not only_appends or archived or listing.archived or listing.cleared is not None:
+                is_summary = any(t[0] in UNSEEN_ROLES and t not in before for t in now)
+                draft.follow(earlier, refs, rewound=starts_over and not is_summary)
                 listing.refs, listing.cleared = refs, None
                 listing.archived = set(refs) if archived else set()
                 listing.save(draft)
@@ -193,7 +205,14 @@ class MessageLog(ABC, Generic[M]):
                 raise DataError("its copy has been cleared or written to since it was made")
             for i in positions:
                 said_at, speaker = (dates and dates[i]) or undated(), self.speaker(messages[i])
-                listing.refs.append(draft.add(*turns[i], occurred_at=said_at, speaker=speaker))
+                listing.refs.append(
+                    draft.add(
+                        *turns[i],
+                        occurred_at=said_at,
+                        speaker=speaker,
+                        parts=self.parts(messages[i]),
+                    )
+                )
             if archived:
                 listing.archived.update(listing.refs[i] for i in archived if i < positions.stop)
                 listing.save(draft)
@@ -232,6 +251,7 @@ class MessageLog(ABC, Generic[M]):
                 return None
             messages = self.messages(listing, listing.select())
             listing.refs, listing.cleared = [], listing.refs
+            draft.clear_chat()
             listing.save(draft)
             return messages
 
@@ -362,7 +382,13 @@ class MessageLog(ABC, Generic[M]):
             is_new = (content, speaker) not in said
             refs.append(
                 draft.add(
-                    role, content, payload, extract=is_new, occurred_at=said_at, speaker=speaker
+                    role,
+                    content,
+                    payload,
+                    extract=is_new,
+                    occurred_at=said_at,
+                    speaker=speaker,
+                    parts=self.parts(message),
                 )
             )
             transcript.append((role, content, speaker))

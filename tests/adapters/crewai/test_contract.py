@@ -3,7 +3,7 @@ import uuid
 from crewai.flow import Flow, listen, persist
 from crewai.flow.conversational import ConversationConfig, ConversationState
 
-from tests.adapters.crewai.flows import quiet
+from tests.adapters.crewai.flows import booking_class, quiet
 from tests.support.contract import OnEveryBackend
 from turnkeep_crewai import TurnkeepContext, TurnkeepFlowPersistence
 
@@ -34,6 +34,12 @@ class TestConversationalFlow(OnEveryBackend):
         state = persistence.load_state(session_id)
         state["messages"][0]["content"] = text
         persistence.save_state(session_id, "edit", state)
+
+    def pause(self, user, session_id):
+        flow, persistence = booking_class(user), TurnkeepFlowPersistence(user)
+        options = {"suppress_flow_events": True}
+        flow(persistence=persistence, **options).kickoff({"id": session_id})
+        return lambda: flow.from_pending(session_id, persistence, **options).resume("Yes")
 
 
 def prompt_of(flow):

@@ -4,8 +4,9 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.types import Command, interrupt
 
-from tests.adapters.langgraph.graphs import agent, on
+from tests.adapters.langgraph.graphs import agent, chat, on, say
 from tests.support.contract import OnEveryBackend
 from turnkeep.kit.testing import ScriptedModel
 from turnkeep_langgraph import TurnkeepMiddleware, TurnkeepSaver
@@ -43,3 +44,8 @@ class TestAgent(OnEveryBackend):
         graph, config = agent(TurnkeepSaver(user.keep)), on(session_id, user.id)
         first = graph.get_state(config).values["messages"][0]
         graph.update_state(config, {"messages": [first.model_copy(update={"content": text})]})
+
+    def pause(self, user, session_id):
+        graph = chat(TurnkeepSaver(user.keep), lambda state: {"value": interrupt("Book it?")})
+        graph.invoke(say("Book it."), on(session_id, user.id))
+        return lambda: graph.invoke(Command(resume="Yes."), on(session_id, user.id))

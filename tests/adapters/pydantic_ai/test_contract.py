@@ -1,6 +1,6 @@
 import asyncio
 
-from pydantic_ai import Agent
+from pydantic_ai import Agent, DeferredToolRequests, Tool
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
@@ -25,3 +25,19 @@ class TestCapability(OnEveryBackend):
         conversation.messages[0].parts[0].content = text
         conversation.new_message_index = None
         asyncio.run(store.save(conversation))
+
+    def pause(self, user, session_id):
+        def respond(messages, info):
+            return ModelResponse([TextPart("Done.") if messages[1:] else ToolCallPart("book", {})])
+
+        agent = Agent(
+            FunctionModel(respond),
+            tools=[Tool(lambda: "Booked.", name="book", requires_approval=True)],
+            output_type=[str, DeferredToolRequests],
+            capabilities=[TurnkeepCapability(user)],
+        )
+        asked = asyncio.run(agent.run("Book it.", conversation_id=session_id)).output
+        results = asked.build_results(approve_all=True)
+        return lambda: asyncio.run(
+            agent.run(conversation_id=session_id, deferred_tool_results=results)
+        )
