@@ -13,6 +13,7 @@ from turnkeep.kit import MessageLog
 
 # Plain records, whose booleans are data and not options.
 RECORDS = {"Part", "Kind", "Line", "Quote", "Brief", "Statement", "Verdict", "Utterance"}
+RECORDS |= {"ToolResult"}
 
 
 def public_functions():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,6 @@ from turnkeep._scope import Scope
 from turnkeep._types import Deleted, Hit, SessionInfo, Turn, with_names
 
 if TYPE_CHECKING:
-    from turnkeep._keep import User
     from turnkeep.threads.thread import Thread
 
 MAX_DETAIL_BYTES = 2**20
@@ -30,8 +29,8 @@ _MAX_PARALLEL_CALLS = 128
 class History:
     """Turns come back exactly as they were written, in order, and never as memories."""
 
-    def __init__(self, user: User, scope: Scope) -> None:
-        self._user = user
+    def __init__(self, scope: Scope, open_thread: Callable[..., Thread]) -> None:
+        self._open_thread = open_thread
         self._scope = scope
 
     @property
@@ -200,7 +199,7 @@ class History:
 
     def details_thread(self, session_id: str) -> Thread:
         """Return the thread that holds a session's title and metadata, for a conditional change."""
-        return self._user.thread(session_id, source=WORKING_SOURCE)
+        return self._open_thread(session_id, source=WORKING_SOURCE)
 
     @_check.checks_flags
     def pin(self, session_id: str, *, pinned: bool = True) -> None:

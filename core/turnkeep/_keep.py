@@ -34,7 +34,7 @@ class User:
     def __init__(self, keep: Keep, scope: Scope) -> None:
         self.keep = keep
         self._scope = scope
-        self.history = History(self, scope)
+        self.history = History(scope, self.thread)
         self.state = State(scope)
         self.memory = Memory(scope)
 

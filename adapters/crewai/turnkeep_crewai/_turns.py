@@ -118,7 +118,7 @@ def store(
 
 
 def _parts(message: Message) -> list[Part]:
-    files = message.get("files")
+    files: Any = message.get("files")
     names = files if is_plain_dict(files) else ()
     return [*message_parts(message), *(Attachment(name=name) for name in names)]
 

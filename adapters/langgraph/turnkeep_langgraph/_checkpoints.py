@@ -135,7 +135,7 @@ def write(
 
     if not ns:
         _session.note_channels(records, checkpoint)
-    turns, pointers = records.turns, {}
+    turns, pointers = records.turns, dict[str, list[str]]()
     turns.aside = bool(ns)
     values |= _transcripts.write(records, ns, checkpoint_id, parent, values, new_versions)
     versions = _pack_versions(checkpoint["channel_versions"])

@@ -88,7 +88,7 @@ def split(
 def _parts_of(part: object, fields: dict[str, Any]) -> Iterator[Part]:
     """Yield the calls, results and files in a message's part, given its JSON before any cut."""
     content = fields.get("audio" if isinstance(part, SpeechPart) else "content")
-    items = content if isinstance(content, list) else [content]
+    items: list[Any] = content if isinstance(content, list) else [content]
     has_files = isinstance(part, UserPromptPart | FilePart | SpeechPart)
     if isinstance(part, BaseToolCallPart):
         yield ToolCall(id=part.tool_call_id, name=part.tool_name, arguments=fields.get("args"))

@@ -90,7 +90,7 @@ def _with_trimmed(
     """On a return to an abandoned branch, put back the start that was trimmed from it."""
     trimmed: dict[str, None] = {}
     link = next((ref for ref in now if roles[ref] not in UNSEEN_ROLES), None)
-    while link in places and link not in trimmed and "left_after" in places[link]:
+    while link and link not in trimmed and "left_after" in places.get(link, ()):
         trimmed[link] = None
         link = places[link]["left_after"]
     shared = chat[: chat.index(link) + 1] if trimmed and link in chat else []

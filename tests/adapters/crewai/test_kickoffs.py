@@ -218,6 +218,25 @@ def test_a_conversational_flow_keeps_its_agents_tool_calls(place, ann, crew, fai
 
 
 @on_sqlite
+def test_an_agents_failed_call_is_in_the_chat_until_its_turn_is_rolled_back(ann, crew):
+    @tool
+    def broken(topic: str) -> str:
+        """Fail."""
+        raise RuntimeError("No signal.")
+
+    flow = handler_class(ann, lambda flow: crew(ann, tools=[broken]).agents[0].kickoff("Look."))
+    for text in "One.", "Two.":
+        quiet(flow).handle_turn(text, session_id="chat")
+    persistence = TurnkeepFlowPersistence(ann)
+    state = persistence.load_state("chat")
+    persistence.save_state("chat", "undo", state | {"messages": state["messages"][:2]})
+
+    _, asked, returned, _ = ann.history.list("chat", current=True)
+    [call], [result] = asked.parts, returned.parts
+    assert (call.arguments, result.call_id, result.failed) == ({"topic": "flights"}, call.id, True)
+
+
+@on_sqlite
 def test_a_flow_stores_a_result_as_a_later_hook_redacts_it(ann, crew):
     def answer(flow):
         register_hook(InterceptionPoint.POST_TOOL_CALL, lambda context: "[redacted]")

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.backends("sqlite")
 
 PRIVATE = "my-private-words"
 EXAMPLES = {
+    "ids": ["h_2"],
     "user_id": "ann",
     "session_id": "s",
     "turns": [{"role": "user", "content": "Hi"}],
