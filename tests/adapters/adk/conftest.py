@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def keep(place):
+    return place.connect(embedder=None)
