@@ -9,9 +9,8 @@ from google.adk.sessions import Session
 from google.genai.types import Content, Part
 
 from turnkeep import Draft, Keep, Line, Thread, User, ValidationError, async_twin
-from turnkeep.kit import retry_stale_reads
+from turnkeep.kit import check_keep, retry_stale_reads
 from turnkeep_adk import _log
-from turnkeep_adk._checks import check_keep
 from turnkeep_adk._state import source_of
 
 _NO_SESSION = "adk-events"

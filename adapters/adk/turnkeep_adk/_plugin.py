@@ -18,8 +18,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from turnkeep import Keep, User, async_twin
 from turnkeep.context import Budget, OnRecall, OnRecallError, Prompter, Session
-from turnkeep.kit import SharedCache, checks_flags, is_outage
-from turnkeep_adk._checks import check_keep
+from turnkeep.kit import SharedCache, check_keep, checks_flags, is_outage
 from turnkeep_adk._compat import calling_invocation
 from turnkeep_adk._events import BLOCKED, METADATA_KEY, role_of
 from turnkeep_adk._prompt import MessageCodec, RequestCodec

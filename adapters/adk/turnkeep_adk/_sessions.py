@@ -15,9 +15,8 @@ from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from turnkeep import ConflictError, Draft, Keep, Thread, View, async_twin
-from turnkeep.kit import Exchange, checks_flags, retry_stale_reads
+from turnkeep.kit import Exchange, check_keep, checks_flags, retry_stale_reads
 from turnkeep_adk import _log
-from turnkeep_adk._checks import check_keep
 from turnkeep_adk._events import role_of
 from turnkeep_adk._state import (
     add_user,

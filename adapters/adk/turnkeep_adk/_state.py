@@ -10,7 +10,7 @@ from google.adk.events import EventActions
 from google.adk.sessions import State
 
 import turnkeep
-from turnkeep_adk._checks import check_name
+from turnkeep.kit import check_name
 from turnkeep_adk._events import dump
 
 _NAMESPACE = ("state",)

@@ -7,7 +7,7 @@ import numpy as np
 from crewai.rag.embeddings.providers.custom.embedding_callable import CustomEmbeddingFunction
 
 from turnkeep import Embedder, Keep, ValidationError
-from turnkeep.kit import SharedCache
+from turnkeep.kit import SharedCache, check_keep
 
 # CrewAI gives a storage vectors alone. This tells it which model made a recent one.
 _makers: SharedCache[int, Embedder] = SharedCache(1024)
@@ -15,9 +15,7 @@ _makers: SharedCache[int, Embedder] = SharedCache(1024)
 
 def embedder_config(keep: Keep) -> dict[str, Any]:
     """Return the `embedder=` of a `Memory`, `Crew` or `Agent` that shares this Keep's model."""
-    if not isinstance(keep, Keep):
-        raise ValidationError(f"keep must be a Keep, not {type(keep).__name__}")
-    if (embedder := keep.embedder) is None:
+    if (embedder := check_keep(keep).embedder) is None:
         raise ValidationError("This Keep was opened with no embedder, so it has none to share.")
 
     def embed(texts: Sequence[str]) -> list[Any]:

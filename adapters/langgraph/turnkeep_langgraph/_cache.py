@@ -16,9 +16,9 @@ from langgraph.cache.base import BaseCache, FullKey, Namespace
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnkeep import DataError, Keep, UnsupportedError, async_twin
-from turnkeep.kit import SharedCache
+from turnkeep.kit import SharedCache, check_keep
 from turnkeep_langgraph import _compat
-from turnkeep_langgraph._owner import UserOption, checked_keep
+from turnkeep_langgraph._owner import UserOption
 from turnkeep_langgraph._runs import user_of_run
 from turnkeep_langgraph._values import SerdeOptions, Values
 
@@ -49,7 +49,7 @@ class TurnkeepCache(BaseCache[Any]):
         self, keep: Keep, *, user: UserOption = None, serde: SerializerProtocol | None = None
     ) -> None:
         super().__init__(serde=serde)
-        self.keep = checked_keep(keep)
+        self.keep = check_keep(keep)
         self._user = user
         self._codec = SerdeOptions(serde, frozenset() if _compat.STRICT and serde is None else None)
         # Who missed each key. `set` is called from another thread, with no config but with the

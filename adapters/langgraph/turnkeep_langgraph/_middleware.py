@@ -22,9 +22,9 @@ from pydantic import BaseModel
 
 from turnkeep import Keep, User, ValidationError, async_twin
 from turnkeep.context import Budget, OnRecall, OnRecallError, Prompter, Session
-from turnkeep.kit import checks_flags, recall_function
+from turnkeep.kit import check_keep, checks_flags, recall_function
 from turnkeep_langgraph._interrupted import RESULTS, with_finished_results
-from turnkeep_langgraph._owner import UserOption, checked_keep, thread_id_of
+from turnkeep_langgraph._owner import UserOption, thread_id_of
 from turnkeep_langgraph._prompt import RECEIPT, MessageCodec
 from turnkeep_langgraph._runs import save_redaction, user_of_run
 
@@ -66,7 +66,7 @@ class TurnkeepMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         on_recall: OnRecall | None = None,
         on_recall_error: OnRecallError = "raise",
     ) -> None:
-        self._keep = checked_keep(keep)
+        self._keep = check_keep(keep)
         self._user = user
         self._budget = budget
         self._prompter = Prompter(
@@ -189,7 +189,7 @@ def recall_tool(
 
     The user is found as `TurnkeepMiddleware` finds it. The model cannot name another.
     """
-    checked_keep(keep)
+    check_keep(keep)
     # A tool runs with its call's config as the current one.
     recall = recall_function(lambda: user_of_run(keep, get_config(), user), tokens=tokens)
     return StructuredTool.from_function(recall, name=name)

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 
-from turnkeep import Keep, User, ValidationError
+from turnkeep import Keep, User
 from turnkeep.kit import DirectoryExchange, SharedCache, as_id, as_speaker, resolve_user_id
 from turnkeep_langgraph._compat import RUNTIME_KEY
 
@@ -19,14 +19,6 @@ _HOW_TO_SHARE = (
 
 UserId: TypeAlias = User | str | int | UUID
 UserOption: TypeAlias = UserId | Callable[[RunnableConfig], UserId | None] | None
-
-
-def checked_keep(keep: object) -> Keep:
-    if not isinstance(keep, Keep):
-        raise ValidationError(
-            f"keep must come from turnkeep.connect(), not be a {type(keep).__name__}"
-        )
-    return keep
 
 
 def thread_id_of(config: RunnableConfig) -> str:

@@ -30,7 +30,14 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
-from turnkeep.kit import DirectoryExchange, SharedCache, as_id, checks_flags, retry_stale_reads
+from turnkeep.kit import (
+    DirectoryExchange,
+    SharedCache,
+    as_id,
+    check_keep,
+    checks_flags,
+    retry_stale_reads,
+)
 from turnkeep_langgraph import (
     _ancestry,
     _branches,
@@ -46,7 +53,7 @@ from turnkeep_langgraph import (
 from turnkeep_langgraph._checkpoints import SAID_AT_KEY, Caller
 from turnkeep_langgraph._compat import DELTA_COUNTERS_KEY, DURABILITY_KEY, Transcript, TranscriptRef
 from turnkeep_langgraph._exit_mode import Task, run_and_checkpoint
-from turnkeep_langgraph._owner import Threads, UserOption, checked_keep, is_in_run
+from turnkeep_langgraph._owner import Threads, UserOption, is_in_run
 from turnkeep_langgraph._records import (
     CHECKPOINTS,
     PRUNED,
@@ -89,7 +96,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         serde: SerializerProtocol | None = None,
     ) -> None:
         super().__init__(serde=serde)
-        self.keep = checked_keep(keep)
+        self.keep = check_keep(keep)
         self._threads = Threads(keep, user)
         self._exclusive = exclusive
         self._extract = extract

@@ -24,9 +24,9 @@ from langgraph.store.base import (
 )
 
 from turnkeep import Item, Keep, ValidationError, async_twin
-from turnkeep.kit import resolve_user_id
+from turnkeep.kit import check_keep, resolve_user_id
 from turnkeep_langgraph._batches import Batch, Vector, as_json
-from turnkeep_langgraph._owner import UserId, checked_keep
+from turnkeep_langgraph._owner import UserId
 
 SOURCE = "langgraph-store"
 # State has no empty key, so that one is stored behind this mark, and so is any that starts with it.
@@ -60,7 +60,7 @@ class TurnkeepStore(BaseStore):
     ) -> None:
         if user_of is not None and not callable(user_of):
             raise ValidationError("user_of must be a function from a namespace to a user or None")
-        self.keep = checked_keep(keep)
+        self.keep = check_keep(keep)
         self.index_config = index
         self.ttl_config = ttl
         embed = (index or {}).get("embed")

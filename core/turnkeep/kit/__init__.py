@@ -1,6 +1,7 @@
 """What every adapter is made from. `docs/adapters.md` shows a whole one."""
 
 from turnkeep._check import checks_flags
+from turnkeep._check import name as check_name
 from turnkeep._classes import class_name, class_named
 from turnkeep._filters import compile_filter
 from turnkeep._message_parts import message_parts
@@ -18,6 +19,7 @@ from turnkeep.kit.users import (
     UserOption,
     as_id,
     as_speaker,
+    check_keep,
     check_user,
     resolve_user,
     resolve_user_id,
@@ -43,6 +45,8 @@ __all__ = [
     "as_json",
     "as_speaker",
     "block_turns",
+    "check_keep",
+    "check_name",
     "check_user",
     "checks_flags",
     "class_name",

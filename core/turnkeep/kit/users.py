@@ -13,6 +13,15 @@ T = TypeVar("T")
 UserOption: TypeAlias = User | Callable[[], User]
 
 
+def check_keep(keep: object) -> Keep:
+    """Return the `keep` that an adapter was given, or refuse it."""
+    if not isinstance(keep, Keep):
+        raise ValidationError(
+            f"keep must come from turnkeep.connect(), not be a {type(keep).__name__}"
+        )
+    return keep
+
+
 def check_user(option: T | None) -> T:
     """Return a `user` option, or refuse it. Call this in a constructor, to fail before any run."""
     if option is None or not (isinstance(option, User) or callable(option)):
