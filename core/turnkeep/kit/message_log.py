@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import builtins
 from abc import ABC, abstractmethod
-from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -14,7 +13,7 @@ from itertools import takewhile
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from turnkeep import _check, _json
+from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
@@ -28,7 +27,7 @@ from turnkeep.kit.listing import Listing
 from turnkeep.kit.migration import remainder
 from turnkeep.kit.users import UserOption, resolve_user
 from turnkeep.threads.chat import UNSEEN_ROLES
-from turnkeep.threads.views import Draft
+from turnkeep.threads.views import Draft, match_in_order, turn_key
 
 M = TypeVar("M")
 P = ParamSpec("P")
@@ -187,13 +186,13 @@ class MessageLog(ABC, Generic[M]):
         """
         messages = _check.many(messages, "messages")
         turns = [self.encode(message) for message in messages]
-        keys = [_key(*turn) for turn in turns]
+        keys = [turn_key(*turn) for turn in turns]
 
         def missing() -> range:
             # The check must read what was stored, not what was cached on the way.
             self.thread.invalidate()
             listing = self.listing()
-            held = {ref: _key(*self.encode(self.decode(t))) for ref, t in listing.turns.items()}
+            held = {ref: turn_key(*self.encode(self.decode(t))) for ref, t in listing.turns.items()}
             # By history and not by the list, which may have been trimmed or cleared since.
             if Counter(keys) <= Counter(held.values()):
                 return range(0)
@@ -351,22 +350,20 @@ class MessageLog(ABC, Generic[M]):
     ) -> tuple[builtins.list[str], Transcript]:
         """Return each message's ref, and their transcript. Listed turns are reused in order."""
         encoded = [self.encode(message) for message in messages]
-        keys = [_key(*turn) for turn in encoded]
+        keys = [turn_key(*turn) for turn in encoded]
         stored = self._stored_as(set(keys), listing.turns.values())
         known = [*(listing.cleared or ()), *listing.refs]
-        positions = defaultdict(builtins.list)
-        for position, ref in enumerate(known):
-            positions[stored.get(ref)].append(position)
+        positions = match_in_order(keys, map(stored.get, known))
         originals = {key: listing.turns[ref] for ref, key in stored.items()}
         said = {(t.content, t.speaker) for t in listing.turns.values() if t.role == "user"}
         last_kept = max((i for i, ref in enumerate(known) if ref in stored), default=-1)
 
         refs, transcript, start = [], [], 0
         for message, key, (role, content, payload) in zip(messages, keys, encoded, strict=True):
-            if (i := bisect_left(positions[key], start)) < len(positions[key]):
-                refs.append(known[positions[key][i]])
+            if (position := next(positions)) is not None:
+                refs.append(known[position])
                 transcript += listing.transcript(refs[-1:])
-                start = positions[key][i] + 1
+                start = position + 1
                 continue
             if original := originals.get(key):
                 # It was moved or brought back. A tool's words must not become the user's.
@@ -406,7 +403,7 @@ class MessageLog(ABC, Generic[M]):
             key = turn.role, turn.content, turn.payload_json
             if key not in wanted and (turn.content in texts or '{"$": ' in turn.content):
                 with suppress(DataError, ValidationError):
-                    key = _key(*self.encode(self.decode(turn)))
+                    key = turn_key(*self.encode(self.decode(turn)))
             if key in wanted:
                 found[turn.ref] = key
         return found
@@ -420,7 +417,3 @@ def _starts_over(before: Transcript, now: Transcript) -> bool:
     # A list that ends with the user's words is an edit of them, on its way to a new answer.
     is_answered = not now or now[-1][0] != "user"
     return is_answered and len(new) < len(old) and set(old).isdisjoint(new)
-
-
-def _key(role: str, content: str, payload: Any) -> _Key:
-    return _check.role(role, "role"), content, _json.encode_checked(payload, "payload")

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from turnkeep import _check, _json, _parts
@@ -183,20 +183,9 @@ class Draft(View):
         Messages are matched with the known turns in order, each turn once, so equal words at two
         positions stay two turns.
         """
-        positions = defaultdict(list)
-        for i, turn in enumerate(self.turns(known)):
-            positions[turn.role, turn.content, turn.payload_json].append(i)
-        refs: list[str | None] = []
-        cursor = 0
-        for role, content, payload in messages:
-            encoded = _json.encode_checked(payload, "payload")
-            matches = positions.get((_check.role(role, "role"), content, encoded), [])
-            if (at := bisect_left(matches, cursor)) < len(matches):
-                refs.append(known[matches[at]])
-                cursor = matches[at] + 1
-            else:
-                refs.append(None)
-        return refs
+        stored = ((turn.role, turn.content, turn.payload_json) for turn in self.turns(known))
+        found = match_in_order((turn_key(*message) for message in messages), stored)
+        return [None if position is None else known[position] for position in found]
 
     def save_list(self, refs: Iterable[str], *, base: str | None = None) -> str:
         """Store a list of refs, and return a short handle for a record to hold.
@@ -284,6 +273,25 @@ class Draft(View):
     def restore(self, refs: Iterable[str]) -> None:
         """Undo `retract`. What the turns taught comes back, unless it has been forgotten."""
         self._commit.retracted |= dict.fromkeys(_check.names(refs, "refs"), False)
+
+
+def turn_key(role: str, content: str, payload: Any) -> tuple[str, str, bytes]:
+    """Return what a message has in common with the turn that stores it."""
+    return _check.role(role, "role"), content, _json.encode_checked(payload, "payload")
+
+
+def match_in_order(wanted: Iterable[Hashable], known: Iterable[Hashable]) -> Iterator[int | None]:
+    """Yield the position of each wanted key among the known ones after the last match, or None."""
+    positions = defaultdict(list)
+    for position, key in enumerate(known):
+        positions[key].append(position)
+    start = 0
+    for key in wanted:
+        if (at := bisect_left(positions[key], start)) < len(positions[key]):
+            start = positions[key][at] + 1
+            yield start - 1
+        else:
+            yield None
 
 
 def _key(key: str) -> str:
