@@ -1,4 +1,4 @@
-"""The travel assistant's story, tool and scripted model, shared by all four frameworks.
+"""The travel assistant's story, tool and scripted model, shared by every framework.
 
 1. Ann states a preference and asks for a flight, so a tool runs.
 2. A second process resumes that thread, and answers from its history.

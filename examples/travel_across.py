@@ -1,6 +1,6 @@
-"""One user across all four frameworks: `python examples/travel_across.py`.
+"""One user across every framework: `python examples/travel_across.py`.
 
-She tells one framework's assistant which seat she likes, and the other three then know it. The
+She tells one framework's assistant which seat she likes, and the others then know it. The
 models are scripts that know only what is in their prompt.
 """
 
@@ -11,13 +11,21 @@ import argparse
 import uuid
 
 import turnkeep
-from examples import travel, travel_crewai, travel_langgraph, travel_llamaindex, travel_pydantic_ai
+from examples import (
+    travel,
+    travel_crewai,
+    travel_langgraph,
+    travel_llamaindex,
+    travel_openai_agents,
+    travel_pydantic_ai,
+)
 
 FRAMEWORKS = {
     "LangGraph": travel_langgraph.chat,
     "LlamaIndex": travel_llamaindex.chat,
     "CrewAI": travel_crewai.chat,
     "Pydantic AI": travel_pydantic_ai.chat,
+    "OpenAI Agents": travel_openai_agents.chat,
 }
 
 
@@ -35,7 +43,7 @@ def carry(user: turnkeep.User, first: str) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="One user across four frameworks.")
+    parser = argparse.ArgumentParser(description="One user across every framework.")
     parser.add_argument("--url", help="where to store; default $TURNKEEP_URL, else ./turnkeep.db")
     parser.add_argument("--user", default="ann")
     parser.add_argument("--first", choices=FRAMEWORKS, default="LangGraph", help="who is told")

@@ -26,6 +26,7 @@ MODULES = [
     "turnkeep_langgraph",
     "turnkeep_llamaindex",
     "turnkeep_pydantic_ai",
+    "turnkeep_openai_agents",
 ]
 # Their constructors are not promised: values are pinned by their fields, handles by their methods.
 BUILT_BY_TURNKEEP = {

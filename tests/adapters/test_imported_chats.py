@@ -1,4 +1,7 @@
-"""An agent that is run on an imported session sees it, in the way that docs/moving.md gives."""
+"""An agent that is run on an imported session sees it, in the way that docs/moving.md gives.
+
+One case is `pytest.mark.openai3`.
+"""
 
 import json
 

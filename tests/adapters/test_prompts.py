@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 import turnkeep
-from tests.support.agents import AGENTS, SESSION, LlamaIndex, ToolCrashError, pairs
+from tests.support.agents import AGENTS, SESSION, LlamaIndex, OpenAIAgents, ToolCrashError, pairs
 from tests.support.providers import clients
 from tests.support.providers.prompts import Call
 from tests.support.providers.server import Provider
@@ -165,13 +165,15 @@ def test_a_user_can_neither_forge_nor_remove_a_note(start, provider, ann):
 
 # LlamaIndex hands a tool's error to the model and goes on.
 @pairs(*DIALECTS, agents=[agent for agent in WITH_TOOLS if agent is not LlamaIndex])
-def test_a_tool_that_finished_beside_one_that_did_not_shows_its_result(start, provider):
+def test_a_tool_that_finished_beside_one_that_did_not_shows_its_result(agent, start, provider):
     budget = Budget(4000) if provider.dialect == "alternating" else None
     ask(start(budget=budget), "Pay")
     start(budget=budget).ask("Did it work?")
     start(budget=budget).ask("Are you sure?")
     results = provider.requests[-1].texts("result")
-    assert len(results) == 2 and results.count("charged 40 EUR") == 1
+    # The OpenAI Agents SDK does not store the call that failed.
+    assert len(results) == (1 if agent is OpenAIAgents else 2)
+    assert results.count("charged 40 EUR") == 1
     assert provider.extending_share == 1
 
 

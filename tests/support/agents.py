@@ -223,6 +223,39 @@ class PydanticAI(Agent):
         asyncio.run(run())
 
 
+class OpenAIAgents(Agent):
+    def ask(self, text):
+        import agents
+
+        from tests.support.openai_agents import run
+        from turnkeep_openai_agents import TurnkeepInputFilter, TurnkeepSession
+
+        session = TurnkeepSession(self.user, SESSION)
+        hook = None if self.hook is None else TurnkeepInputFilter(session, **self.hook)
+        # With no such function, a tool's error ends the run.
+        tools = [agents.function_tool(tool, failure_error_function=None) for tool in self.tools]
+        model, settings = clients.openai_agents(self.provider, cache=True)
+        agent = agents.Agent(
+            "agent",
+            instructions=self.system,
+            model=model,
+            model_settings=settings,
+            tools=tools + (hook.tools if hook else []),
+        )
+        config = agents.RunConfig(call_model_input_filter=hook)
+        asyncio.run(run(agent, text, session, stream=self.stream, run_config=config))
+
+    def edit(self, old, new):
+        from turnkeep_openai_agents import TurnkeepSession
+
+        async def rewrite(session):
+            text = json.dumps(await session.get_items()).replace(old, new)
+            await session.clear_session()
+            await session.add_items(json.loads(text))
+
+        asyncio.run(rewrite(TurnkeepSession(self.user, SESSION)))
+
+
 class CrewAI(Agent):
     """A conversational flow on its built-in handler, which has no tools."""
 
@@ -261,11 +294,11 @@ class CrewAI(Agent):
         persistence.save_state(SESSION, "edit", state)
 
 
-AGENTS = Dicts, DictsWithReceipts, LangGraph, LlamaIndex, PydanticAI, CrewAI
+AGENTS = Dicts, DictsWithReceipts, LangGraph, LlamaIndex, PydanticAI, OpenAIAgents, CrewAI
 
 
 def needs_openai3(agent, dialect):
-    return agent is PydanticAI and dialect != "anthropic"
+    return agent is OpenAIAgents or (agent is PydanticAI and dialect != "anthropic")
 
 
 def pairs(*dialects, agents=AGENTS):

@@ -103,3 +103,17 @@ def pydantic_ai(provider, *, cache=False, **settings):
 
     model = OpenAIResponsesModel if provider.dialect == "responses" else OpenAIChatModel
     return model(provider.model, provider=OpenAIProvider(openai_client=client), settings=settings)
+
+
+def openai_agents(provider, *, cache=False):
+    """Return a model and its settings. Claude needs LiteLLM: see `tests/support/openai3.py`."""
+    from agents import ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
+
+    if provider.dialect == "anthropic":
+        from agents.extensions.models.litellm_model import LitellmModel
+
+        model = LitellmModel(f"anthropic/{provider.model}", provider.url, _KEY)
+        # The SDK sends Claude's thinking back only if it is asked to reason.
+        return model, ModelSettings(reasoning={"effort": "low"}, extra_args=_CACHE if cache else {})
+    model = OpenAIResponsesModel if provider.dialect == "responses" else OpenAIChatCompletionsModel
+    return model(provider.model, sdk(provider, asynchronous=True)), ModelSettings()

@@ -1,0 +1,33 @@
+"""All that this adapter uses of the SDK that it does not promise to keep.
+
+`tests/adapters/openai_agents/test_compat.py` has a test for each. `TurnkeepSession` also offers
+`_get_compaction_snapshot`, which is tested there too.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NamedTuple
+
+from agents import Span, get_current_span
+from agents.run_internal.turn_preparation import get_handoffs, get_output_schema
+
+__all__ = ["CompactionSnapshot", "get_handoffs", "get_output_schema", "open_spans"]
+
+
+class CompactionSnapshot(NamedTuple):
+    """The end of a session, as the compaction wrapper reads it in order to replace part of it."""
+
+    items: list[Any]
+    complete: bool
+    replace_suffix: Callable[[int, list[Any]], Awaitable[bool]]
+
+
+def open_spans() -> Iterator[Span[Any]]:
+    """Yield the spans around the caller, innermost first. The SDK opens them with tracing off too.
+
+    A span that is not recorded has no `parent_id`, but it knows which one it replaced as current.
+    """
+    span: Any = get_current_span()
+    while isinstance(span, Span):
+        yield span
+        token = span._prev_span_token  # type: ignore[attr-defined]
+        span = token and token.old_value

@@ -1,0 +1,155 @@
+"""A session's items, as a `MessageLog`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from turnkeep import Attachment, Draft, ThreadTurn, ToolCall, ToolResult, User
+from turnkeep.context import DictCodec
+from turnkeep.kit import Exchange, Listing, MessageLog, as_speaker, message_parts, retry_stale_reads
+from turnkeep_openai_agents._runs import Run
+from turnkeep_openai_agents._turns import Item, role_of, to_item, to_turn
+
+T = TypeVar("T")
+
+SOURCE = "openai-agents"
+
+# How the result of a handoff begins.
+_HANDOFF = '{"assistant": '
+
+
+class ItemLog(MessageLog[Item]):
+    """Stores a message in the user's role as `user_role`, for words that are not the user's own."""
+
+    source = SOURCE
+
+    def __init__(self, user: User, session_id: str, *, user_role: str = "user") -> None:
+        super().__init__(user, session_id)
+        self._user_role = user_role
+
+    def encode(self, message: Item) -> tuple[str, str, dict[str, Any]]:
+        return to_turn(message, user_role=self._user_role)
+
+    def decode(self, turn: ThreadTurn) -> Item:
+        return to_item(turn.content, turn.payload)
+
+    def is_answer(self, message: Item) -> bool:
+        # Nothing can be told of an encrypted item, so it is never held.
+        return role_of(message) in ("assistant", "encrypted")
+
+    def speaker(self, message: Item) -> str | None:
+        return as_speaker(message.get("name"))
+
+    def parts(self, message: Item) -> Iterable[ToolCall | ToolResult | Attachment]:
+        return message_parts(message)
+
+    def update(self, change: Callable[[Draft, Listing], T], *, through: bool = True) -> T:
+        """Any edit leaves behind the calls that were waiting for approval."""
+
+        def edit(draft: Draft, listing: Listing) -> T:
+            draft.set_waiting([])
+            return change(draft, listing)
+
+        return super().update(edit, through=through)
+
+    def compact(self, output: Sequence[Item], keep: int = 0, expected: object = None) -> bool:
+        """List a compaction's output after the first `keep` items, if the refs are as `expected`.
+
+        It repeats the user's messages, so all of it is stored as a summary. Memory and the current
+        chat stay as they were before any `clear`.
+        """
+        turns = [("summary", *self.encode(item)[1:]) for item in output]
+
+        def change(draft: Draft, listing: Listing) -> bool:
+            if expected not in (None, listing.refs):
+                return False
+            old = listing.refs or listing.cleared or []
+            listing.refs, listing.cleared = old[:keep] + draft.add_missing(turns, old[keep:]), None
+            listing.save(draft)
+            draft.follow(old, old)
+            return True
+
+        return self.update(change)
+
+    def items(self, part: slice = slice(None)) -> list[Item]:
+        """Like `list`, but a turn is decoded only once."""
+        return [copy() for copy, _ in self._decoded(part, cached=False)]
+
+    def receipts(self) -> list[dict[str, Any]]:
+        """Return the listed replies' receipts, as of the run's last read."""
+        return [receipt for _, receipt in self._decoded(slice(None), cached=True) if receipt]
+
+    @retry_stale_reads
+    def _decoded(self, part: slice, *, cached: bool) -> list[tuple[Callable[[], Item], Any]]:
+        with self.thread.read(cached=cached) as view:
+            listing, decoded = Listing(view), view.memo.setdefault(SOURCE, {})
+            for ref in (refs := listing.refs[part]):
+                if ref not in decoded:
+                    turn = listing.turns[ref]
+                    item = to_item(turn.content, payload := turn.payload)
+                    decoded[ref] = _copier(item), payload.get("receipt")
+            return [decoded[ref] for ref in refs]
+
+    def add(self, items: Sequence[Item], run: Run | None) -> bool:
+        """Append a run's input or one of its steps, and return whether the run will add more.
+
+        The SDK stores the input before its guardrails have ruled, and does not say if one trips.
+        It then stores no reply. So the user's turns are retracted until a reply restores them.
+        """
+        turns = [self.encode(item) for item in items]
+        roles = [role for role, _, _ in turns]
+        is_input = self._user_role in roles
+        is_run, run = run is not None, run or Run()
+        if not is_input and (receipt := run.take_receipt()):
+            turns[roles.index("assistant") if "assistant" in roles else 0][2]["receipt"] = receipt
+        # A run reads its session just before it stores its input.
+        exchange = run.exchange = run.exchange or Exchange(self.thread, fresh=is_run and is_input)
+        if is_run and not self.is_answer(items[-1]):
+            exchange.hold()
+
+        now, (calls, results) = datetime.now(UTC), _calls(items)
+        with exchange.write() as draft:
+            refs = [
+                draft.add(
+                    *turn, occurred_at=now, speaker=self.speaker(item), parts=self.parts(item)
+                )
+                for item, turn in zip(items, turns, strict=True)
+            ]
+            # An approval may answer only some of the calls. Anything but results passes them over.
+            earlier = draft.waiting if set(roles) == {"tool"} else []
+            waiting = [call for call in earlier + calls if call["call_id"] not in results]
+            draft.set_waiting(waiting)
+            unchecked = run.unchecked
+            if is_run and is_input:
+                unchecked = [ref for ref, role in zip(refs, roles, strict=True) if role == "user"]
+                draft.retract(unchecked)
+            # The agent that is handed a conversation may have guardrails of its own.
+            elif not any(text.startswith(_HANDOFF) for role, text, _ in turns if role == "tool"):
+                draft.restore(unchecked)
+                unchecked = []
+        run.unchecked = unchecked
+        if not (goes_on := is_run and not waiting and not self.is_answer(items[-1])):
+            exchange.end()
+        return goes_on
+
+
+def _copier(value: Any) -> Callable[[], Any]:
+    """Return a function that deep-copies a dict or a list of JSON, faster than parsing it again."""
+    children = value.items() if isinstance(value, dict) else enumerate(value)
+    nested = [(key, _copier(child)) for key, child in children if isinstance(child, dict | list)]
+
+    def copy() -> Any:
+        new = value.copy()
+        for key, copy_child in nested:
+            new[key] = copy_child()
+        return new
+
+    return copy if nested else value.copy
+
+
+def _calls(items: Sequence[Item]) -> tuple[list[dict[str, Any]], set[str | None]]:
+    """Return the calls that the application must answer, and the ids of those that it does."""
+    tools = (item for item in items if "role" not in item and isinstance(item.get("type"), str))
+    parts = [part for item in tools for part in DictCodec().describe(item)]
+    calls = [{"call_id": part.call_id, "name": part.name} for part in parts if part.kind == "call"]
+    return calls, {part.call_id for part in parts if part.kind == "result"}
