@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -121,6 +122,18 @@ def test_a_failed_node_and_a_paused_subgraph_are_shown(page, served, api, keep):
     page.get_by_role("status").get_by_role("link", name="n0").click()
     expect(page.get_by_role("status")).to_contain_text("Paused in n1")
     expect(page.get_by_label("Values")).to_contain_text("inner value")
+
+
+class TranscriptState(TypedDict):
+    messages: Annotated[list, TranscriptChannel]
+
+
+def test_a_transcript_channel_shows_its_latest_messages(api, keep):
+    graph = chat(TurnkeepSaver(keep), state=TranscriptState)
+    for n in range(4):
+        graph.invoke(say(f"Question {n}"), on())
+
+    assert re.search(r'"\[2 earlier\]", "user: Question 1",.*"assistant: reply 7" \]', thread(api))
 
 
 def test_delta_channels_sealed_values_and_deleted_turns_are_shown_as_such(api, keep):

@@ -74,14 +74,28 @@ def test_calls_results_attachments_and_data_are_each_shown_as_what_they_are(
     expect(page.locator(".turn:target")).to_contain_text("tool call")
 
 
+def test_the_current_branch_leaves_out_an_abandoned_reply(page, served, api, ann):
+    with ann.thread("s", source="mine").write() as draft:
+        asked, first = draft.add("user", "Hi", extract=False), draft.add("assistant", "First")
+    with ann.thread("s", source="mine").write() as draft:
+        draft.follow([asked, first], [asked, draft.add("assistant", "Second")], rewound=True)
+
+    page.goto(served.url + address(api, "transcript", session="s"))
+    expect(page.locator(".turn .text")).to_have_text(["Hi", "First", "Second"])
+    follow(page, "current branch")
+    expect(page.locator(".turn .text")).to_have_text(["Hi", "Second"])
+
+
 @pytest.mark.parametrize("name", FRAMEWORKS)
-def test_each_frameworks_reply_shows_what_it_was_told(api, keep, name):
+def test_each_frameworks_reply_shows_its_call_and_what_it_was_told(api, keep, name):
     ann = keep.user("ann")
     fact = ann.memory.add("I prefer aisle seats on a flight.")
     answer = off_loop(FRAMEWORKS[name], ann, "s", travel.ASK_FOR_SEAT, None)
     off_loop(FRAMEWORKS[name], ann, "s", "Find me a flight to Lisbon.", None)
 
     shown = read(api, "transcript", session="s")
+    assert len(re.findall(r"tool call search_flights {[^}]*Lisbon", shown)) == 1
+    assert "result search_flights its call" in shown
     assert f"Told from memory fact {fact.text}" in shown
 
     ann.memory.forget(fact.id)
