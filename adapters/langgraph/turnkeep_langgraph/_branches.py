@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from langchain_core.messages import HumanMessage, RemoveMessage
+from langgraph.constants import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnkeep import DataError
@@ -69,17 +70,18 @@ def drop_unfinished_edits(
                 records.turns.reinstate(HumanMessage(message.text, id=message.id))
 
 
-def follow_fork(
-    records: CheckpointRecords,
-    left: StoredCheckpoint,
-    stored: StoredCheckpoint,
-    values: Mapping[str, Any],
-) -> None:
-    """Follow the thread from the branch that ends at `left` to a new checkpoint on another."""
-    # A branch that can no longer be read is no reason to refuse a way back from it.
-    with suppress(DataError):
-        before, now = load(records, left), read(records, stored, values)
-        _follow(records, before, now, rewound=True)
+def follow_fork(records: CheckpointRecords, left: StoredCheckpoint, now: list[Any]) -> None:
+    """Follow the thread from the branch that ends at `left` to the conversation `now`."""
+    _follow(records, load(records, left), list(map(_describe, now)), rewound=True)
+
+
+def with_input(conversation: list[Any], values: Mapping[str, Any]) -> list[Any]:
+    """Return a checkpoint's conversation as it will be once its input, if any, is applied."""
+    given = values.get(START)
+    if given is not None and not isinstance(given, list):
+        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
+        given = fields.get(channel_of(fields))
+    return _reduce([conversation, given])
 
 
 def follow_step(

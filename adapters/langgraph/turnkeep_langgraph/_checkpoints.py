@@ -163,8 +163,13 @@ def write(
         _branches.drop_unfinished_edits(records, parent, stored, values)
     may_fork = not ns and (chose_parent or source == "fork")
     if may_fork and (left := records.latest("")) and parent_id != left.id < checkpoint_id:
-        _branches.follow_fork(records, left, stored, values)
-        _session.follow_fork(records, left, stored, values)
+        # A branch that can no longer be read is no reason to refuse a way back from it.
+        with suppress(DataError):
+            now = _branches.read_items(records, stored, values)
+            # A replay from before a run's first step says that run's input again.
+            now = _branches.with_input(now, values) if source == "fork" else now
+            _branches.follow_fork(records, left, now)
+            _session.follow_fork(records, left, now)
     elif not ns:
         is_whole_run = _exit_mode.applies(configurable)
         _session.follow_step(records, parent, stored, values, pointers, is_whole_run=is_whole_run)

@@ -32,19 +32,12 @@ def is_aside(records: CheckpointRecords, ns: str, channel: str) -> bool:
     return bool(ns) or (records.memo.has_messages and channel not in (MESSAGES, START))
 
 
-def follow_fork(
-    records: CheckpointRecords,
-    left: StoredCheckpoint,
-    stored: StoredCheckpoint,
-    values: Mapping[str, Any],
-) -> None:
+def follow_fork(records: CheckpointRecords, left: StoredCheckpoint, now: list[Any]) -> None:
     """Leave the branch that ends at `left`, with what its unfinished step had written."""
-    with suppress(DataError):
-        slots = [write.slot for write in records.writes("", left.id) if write.channel == MESSAGES]
-        pending = [item for value in records.load(slots, left.id) for item in as_list(value)]
-        before = records.turns.refs_in([*_branches.load_items(records, left), *pending])
-        now = records.turns.refs_in(_branches.read_items(records, stored, values))
-        records.draft.follow(before, now, rewound=True)
+    slots = [write.slot for write in records.writes("", left.id) if write.channel == MESSAGES]
+    pending = [item for value in records.load(slots, left.id) for item in as_list(value)]
+    before = records.turns.refs_in([*_branches.load_items(records, left), *pending])
+    records.draft.follow(before, records.turns.refs_in(now), rewound=True)
 
 
 def follow_step(

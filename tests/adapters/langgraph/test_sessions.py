@@ -49,6 +49,24 @@ def test_edit_regenerate_and_switch_back(keep, ann, state, durability):
 
 
 @pytest.mark.parametrize("state", [State, DeltaState])
+@pytest.mark.parametrize(
+    "form",
+    [say, *(lambda text, f=f: {"messages": f(text)} for f in (str, lambda t: [("user", t)]))],
+    ids=["dict", "string", "pair"],
+)
+def test_replaying_a_run_from_its_input_keeps_the_question(keep, ann, state, form):
+    graph, said = chat(TurnkeepSaver(keep), numbered(), state=state), []
+    for text in ("I am vegan.", "I live in Leeds."):
+        graph.invoke(form(text), on())
+        start = next(graph.get_state_history(on(), filter={"source": "input"}))
+        graph.invoke(None, start.config)
+        said += [text, f"a{len(said) + 1}"]
+        assert current(ann) == said
+        assert {fact.text for fact in ann.memory.list(wait=60)} == set(said[::2])
+    assert len(ann.history.list("t")) == 6
+
+
+@pytest.mark.parametrize("state", [State, DeltaState])
 def test_edits_and_rollbacks_by_id(keep, ann, state):
     graph = chat(TurnkeepSaver(keep), numbered(), state=state)
     for text in "q0", "q1":
