@@ -14,9 +14,10 @@ from typing import Any
 from langchain_core import messages
 from langchain_core.messages import BaseMessage
 
-from turnkeep import DataError
+from turnkeep import DataError, Turn
 from turnkeep.kit import UnstorableError, class_name
 from turnkeep_langgraph import _objects
+from turnkeep_langgraph._owner import SOURCE
 from turnkeep_langgraph._shapes import cut_text, paste_text
 from turnkeep_langgraph._values import SerdeOptions, Values
 
@@ -65,6 +66,16 @@ def decode(text: str, payload: dict[str, Any], codec: SerdeOptions) -> Any:
         blanks = {field: blank() for field, blank in _blanks(cls).items()}
         return cls.model_construct(**blanks | fields)
     return Values(codec).build("model", name, fields)
+
+
+def message_id(turn: Turn) -> str | None:
+    """Return the id of the message that a turn of history holds, to edit or remove it by.
+
+    It is None for another source's turn, and under a `serde` of your own, which hides the id.
+    """
+    fields = turn.payload.get("fields", {}) if turn.source == SOURCE and turn.payload else {}
+    found = fields.get("id")
+    return found if isinstance(found, str) else None
 
 
 def to_text(value: Any, codec: SerdeOptions) -> str:
