@@ -13,6 +13,7 @@ import uuid
 import turnkeep
 from examples import (
     travel,
+    travel_adk,
     travel_crewai,
     travel_langgraph,
     travel_llamaindex,
@@ -26,6 +27,7 @@ FRAMEWORKS = {
     "CrewAI": travel_crewai.chat,
     "Pydantic AI": travel_pydantic_ai.chat,
     "OpenAI Agents": travel_openai_agents.chat,
+    "Google ADK": travel_adk.chat,
 }
 
 

@@ -27,6 +27,7 @@ MODULES = [
     "turnkeep_llamaindex",
     "turnkeep_pydantic_ai",
     "turnkeep_openai_agents",
+    "turnkeep_adk",
 ]
 # Their constructors are not promised: values are pinned by their fields, handles by their methods.
 BUILT_BY_TURNKEEP = {

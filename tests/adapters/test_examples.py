@@ -2,7 +2,14 @@
 
 import pytest
 
-from examples import travel, travel_crewai, travel_langgraph, travel_llamaindex, travel_pydantic_ai
+from examples import (
+    travel,
+    travel_adk,
+    travel_crewai,
+    travel_langgraph,
+    travel_llamaindex,
+    travel_pydantic_ai,
+)
 from tests.support.providers import clients
 from tests.support.providers.prompts import Call
 from tests.support.providers.server import Provider
@@ -25,6 +32,7 @@ def script(request):
         (travel_pydantic_ai, clients.pydantic_ai, "anthropic"),
         (travel_crewai, clients.crewai, "anthropic"),
         (travel_crewai, clients.crewai, "alternating"),
+        (travel_adk, clients.adk, "anthropic"),
     ],
 )
 def test_the_travel_story_passes_a_strict_provider(

@@ -11,7 +11,15 @@ import pytest
 from pydantic import BaseModel
 
 import turnkeep
-from tests.support.agents import AGENTS, SESSION, LlamaIndex, OpenAIAgents, ToolCrashError, pairs
+from tests.support.agents import (
+    ADK,
+    AGENTS,
+    SESSION,
+    LlamaIndex,
+    OpenAIAgents,
+    ToolCrashError,
+    pairs,
+)
 from tests.support.providers import clients
 from tests.support.providers.prompts import Call
 from tests.support.providers.server import Provider
@@ -171,8 +179,8 @@ def test_a_tool_that_finished_beside_one_that_did_not_shows_its_result(agent, st
     start(budget=budget).ask("Did it work?")
     start(budget=budget).ask("Are you sure?")
     results = provider.requests[-1].texts("result")
-    # The OpenAI Agents SDK does not store the call that failed.
-    assert len(results) == (1 if agent is OpenAIAgents else 2)
+    # The OpenAI Agents SDK does not store the call that failed, and ADK does not send it.
+    assert len(results) == (1 if agent in (OpenAIAgents, ADK) else 2)
     assert results.count("charged 40 EUR") == 1
     assert provider.extending_share == 1
 

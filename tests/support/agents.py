@@ -294,7 +294,62 @@ class CrewAI(Agent):
         persistence.save_state(SESSION, "edit", state)
 
 
-AGENTS = Dicts, DictsWithReceipts, LangGraph, LlamaIndex, PydanticAI, OpenAIAgents, CrewAI
+class ADK(Agent):
+    def _runner(self):
+        from google.adk.agents import LlmAgent
+        from google.adk.agents.context_cache_config import ContextCacheConfig
+        from google.adk.apps import App
+        from google.adk.runners import Runner
+
+        from turnkeep_adk import TurnkeepPlugin, TurnkeepSessionService
+
+        keep, model = self.user.keep, clients.adk(self.provider)
+        agent = LlmAgent(
+            name="agent", model=model, instruction=lambda context: self.system, tools=self.tools
+        )
+        app = App(
+            name="travel",
+            root_agent=agent,
+            plugins=[] if self.hook is None else [TurnkeepPlugin(keep, **self.hook)],
+            context_cache_config=ContextCacheConfig(),
+        )
+        return Runner(
+            app=app, session_service=TurnkeepSessionService(keep), auto_create_session=True
+        )
+
+    def ask(self, text):
+        from google.adk.agents import RunConfig
+        from google.genai.types import UserContent
+
+        config = RunConfig(streaming_mode="sse" if self.stream else None)
+        ids = {"user_id": self.user.id, "session_id": SESSION}
+        try:
+            list(self._runner().run(**ids, new_message=UserContent(text), run_config=config))
+        except RuntimeError as error:  # ADK wraps what a plugin raises.
+            raise error.__cause__ or error from None
+
+    def edit(self, old, new):
+        """Events cannot change, so this rewinds and appends edited copies."""
+        from google.adk.events import Event, get_active_events
+
+        async def run():
+            runner, ids = self._runner(), {"user_id": self.user.id, "session_id": SESSION}
+            service = runner.session_service
+            events = get_active_events((await service.get_session(app_name="travel", **ids)).events)
+            texts = [event.model_dump_json(exclude={"id"}) for event in events]
+            first = next(i for i, text in enumerate(texts) if old in text)
+            await runner.rewind_async(
+                **ids, rewind_before_invocation_id=events[first].invocation_id
+            )
+            copies = [Event.model_validate_json(text.replace(old, new)) for text in texts[first:]]
+            for copy in copies:
+                copy.invocation_id += "-edited"
+            await service.append_events(await service.get_session(app_name="travel", **ids), copies)
+
+        asyncio.run(run())
+
+
+AGENTS = Dicts, DictsWithReceipts, LangGraph, LlamaIndex, PydanticAI, OpenAIAgents, CrewAI, ADK
 
 
 def needs_openai3(agent, dialect):

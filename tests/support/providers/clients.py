@@ -117,3 +117,15 @@ def openai_agents(provider, *, cache=False):
         return model, ModelSettings(reasoning={"effort": "low"}, extra_args=_CACHE if cache else {})
     model = OpenAIResponsesModel if provider.dialect == "responses" else OpenAIChatCompletionsModel
     return model(provider.model, sdk(provider, asynchronous=True)), ModelSettings()
+
+
+def adk(provider):
+    """ADK's cache setting is the `context_cache_config` of an `App`."""
+    options = {"model": provider.model, "client": sdk(provider, asynchronous=True)}
+    if provider.dialect == "anthropic":
+        from google.adk.models.anthropic_llm import AnthropicLlm
+
+        return AnthropicLlm(max_tokens=_MAX_TOKENS, **options)
+    from google.adk.integrations.openai import OpenAILlm, OpenAIResponsesLlm
+
+    return (OpenAIResponsesLlm if provider.dialect == "responses" else OpenAILlm)(**options)
