@@ -181,7 +181,8 @@ def test_a_tool_that_finished_beside_one_that_did_not_shows_its_result(agent, st
     results = provider.requests[-1].texts("result")
     # The OpenAI Agents SDK does not store the call that failed, and ADK does not send it.
     assert len(results) == (1 if agent in (OpenAIAgents, ADK) else 2)
-    assert results.count("charged 40 EUR") == 1
+    # ADK's Chat Completions client sends every result as an object.
+    assert results.count("charged 40 EUR") + results.count('{"result": "charged 40 EUR"}') == 1
     assert provider.extending_share == 1
 
 
