@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import pytest
 
-from turnkeep import Keep, OwnershipError, User, connect
+from turnkeep import Keep, OwnershipError, ToolResult, User, connect
 
 Connect = Callable[..., Keep]
 
@@ -44,6 +44,10 @@ def _transcript(user: User, session_id: str = "chat") -> list[tuple[str, str]]:
     return [(turn.role, turn.content) for turn in user.history.list(session_id)]
 
 
+def _current(user: User, session_id: str) -> list[str]:
+    return [turn.content for turn in user.history.list(session_id, current=True)]
+
+
 def _facts(user: User) -> list[str]:
     user.keep.wait()
     return [fact.text for fact in user.memory.list(wait=20)]
@@ -69,6 +73,10 @@ class AdapterContract(ABC):
     def edit(self, user: User, session_id: str, text: str) -> None:
         """Reword the session's first message, as an application would. Override it if one can."""
         pytest.skip("This framework has no way to edit a message.")
+
+    def pause(self, user: User, session_id: str) -> Callable[[], object]:
+        """Start a run that waits for a person, and return what resumes it, if one can."""
+        pytest.skip("This framework has no way to pause a run.")
 
     @pytest.fixture
     def connect(self, tmp_path: Path) -> Iterator[Connect]:
@@ -120,6 +128,35 @@ class AdapterContract(ABC):
         assert rest == [("tool", RESULT), answer, ("user", "Thanks."), answer]
         assert _facts(ann) == [FACT]
 
+    def test_tool_calls_and_results_have_one_form_and_the_chat_is_paged(
+        self, ann: User, elsewhere: User
+    ) -> None:
+        self._say(ann, FACT, _call_tool)
+        question, asked, returned, answer = turns = elsewhere.history.list("chat", current=True)
+
+        [call] = asked.tool_calls
+        assert (call.name, call.arguments) == ("look_up", {})
+        assert returned.parts == [ToolResult(call_id=call.id, name="look_up", output=RESULT)]
+        assert question.parts == answer.parts == []
+        assert ann.history.list("chat", current=True, before=answer.id, limit=2) == turns[1:3]
+        assert _facts(ann) == [FACT]
+        assert elsewhere.history.get(ann.memory.list()[0].source_ids) == [question]
+
+    def test_a_title_stays_through_a_run_and_goes_with_the_session(self, ann: User) -> None:
+        ann.history.update("chat", title="Seats", metadata={"folder": "travel"})
+        self._say(ann, FACT)
+
+        [info] = ann.history.sessions(filter={"folder": "travel"})
+        assert (info.title, info.turns, info.waiting) == ("Seats", 2, False)
+        ann.history.delete("chat", source=info.sources[0])
+        assert ann.history.sessions() == []
+
+    def test_a_paused_session_is_waiting_until_it_goes_on(self, ann: User, elsewhere: User) -> None:
+        resume = self.pause(ann, "chat")
+        assert [info.waiting for info in elsewhere.history.sessions()] == [True]
+        resume()
+        assert [info.waiting for info in elsewhere.history.sessions()] == [False]
+
     def test_a_fact_reaches_each_prompt_of_another_session_until_it_is_forgotten(
         self, ann: User
     ) -> None:
@@ -140,11 +177,14 @@ class AdapterContract(ABC):
         self.edit(elsewhere, "earlier", "I prefer aisle seats.")
 
         assert sorted(_facts(elsewhere)) == ["I live in Leeds.", "I prefer aisle seats."]
+        rest = [ANSWER, "I live in Leeds.", ANSWER]
+        assert _current(ann, "earlier") == ["I prefer aisle seats.", *rest]
         [prompt] = self._say(ann, QUESTION)
         assert ("aisle" in prompt, "window" in prompt) == (True, False)
 
         self.edit(elsewhere, "earlier", FACT)
         assert sorted(_facts(elsewhere)) == ["I live in Leeds.", FACT]
+        assert _current(ann, "earlier") == [FACT, *rest]
 
     def test_users_who_talk_at_once_are_kept_apart(self, ann: User) -> None:
         users = [ann.keep.user(name) for name in ("ann_lee", "ann-lee", "ann%")]
