@@ -1,4 +1,4 @@
-"""Trains the default extractor's logistic head, and writes it into the package.
+"""Trains the default extractor's logistic heads, and writes them into the package.
 
     python -m benchmarks.train_extraction PERSONAS REQUESTS
 
@@ -8,6 +8,7 @@ odd-numbered rows are read, so that the even ones can measure the result.
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,16 @@ from turnkeep_memory.extraction.rules import Strength
 from turnkeep_memory.search.embedder import MiniLM
 
 PENALTY = 0.3
-PLACES = ("another city", "a small town", "another country", "a village")
-OTHER_MOVES = ("another app", "new software", "another department", "another provider")
+HOMES = ("I live in {}.", "We live in {} with our two children.")
+MOVES = ("I moved to {}.", "I recently moved to {} and I like it.")
+NAME_HEADS = {
+    "place": (MOVES, ("town", "region", "district"), ("other",), 0.6),
+    "district": (HOMES, ("district",), ("town", "region"), 0.0),
+    "region": (HOMES, ("region",), ("town", "district"), 0.0),
+}
+"""Each one's sentences, the kinds of name that are its yes and its no, and the log-odds that a yes
+needs. To take a product for a place loses a fact, and the opposite only keeps two."""
+FOLDS = 5
 CREDIT = (
     "Trained on Persona-Chat profile sentences as published in Synthetic-Persona-Chat (Google, "
     "CC BY 4.0), on CLINC150 (Clinc, CC BY 3.0) and on Turnkeep's own model-labelled examples."
@@ -59,6 +68,26 @@ def examples(personas: Path, requests: Path) -> list[tuple[str, bool, float]]:
     return rows
 
 
+def fit_names(
+    sentences: Sequence[str], yes: Sequence[str], no: Sequence[str], margin: float
+) -> NDArray[np.float64]:
+    """Return a head that tells kinds of name apart, and print how it does on names left out."""
+    rows = (line.split("\t") for line in (DATA / "names-train.tsv").read_text("utf-8").splitlines())
+    names = [(n, kind in yes) for kind, ns in rows if kind in (*yes, *no) for n in ns.split(", ")]
+    vectors = MiniLM().embed([each.format(name) for name, _ in names for each in sentences])
+    labels = np.repeat([label for _, label in names], len(sentences))
+    folds = np.repeat(np.arange(len(names)) % FOLDS, len(sentences))
+    weights = np.where(labels, (~labels).sum() / labels.sum(), 1) / len(sentences)
+    said = np.zeros(len(labels), bool)
+    for fold in range(FOLDS):
+        beta = fit(vectors[folds != fold], labels[folds != fold], weights[folds != fold])
+        said[folds == fold] = vectors[folds == fold] @ beta[:-1] + beta[-1] > margin
+    print(f"{yes}: {said[labels].mean():.0%} found, {said[~labels].mean():.0%} of others mistaken")
+    beta = fit(vectors, labels, weights)
+    beta[-1] -= margin
+    return beta.round(3)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train the default extractor's head.")
     parser.add_argument("personas", type=Path)
@@ -68,16 +97,12 @@ def main() -> None:
     beta = fit(
         MiniLM().embed([as_sentence(text) for text in texts]), np.array(labels), np.array(weights)
     ).round(3)
-    there, elsewhere = (
-        MiniLM().embed([f"I moved to {each}." for each in moves]).mean(axis=0, dtype=np.float64)
-        for moves in (PLACES, OTHER_MOVES)
-    )
     model = {
         "credit": CREDIT,
         "embedder": MiniLM().name,
         "bias": beta[-1],
         "weights": beta[:-1].tolist(),
-        "place": (there - elsewhere).round(4).tolist(),
+        "names": {kind: fit_names(*how).tolist() for kind, how in NAME_HEADS.items()},
     }
     Path(head.__file__).with_suffix(".json").write_text(json.dumps(model) + "\n")
     print(f"Trained on {len(texts)} texts, of which {sum(labels)} are lasting.")

@@ -1,4 +1,4 @@
-"""Two linear models on the default embedder's vectors: is a clause lasting, and is it of a place?
+"""Linear models on the default embedder's vectors: is a clause lasting, and what does it name?
 
 `benchmarks/train_extraction.py` writes their weights, and `head.json` credits the data.
 """
@@ -7,6 +7,7 @@ import functools
 import json
 from collections.abc import Sequence
 from importlib import resources
+from typing import Literal
 
 import numpy as np
 
@@ -29,13 +30,14 @@ def chances(texts: Sequence[str], embedder: Embedder | None) -> list[float] | No
     return [float(chance) for chance in 1 / (1 + np.exp(-(vectors @ weights + bias)))]
 
 
-def is_about_place(vector: Vectors) -> bool:
-    """Whether a move is to somewhere, rather than to a product or a department."""
-    return bool(vector @ _load()[3] > 0)
+def names(kind: Literal["place", "district", "region"], vector: Vectors) -> bool:
+    """Whether a statement about a home or a move names such a thing. It is a guess."""
+    weights = _load()[3][kind]
+    return bool(vector @ weights[:-1] + weights[-1] > 0)
 
 
 @functools.cache
-def _load() -> tuple[str, Vectors, float, Vectors]:
+def _load() -> tuple[str, Vectors, float, dict[str, Vectors]]:
     model = json.loads(resources.files(__package__).joinpath("head.json").read_text("utf-8"))
-    weights, place = (np.array(model[key], np.float32) for key in ("weights", "place"))
-    return model["embedder"], weights, model["bias"], place
+    kinds = {kind: np.array(weights, np.float32) for kind, weights in model["names"].items()}
+    return model["embedder"], np.array(model["weights"], np.float32), model["bias"], kinds

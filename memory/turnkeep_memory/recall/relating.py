@@ -10,7 +10,7 @@ from typing import TypeAlias, get_args
 
 from turnkeep._errors import ValidationError
 from turnkeep._models import Classifier, Verdict
-from turnkeep._types import RelationKind
+from turnkeep._types import RelationKind, Vectors
 from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.relations import SIMILAR, judge
 from turnkeep_memory.relations.verdicts import NEW, UNSURE
@@ -80,9 +80,8 @@ def by_rules(
         loose: list[tuple[float, tuple[str, str]]] = []
         for earlier, later in pairs:
             if (texts := (earlier.text, later.text)) not in verdicts:
-                cosine = _cosine(earlier, later) if by_meaning else 0
-                vector = later.vector if by_meaning else None
-                verdicts[texts] = judge(earlier.reading, later.reading, cosine, vector)
+                vectors = _vectors(earlier, later) if by_meaning else None
+                verdicts[texts] = judge(earlier.reading, later.reading, vectors)
                 if verdicts[texts].kind == "related" and verdicts[texts] is not UNSURE:
                     loose.append((_closeness(earlier, later), texts))
         # Everything on one topic is related, and only the closest are worth a link.
@@ -125,5 +124,9 @@ def _closeness(earlier: Wording, later: Wording) -> float:
 
 
 def _cosine(earlier: Wording, later: Wording) -> float:
+    return float(vectors[0] @ vectors[1]) if (vectors := _vectors(earlier, later)) else 0.0
+
+
+def _vectors(earlier: Wording, later: Wording) -> tuple[Vectors, Vectors] | None:
     a, b = earlier.vector, later.vector
-    return 0.0 if a is None or b is None or a.shape != b.shape else float(a @ b)
+    return None if a is None or b is None or a.shape != b.shape else (a, b)

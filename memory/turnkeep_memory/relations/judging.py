@@ -6,7 +6,7 @@ A fact is replaced or contradicted only where the words leave no doubt. Otherwis
 
 from turnkeep._models import Verdict
 from turnkeep._types import Vectors
-from turnkeep_memory.extraction.head import is_about_place
+from turnkeep_memory.extraction import head
 from turnkeep_memory.relations import verdicts
 from turnkeep_memory.relations.lexicon import lexicon
 from turnkeep_memory.relations.phrasing import QUALIFIER
@@ -15,18 +15,13 @@ from turnkeep_memory.relations.propositions import Cue, Proposition, Reading, Te
 SIMILAR = 0.55
 """The cosine from which two statements count as being on one topic."""
 _ANOTHER_TOPIC = 0.3
-_ONE_PLACE = 0.8
-"""The cosine from which one home may lie within the other, as Porto does in Portugal."""
 
 
 def judge(
-    earlier: Reading, later: Reading, similarity: float = 0, vector: Vectors | None = None
+    earlier: Reading, later: Reading, vectors: tuple[Vectors, Vectors] | None = None
 ) -> Verdict:
-    """Return the verdict.
-
-    `similarity` is the cosine of the two texts, and `vector` the later text's. Give them only from
-    the default embedder.
-    """
+    """Return the verdict. Give the two texts' `vectors` only from the default embedder."""
+    similarity = float(vectors[0] @ vectors[1]) if vectors else 0
     redated = earlier.dates and later.dates and earlier.dates != later.dates
     if earlier.words == later.words:
         return verdicts.ANOTHER_DATE if redated else verdicts.SAME_WORDS
@@ -34,10 +29,8 @@ def judge(
         happening = any(proposition.stance in ("did", "wishes") for proposition in later.stated)
         return verdicts.ANOTHER_DATE if redated and happening else verdicts.RESTATED
     if verdict := _clash(earlier, later, similarity):
-        # "I moved to Linux" reads like a new home.
-        moved = "moved" in later.words and any(c.slot == {"@home"} for c in later.stated)
-        figurative = moved and vector is not None and not is_about_place(vector)
-        return verdicts.UNSURE if later.temporary or figurative else verdict
+        is_doubtful = later.temporary or (vectors and _may_be_no_move(later, *vectors))
+        return verdicts.UNSURE if is_doubtful else verdict
     reordered = set(earlier.words) == set(later.words)
     if not reordered and any(
         _details(old, new) for old in earlier.stated for new in later.propositions
@@ -48,6 +41,16 @@ def judge(
         return verdicts.UNSURE
     shared = any(old.gist & new.gist for old in earlier.stated for new in later.stated)
     return verdicts.RELATED if shared or similarity >= SIMILAR else verdicts.NEW
+
+
+def _may_be_no_move(later: Reading, old: Vectors, new: Vectors) -> bool:
+    """Whether what reads like a new home may be a product, or the old home at another scale."""
+    if not any(each.slot == {"@home"} and not each.negated for each in later.stated):
+        return False
+    if later.cue:
+        return "moved" in later.words and not head.names("place", new)
+    in_district = head.names("district", old) or head.names("district", new)
+    return in_district or head.names("region", old) != head.names("region", new)
 
 
 def _restates(earlier: Reading, later: Reading) -> bool:
@@ -220,9 +223,8 @@ def _may_be_another_sense(
     """Whether a new name may be of another kind of thing than the old one."""
     fresh = set(later.words) - set(earlier.words)
     if old.slot == {"@home"}:
-        if "we" in fresh and (not later.cue or similarity < _ANOTHER_TOPIC):
-            return True  # "We" may be a firm, and what it moved to a product.
-        return not later.cue and similarity >= _ONE_PLACE
+        # "We" may be a firm, and what it moved to a product.
+        return "we" in fresh and (not later.cue or similarity < _ANOTHER_TOPIC)
     if old.slot == {"@employer"}:
         return not later.cue and "for" in fresh  # One works at a firm, and for a person in it.
     return old.slot == {"name"} and "new" in fresh and "pet" in _kinds(old.subject)

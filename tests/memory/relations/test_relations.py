@@ -141,6 +141,11 @@ def test_both_are_kept_when_both_can_be_true(earlier, later):
         ("I live in Oslo.", "We moved to AWS."),
         ("I live in Oslo.", "I moved to Linux."),
         ("I live in Oslo.", "I moved to Operations."),
+        ("I live in Oslo.", "I moved to Figma."),
+        ("I live in Oslo.", "I moved to Basecamp last year."),
+        ("I live in Berlin.", "I live in Kreuzberg."),
+        ("I live in Notting Hill.", "I live in London."),
+        ("I live in Porto.", "I live in Portugal."),
         ("My report is due on 10 May.", "My report is due on 20 May."),
         ("I live in Norway.", "I live in Oslo."),
         ("I work at Foolio.", "I work at the Berlin office."),
@@ -154,7 +159,7 @@ def test_both_are_kept_when_both_can_be_true(earlier, later):
 )
 def test_both_sides_are_dated_when_a_change_is_not_sure(earlier, later):
     first, second = Embedding(MiniLM()).embed([earlier, later])
-    assert judge(read(earlier), read(later), first @ second, second) == UNSURE
+    assert judge(read(earlier), read(later), (first, second)) == UNSURE
 
 
 @pytest.mark.parametrize(
@@ -195,8 +200,8 @@ def test_a_change_leaves_the_rest_of_a_memory_alone(change):
         "We use Terraform.",
     ]
     vectors = Embedding(MiniLM()).embed([change, *memory])
-    for text, cosine in zip(memory, vectors[1:] @ vectors[0], strict=True):
-        assert judge(read(text), read(change), cosine).kind in BOTH_HOLD
+    for text, vector in zip(memory, vectors[1:], strict=True):
+        assert judge(read(text), read(change), (vector, vectors[0])).kind in BOTH_HOLD
 
 
 def test_statements_that_bear_on_each_other_share_a_key():
