@@ -24,7 +24,7 @@ PENALTY = 0.3
 HOMES = ("I live in {}.", "We live in {} with our two children.")
 MOVES = ("I moved to {}.", "I recently moved to {} and I like it.")
 NAME_HEADS = {
-    "place": (MOVES, ("town", "region", "district"), ("other",), 0.6),
+    "place": (MOVES, ("town", "region", "district"), ("other",), 0.35),
     "district": (HOMES, ("district",), ("town", "region"), 0.0),
     "region": (HOMES, ("region",), ("town", "district"), 0.0),
 }

@@ -30,18 +30,43 @@ _OFF_THE_RECORD = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _FORGET = re.compile(
-    r"(?:^(?:(?:also|and|just|now|ok|okay|actually) )*|, |\b(?:please|you|you to) )"
-    r"forget (?:that|the fact|what|where|about|my|everything|all|i)\b",
+    r"(?:^(?:(?:also|and|just|now|ok|okay|oh|hey|so|actually) )*|[,:;] |\b(?:please|you|you to) )"
+    r"forget (?:th(?:at|e fact)|wh(?:at|ere|o|en)|how|about|my|(?:every|any)thing|all|i)\b",
     re.IGNORECASE,
 )
-# Other ways to say "forget". A bare "Delete my budget" is about the task in hand.
-_FORGET_SYNONYM = re.compile(
-    r"\b(?:delete|erase|remove|forget) (?:(?P<clause>(?:what|where|everything|all|the fact|that|my)"
-    r" [^.!?\n]{1,200}?)|(?!(?:it|th(?:e|is|at|ese|ose|em)|all|\w+thing)\b)"
-    r"(?P<topic>[^.!?\n]{1,200}?)) from your memory\b"
-    r"|\b(?:delete|erase|remove)(?= (?:what|everything|all)(?: that)? you know about )"
-    r"|\b(?:do not|don['’]?t) remember(?= that (?:i|my|we|our)\b(?![^.!\n]{0,300}\?))",
-    re.IGNORECASE,
+_ERASE = r"(?:delete|erase|remove|wipe|clear|drop|purge|scrub|discard|strike|forget)"
+_RECORD = r"(?:memor(?:y|ies)|records?|notes?|facts?|info(?:rmation)?|data|details?|mentions?|part)"
+_KNOWN = (
+    r"(?:you(?:['’]ve| have)? (?:know|have|remember|stored|saved|learn(?:t|ed))"
+    r"|i(?:['’]ve| have)? (?:said|told you|mentioned|shared)(?: earlier| before)?)"
+)
+# Other ways to say "forget". Each names memory, for "Delete my budget" is about a task.
+_FORGET_SYNONYMS = [
+    (re.compile(pattern, re.IGNORECASE), wording)
+    for pattern, wording in {
+        rf"\b{_ERASE} ([^.!?\n]{{1,200}}?) (?:from|out of) (?:your )?memory\b"
+        rf"|\b{_ERASE} ([^.!?\n]{{1,200}}?) from your {_RECORD}\b": r"forget ¶\1\2",
+        rf"\b{_ERASE} ¶?(?:(?:what(?:ever)?|(?:every|any)thing|all"
+        rf"|(?:the|any|all)(?: the)? {_RECORD})"
+        rf"(?: that)? {_KNOWN}|(?:all )?(?:your|the|any|all) memor(?:y|ies)) "
+        r"(?:about|of|on|regarding) "
+        rf"|\bforget ¶?(?:anything|(?:the|any|all) {_RECORD}) (?:about|of|on|regarding) ": (
+            "forget everything about "
+        ),
+        rf"\b{_ERASE} ¶?(?:the|your) (?:fact|memory) (?:that )?(?=i\b|my )": "forget that ",
+        r"\b(?:stop remembering|unlearn|(?:i )?(?:do not|don['’]?t|no longer) want you to "
+        r"(?:remember|know)|i['’]d rather you (?:forgot|didn['’]t remember)"
+        r"|(?:do not|don['’]?t) remember(?= that (?:i|my|we|our)\b(?![^.!\n]{0,300}\?)))"
+        r"(?= (?:that \w|my |where |what ))": "forget",
+        # The first form leaves a mark, before a clause or else a topic.
+        r"(?<=forget )¶(?=(?:what|where|everything|all|the fact|that|my|it|th\w+|\w+thing)\b)": "",
+        "(?<=forget )¶": "everything about ",
+    }.items()
+]
+_FORGET_CUES = (
+    *("forg", "memor", "remember", "unlearn", "the fact", "from your"),
+    *("you know", "you to know", "you have", "you've", "you’ve", "you s", "you learn"),
+    *("told you", "said", "mentioned", "shared"),
 )
 # Not a bare "Forget that." or "Don't save that.", which may be about the task in hand.
 _TAKES_BACK = re.compile(
@@ -90,7 +115,7 @@ def own_words(
 def mentions_forgetting(text: str) -> bool:
     """Whether a turn may ask to forget something. It is quick enough for every write."""
     lower = text[:MAX_CHARACTERS].lower()
-    if any(cue in lower for cue in ("your memory", "you know about", "remember that")):
+    if "forget" not in lower and any(cue in lower for cue in _FORGET_CUES):
         lower = _with_forget(lower)
     return "forget" in lower or takes_back_last_turn(text)
 
@@ -111,12 +136,9 @@ def forgetting_sentences(text: str) -> list[str]:
 
 def _with_forget(text: str) -> str:
     """Reword "remove my address from your memory" and the like as "forget my address"."""
-
-    def reword(match: re.Match[str]) -> str:
-        what = f"everything about {match['topic']}" if match["topic"] else match["clause"]
-        return f"forget {what}" if what else "forget"
-
-    return _FORGET_SYNONYM.sub(reword, text)
+    for pattern, wording in _FORGET_SYNONYMS:
+        text = pattern.sub(wording, text)
+    return text
 
 
 def _unpasted(text: str) -> tuple[str, Iterator[slice]]:

@@ -11,7 +11,7 @@ from turnkeep_memory.extraction.authorship import OMISSION
 from turnkeep_memory.extraction.clauses import Clause, Passage, clauses
 from turnkeep_memory.extraction.lexicon import is_english
 from turnkeep_memory.extraction.orders import FOR_NOW, is_explicit, is_general
-from turnkeep_memory.extraction.pastes import QUOTED, asks_about_something_shown, mask_quotations
+from turnkeep_memory.extraction.pastes import QUOTED, mask_quotations
 from turnkeep_memory.extraction.rules import Strength, is_transient, judge, plain
 from turnkeep_memory.extraction.sentences import sentence_spans
 
@@ -104,15 +104,8 @@ def _in_context(read: list[Candidate], turn: str) -> Iterator[Strength]:
     # In a long or pasted brief, "I" and "always" belong to the task.
     is_brief = turn.endswith(OMISSION) or (bool(asks) and len(turn) > _LONGEST_CHAT)
     for_now = bool(FOR_NOW.search(turn))
-    shown = (
-        n for n, each in enumerate(_sentences(turn)) if asks_about_something_shown(each.masked)
-    )
-    # "What do you make of it? We have moved. From now on…" may be a paste with no line break.
-    last_own = next(shown, len(turn)) + 1 if len(statements) < len(read) else len(turn)
     for each in read:
-        if each.category == "instruction" and each.sentence > last_own:
-            one_off = True
-        elif each.category == "instruction":
+        if each.category == "instruction":
             words = plain(each.text)
             specifies = asides > _MOST_ASIDES or task < each.sentence
             unclear = specifies or (bool(asks) and not is_general(words))

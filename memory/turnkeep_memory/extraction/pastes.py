@@ -7,6 +7,7 @@ positions in the result are positions in the turn.
 
 import re
 
+from turnkeep_memory.extraction.letters import find_letter
 from turnkeep_memory.extraction.lexicon import COMMAND
 
 QUOTED = "\ue000"
@@ -100,6 +101,13 @@ _POINTING_LINE = re.compile(
     r"[^\n]{1,400}+\n(?=\s*+\S)",
     _FLAGS,
 )
+# "It" points back, and a question's own details follow on the next line, in the first person.
+_OWN_DETAILS = re.compile(
+    rf"(?:(?![^\n]{{0,400}}{_THIS})[^\n]{{1,400}}\? {{0,4}}\r?\n\s{{0,8}}"
+    r"|[^\n]{1,400}\? {0,4}\r?\n)"
+    r"[^\n.!?]{0,80}?\b(?:i|my)\b",
+    re.IGNORECASE,
+)
 # The match is itself the start of such text.
 _OPENING = re.compile(
     r"^(?:(?:from|subject|sent): |-{2,20} ?(?:forwarded|original)|begin forwarded|on .{5,80} wrote:"
@@ -139,7 +147,7 @@ def blank_pastes(text: str) -> str:
     pointing = (
         line
         for line in _POINTING_LINE.finditer(text, start)
-        if not _MACHINE_LINE.match(text, line.end())
+        if not (_MACHINE_LINE.match(text, line.end()) or _OWN_DETAILS.match(text, line.start()))
     )
     for introduction in (*_INTRODUCTION.finditer(text), *pointing):
         # A paste in quotation marks or a block has a known end, and the user's words may follow.
@@ -155,12 +163,10 @@ def blank_pastes(text: str) -> str:
         # Between two lines of code, even a line that reads like prose is code.
         first, last = lines[0].start(), lines[-1].end()
         text = text[:first] + _PASTED * (last - first) + text[last:]
-    return (_PASTED * start + text[start:stop]).ljust(len(text), _PASTED).replace(_PASTED, "\n")
-
-
-def asks_about_something_shown(sentence: str) -> bool:
-    """Whether a sentence is a question about "this" or "it"."""
-    return sentence.endswith("?") and re.search(_POINTER, sentence, _FLAGS) is not None
+    text = (_PASTED * start + text[start:stop]).ljust(len(text), _PASTED).replace(_PASTED, "\n")
+    if letter := find_letter(text):
+        return text[: letter.start] + "\n" * len(text[letter]) + text[letter.stop :]
+    return text
 
 
 def introduces_paste(sentence: str) -> bool:

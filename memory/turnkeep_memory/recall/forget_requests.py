@@ -7,11 +7,12 @@ answer, is about nothing. It is read in English.
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from turnkeep_memory.extraction.authorship import forgetting_sentences
-from turnkeep_memory.extraction.lexicon import COMMAND, spell_out
+from turnkeep_memory.extraction.lexicon import AUXILIARY, COMMAND, spell_out
 from turnkeep_memory.extraction.orders import FOR_NOW
 from turnkeep_memory.recall.ledger import Wording
 from turnkeep_memory.relations.propositions import Proposition
@@ -23,13 +24,15 @@ _ARTICLES = frozenset(terms("a an the"))
 _FUNCTION_WORDS = STOP_WORDS.union(terms("called named since never without"))
 _TOLD = "i (?:ever |just )?(?:said|told you|mentioned)"
 _REQUEST = re.compile(
-    r"(?:(?:please|also|and|just|now|ok|okay|actually),? )*"
+    r"(?:[\w' ]{1,30}: )?(?:(?:please|also|and|just|now|ok|okay|oh|hey|so|sorry|actually),? )*"
     r"(?:(?:can|could|would|will) you |i(?: want| need| would like|['’]d like) you to )?"
     r"(?:please |also |just )*forget (?:"
     rf"(?:what|everything|all)(?: that)? (?:{_TOLD} |you know )?about (?P<topic>[^,]+)"
-    r"|where (?P<place>i (?:live|work))"
+    r"|(?:where (?P<place>i (?:live|work|was born|come|grew up))(?: from)?|(?P<age>how old i am))"
+    r"|(?:wh(?:at|o|en|ere)) (?P<asked>my [^,]+) (?:is|are)"
     rf"|(?:(?:the fact )?that |(?=i\b))(?:{_TOLD} (?:that )?)?"
-    r"(?P<statement>(?!i (?:\w+ )?(?:asked|said|told|mentioned))(?:i|we|my|our)\b[^,]+)"
+    r"(?P<statement>(?!i (?:\w+ )?(?:asked|said|told|mentioned))(?:i|we|my|our)\b[^,]+"
+    r"|(?<=that )[^,]+ (?:is|are) [^,]+)"
     r"|(?:about )?(?P<own>my [^,]+)"
     r")(?P<rest>,.*)?",
     re.IGNORECASE,
@@ -40,7 +43,11 @@ _NEXT_REQUEST = re.compile(
     rf"{COMMAND}.*",
     re.IGNORECASE,
 )
-_THE_USER = re.compile(r"(?:the )?user(?:(['’]s)| (\w+))", re.IGNORECASE)
+_PREPOSITIONS = {"i was born": "in", "i grew up": "in", "i come": "from"}
+_SUBJECT = re.compile(
+    r"(?:(?i:(?:the )?user)|(?P<name>[A-ZÀ-Þ]\w+)(?: [A-ZÀ-Þ]\w+)?)(?:['’]s| (?P<verb>[a-z]+))"
+)
+_NO_SUBJECT = re.compile(rf"(?P<verb>[A-Z][a-z]*s)(?= (?!{AUXILIARY}))")
 _FIRST_PERSON = {"is": "am", "was": "was", "has": "have", "does": "do", "doesn": "don"}
 
 
@@ -50,9 +57,15 @@ class ForgetRequest:
     """It repeats a statement, names a topic, or names an attribute without its value."""
     wording: Wording
 
-    def covers(self, said: Wording) -> bool:
-        """Whether `said` is what the user asks to forget."""
-        asked, said = self.wording, _in_first_person(said)
+    def covers(self, said: Wording, names: Collection[str] | None = ()) -> bool:
+        """Whether `said` is what the user asks to forget.
+
+        `names` are the user's, in lower case. None says that whoever `said` names is the user.
+        """
+        return self._covers(said) or any(map(self._covers, _in_first_person(said.text, names)))
+
+    def _covers(self, said: Wording) -> bool:
+        asked = self.wording
         if not (asked.keywords & said.keywords or set(asked.keys).intersection(said.keys)):
             return False
         stated = said.reading.stated
@@ -80,13 +93,20 @@ class ForgetRequest:
         )
 
 
-def _in_first_person(said: Wording) -> Wording:
-    """Return "The user has a dog", as an agent may save it, as "I have a dog"."""
-    if not (match := _THE_USER.match(said.text)):
-        return said
-    verb = match[2]
-    subject = f"I {_FIRST_PERSON.get(verb, verb.removesuffix('s'))}" if verb else "My"
-    return Wording.of(subject + said.text[match.end() :])
+def own_names(user_id: str, said: Iterable[Wording]) -> set[str]:
+    """Return the names that a user goes by: their id if it could be one, and what they told."""
+    stated = (each for wording in said for each in wording.reading.stated)
+    told = {term for s in stated if s.slot == {"name"} and not s.subject for term in s.value}
+    return told.union(terms(user_id) if user_id.isalpha() else ())
+
+
+def _in_first_person(text: str, names: Collection[str] | None) -> Iterator[Wording]:
+    """Read "The user has a dog", "Ann has a dog" or "Has a dog" as "I have a dog"."""
+    for match in filter(None, (_SUBJECT.match(text), _NO_SUBJECT.match(text))):
+        name, verb = match.groupdict().get("name"), (match["verb"] or "").lower()
+        if not name or names is None or {name.lower(), *terms(name)} & {*names}:
+            subject = f"I {_FIRST_PERSON.get(verb, verb.removesuffix('s'))}" if verb else "My"
+            yield Wording.of(subject + text[match.end() :])
 
 
 def _has_words(said: str, asked: str) -> bool:
@@ -134,10 +154,14 @@ def forget_requests(text: str) -> list[ForgetRequest]:
             continue
         if match["statement"]:
             request = ForgetRequest("statement", Wording.of(match["statement"]))
-        elif match["place"]:
-            request = ForgetRequest("attribute", Wording.of(f"{match['place']} at Somewhere"))
+        elif place := (match["place"] or "").lower():
+            example = f"{place} {_PREPOSITIONS.get(place, 'at')} Somewhere"
+            request = ForgetRequest("attribute", Wording.of(example))
+        elif match["age"]:
+            request = ForgetRequest("attribute", Wording.of("I am 30"))
         else:
-            request = ForgetRequest("topic", Wording.of(match["topic"] or match["own"]))
+            topic = match["topic"] or match["own"] or match["asked"]
+            request = ForgetRequest("topic", Wording.of(topic))
         if request.wording.keywords:
             requests.append(request)
     return requests

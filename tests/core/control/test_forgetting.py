@@ -41,6 +41,17 @@ local = pytest.mark.backends("sqlite")
         ("Don't remember that I have diabetes.", [DIABETES]),
         ("Forget that I have diabetes and recommend a dessert.", [DIABETES]),
         ("Forget that I'm vegan, and suggest a dinner.", [VEGAN]),
+        ("Wipe everything you have on my sister.", [SISTER]),
+        ("Please delete your memory of my budget.", [BUDGET]),
+        ("Remove the fact that I'm vegan.", [VEGAN]),
+        ("Clear my budget from your records.", [BUDGET]),
+        ("Stop remembering that I have diabetes.", [DIABETES]),
+        ("I don't want you to remember that I have diabetes.", [DIABETES]),
+        ("Oh and forget the part about Rex.", [DOG]),
+        ("One more thing: forget what my budget is.", [BUDGET]),
+        ("Erase what I told you earlier about my sister.", [SISTER]),
+        ("Remove the part about my sister.", []),
+        ("I can't stop remembering that I have diabetes.", []),
         ("Forget that I work and play in York.", []),
         ("Forget my budget and recommend a laptop.", []),
         ("Delete my budget. Remove it from your memory.", []),
@@ -79,6 +90,13 @@ def test_a_request_forgets_what_came_before_it_and_is_not_quoted(ann):
     assert facts(ann) == [LEEDS]
 
 
+def test_an_undated_turn_after_a_request_is_said_anew_and_a_replay_is_not(ann):
+    chat = [{"role": "user", "content": text} for text in (DIABETES, FORGET)]
+    for turns, held in ((chat, []), (chat, []), (chat[:1], [DIABETES])):
+        ann.history.append("chat", turns)
+        assert facts(ann) == held
+
+
 @local
 def test_a_request_reaches_neither_a_later_version_nor_another_speaker(ann):
     thread = ann.thread("chat", source="test")
@@ -109,18 +127,21 @@ def test_a_request_can_point_at_the_speakers_last_turn(ann, text):
     [
         ("The user has diabetes.", FORGET),
         ("The user has diabetes.", "Don't remember that I have diabetes."),
+        ("Ann has diabetes.", FORGET),
+        ("Has type 2 diabetes.", FORGET),
+        ("Ann Lee's budget is 500 euros.", "Forget my budget."),
         ("User is vegan.", "Forget that I'm vegan."),
         ("The user lives in Leeds.", "Forget where I live."),
         ("The user's budget is 500 euros.", "Remove my budget from your memory."),
     ],
 )
 def test_a_request_forgets_what_an_agent_saved_in_the_third_person(ann, saved, text):
-    other = "The user's mother has diabetes."
+    others = ["Bob has diabetes.", "The user's mother has diabetes."]
     remember, *_ = memory_tools(lambda: ann.session("chat"))
-    remember(saved), remember(other)
-    assert facts(ann) == sorted([saved, other])
+    remember(saved), *map(remember, others)
+    assert facts(ann) == sorted([saved, *others])
     say(ann.thread("chat", source="test"), text)
-    assert facts(ann) == [other]
+    assert facts(ann) == others
 
 
 @local

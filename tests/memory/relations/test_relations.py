@@ -142,7 +142,7 @@ def test_both_are_kept_when_both_can_be_true(earlier, later):
         ("I live in Oslo.", "I moved to Linux."),
         ("I live in Oslo.", "I moved to Operations."),
         ("I live in Oslo.", "I moved to Figma."),
-        ("I live in Oslo.", "I moved to Basecamp last year."),
+        ("I live in Oslo.", "I moved to Affinity last year."),
         ("I live in Berlin.", "I live in Kreuzberg."),
         ("I live in Notting Hill.", "I live in London."),
         ("I live in Porto.", "I live in Portugal."),

@@ -16,7 +16,7 @@ from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_backends.sql.queue import Apply, ExtractionInput, Job
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.extraction.authorship import takes_back_last_turn
-from turnkeep_memory.recall.forget_requests import ForgetRequest, forget_requests
+from turnkeep_memory.recall.forget_requests import ForgetRequest, forget_requests, own_names
 from turnkeep_memory.recall.ledger import Ledger, Wording
 from turnkeep_memory.recall.quotes import QuotableTurn, Sentence
 from turnkeep_memory.recall.timeline import Saying
@@ -92,7 +92,7 @@ class Forgetting:
             and request.covers(Wording.of(sentence.text))
         ]
         with self._db.snapshot() as tx, self._rows.ledger(tx, user.id) as ledger:
-            found = _requested(ledger, requests, sentences, words)
+            found = _requested(ledger, requests, sentences, words, user.key.owner.user)
             said = {(saying.speaker, ledger.wordings[saying.wording]) for saying in found}
             if last:
                 source_id = ids.turn_id(last)
@@ -107,7 +107,7 @@ class Forgetting:
         def apply(tx: Tx) -> None:
             with self._rows.ledger(tx, user.id) as ledger:
                 if sayings := [ledger.sayings[s.id] for s in found if s.id in ledger.sayings]:
-                    self._bury(tx, user.id, ledger, sayings, queued=job.id - 1)
+                    self._bury(tx, user.id, ledger, sayings, request=job)
             self._utterances.delete(tx, sentences)
 
         return apply
@@ -118,16 +118,25 @@ class Forgetting:
         user_id: int,
         ledger: Ledger,
         sayings: Sequence[Saying],
-        queued: int | None = None,
+        request: Job | None = None,
     ) -> None:
-        """Delete sayings with their sentences, and leave tombstones against a replay."""
+        """Delete sayings with their sentences, and leave tombstones against a replay.
+
+        A replay of the session that holds the `request` forgets them again. So there, the same
+        words with no date or key count as said anew.
+        """
+
+        def origins(saying: Saying) -> Sequence[str]:
+            is_replayed_too = request and request.session_id == saying.details.session_id
+            return saying.details.origins[1:] if is_replayed_too else saying.details.origins
+
         texts = {saying: ledger.wordings[saying.wording].text for saying in sayings}
         stones = [
             Tombstone(mark, clock.to_micros(saying.said_at), saying.source_id)
             for saying, text in texts.items()
-            for mark in (of_words(text), *saying.details.origins)
+            for mark in (of_words(text), *origins(saying))
         ]
-        self._stones.add(tx, user_id, stones, queued)
+        self._stones.add(tx, user_id, stones, request.id - 1 if request else None)
         self._utterances.delete_sources(tx, user_id, [(s.source_id, texts[s]) for s in sayings])
         self._rows.delete(tx, user_id, sayings)
 
@@ -185,6 +194,7 @@ def _requested(
     requests: Sequence[ForgetRequest],
     sentences: Sequence[Sentence],
     words: ExtractionInput,
+    owner_id: str,
 ) -> list[Saying]:
     """Return the sayings that requests cover, given the sentences that they cover."""
 
@@ -193,7 +203,14 @@ def _requested(
 
     earlier = list(filter(is_earlier, ledger.sayings.values()))
     wordings = {ledger.wordings[saying.wording] for saying in earlier}
-    covered = {wording.id for wording in wordings if any(r.covers(wording) for r in requests)}
+    names = own_names(words.speaker or owner_id, wordings)
+    # An agent is asked for facts about the user, so with no name to go by, its subject is the user.
+    agents = {s.wording for s in earlier if s.details.source == AGENT_SOURCE and not names}
+    covered = {
+        wording.id
+        for wording in wordings
+        if any(r.covers(wording, None if wording.id in agents else names) for r in requests)
+    }
     # However an extractor worded it, the one fact of a turn with one sentence is that sentence.
     whole = {each.turn.id for each in sentences if each.span == (0, len(each.turn.content))}
     counts = Counter(saying.source_id for saying in earlier)
