@@ -58,8 +58,12 @@ class Owner(NamedTuple):
         return self.user.startswith(GUEST_PREFIX)
 
     def other(self, speaker: str | None) -> str | None:
-        """Return a speaker as it is stored, which is None for this user."""
-        return None if speaker == self.user else speaker
+        """Return a speaker as it is stored, which is None for this user.
+
+        A display name is the user's if it, or its first word, is their id in any letter case.
+        """
+        name, user = (speaker or "").casefold(), self.user.casefold()
+        return None if user in (name, name.partition(" ")[0]) else speaker
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -282,7 +286,12 @@ class MemoryStore(Protocol):
         """Store a fact's next version. Return None if there is no such fact or it is excluded."""
 
     def save(
-        self, owner: Owner, text: str, session_id: str | None, replaces: str | None
+        self,
+        owner: Owner,
+        text: str,
+        session_id: str | None,
+        replaces: str | None,
+        speaker: str | None,
     ) -> Fact | None:
         """Like `add` or `correct` for an agent, whom a pause or a temporary chat also stops."""
 

@@ -177,7 +177,12 @@ class Memory:
 
     @one_call()
     def _save(
-        self, text: str, *, session_id: str | None, replaces: str | None = None
+        self,
+        text: str,
+        *,
+        session_id: str | None,
+        replaces: str | None = None,
+        speaker: str | None = None,
     ) -> Fact | None:
         """Store a fact that a model wrote, marked as the agent's, or the next version of one.
 
@@ -189,6 +194,7 @@ class Memory:
             _check.fact_text(text, "text"),
             None if session_id is None else _check.name(session_id, "session_id"),
             None if replaces is None else _check.name(replaces, "fact_id"),
+            speaker,
         )
         self._scope.recalls.clear()
         return fact

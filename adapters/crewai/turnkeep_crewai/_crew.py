@@ -105,8 +105,8 @@ class TurnkeepCrew(Crew):
     def copy(self) -> Self:  # type: ignore[override]
         """Return a deep copy that has the same user and options."""
         # `Crew.copy` names its own class, and for-each kickoffs run on its copies.
-        copied = cast(Self, super().copy())
-        object.__setattr__(copied, "__class__", type(self))
+        copied = self.model_copy()
+        copied.__setstate__(super().copy().__getstate__())
         copied._options, copied._kickoff, copied._running = self._options, None, threading.Lock()
         return copied
 

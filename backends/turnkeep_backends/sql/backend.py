@@ -99,7 +99,9 @@ class Engine:
         return "default"
 
     def erase_user(self, owner: Owner) -> Removed:
-        removed = erase_speaker(self.tables, self.memory, owner) + self.packed.records_of(owner)
+        removed = erase_speaker(
+            self.tables, self.memory, self.plain, owner
+        ) + self.packed.records_of(owner)
         removed += self._removal.erase_user(owner)
         self.packed.state.caches.drop()
         return removed

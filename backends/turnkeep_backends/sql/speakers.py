@@ -2,13 +2,18 @@
 
 from typing import Any
 
-from turnkeep._backend import Owner
+from turnkeep import _json
+from turnkeep._backend import Owner, ThreadKey
+from turnkeep._errors import DataError
 from turnkeep._types import Removed
-from turnkeep_backends.packed.envelopes import has_envelope
+from turnkeep_backends.packed import turns as packed_turns
+from turnkeep_backends.packed.envelopes import envelope, has_envelope, wrap
+from turnkeep_backends.packed.store import PlainStore
 from turnkeep_backends.sql import ids, users
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
 
 ERASED_TEXT = "[erased]"
 ERASED_SPEAKER = "erased"
@@ -19,28 +24,32 @@ _REMAINS = (
 )
 # An orphaned job may be all that is left of a deleted turn.
 _LISTENERS = (
-    "SELECT u.id FROM (SELECT user_id FROM turns WHERE speaker = ?"
+    "SELECT u.id, u.name FROM (SELECT user_id FROM turns WHERE speaker = ?"
     " UNION SELECT user_id FROM sayings WHERE speaker = ?"
     " UNION SELECT user_id FROM jobs WHERE orphaned = 1) heard"
     " JOIN users u ON u.id = heard.user_id WHERE u.tenant = ? AND u.name <> ?"
 )
 
 
-def erase_speaker(tables: Tables, memory: SqlMemory, speaker: Owner) -> Removed:
+def erase_speaker(tables: Tables, memory: SqlMemory, plain: PlainStore, speaker: Owner) -> Removed:
     """Work through the sessions' owners one at a time, so that two erasures cannot deadlock."""
     removed = Removed()
-    for (user_id,) in tables.db.query(_LISTENERS, speaker.user, speaker.user, *speaker):
+    for user_id, name in tables.db.query(_LISTENERS, speaker.user, speaker.user, *speaker):
         with tables.db.write() as tx:
             users.lock_id(tx, user_id)
             facts = memory.forgetting.delete_speaker(tx, user_id, speaker.user)
-            turns = _blank_turns(tables, tx, user_id, speaker.user)
+            turns = _blank_turns(
+                tables, plain, tx, user_id, Owner(speaker.tenant, name), speaker.user
+            )
             if turns or facts:
                 tables.db.request_scrub(tx)
         removed += Removed(turns=turns, facts=len(facts))
     return removed + Removed(not_removed=(_REMAINS,) if removed.turns else ())
 
 
-def _blank_turns(tables: Tables, tx: Tx, user_id: int, speaker: str) -> int:
+def _blank_turns(
+    tables: Tables, plain: PlainStore, tx: Tx, user_id: int, owner: Owner, speaker: str
+) -> int:
     codec = tables.codec
     rows = tx.query(
         "SELECT id, session_id, ref, content, payload FROM turns WHERE speaker = ? AND user_id = ?",
@@ -53,6 +62,18 @@ def _blank_turns(tables: Tables, tx: Tx, user_id: int, speaker: str) -> int:
         content, payload = codec.unpack_text(stored_content), codec.unpack_json(stored_payload)
         # Only a thread is rebuilt from its payloads, which point at lines by their position.
         in_thread = ref is not None or has_envelope(payload)
+        if about := envelope(payload):
+            # The row of a long turn has only its start. The rest is compressed, and in other rows.
+            turn = read_turn(codec, tx.query(f"{SELECT_TURNS} WHERE t.id = ?", row_id)[0])
+            key = ThreadKey(owner, turn.source, turn.session_id)
+            try:
+                content, inner, _ = packed_turns.read(plain, key, turn)
+            except DataError:
+                inner = b"null"  # What cannot be read must still be erased.
+            packed_turns.delete_parts(plain, key, [payload])
+            inner = _json.encode(_blanked(_json.decode(inner), content, speaker))
+            kept = {name: about[name] for name in ("ref", "in", "speaker") if name in about}
+            payload = wrap(kept | {"json": inner.decode("utf-8", "replace")})
         width = len(content) if in_thread and "\n" in content else 0
         tx.query(
             "UPDATE turns SET speaker = ?, content = ?, payload = ?, metadata = NULL,"

@@ -1,4 +1,4 @@
-"""Tools with which a model remembers, corrects and forgets, for its own user alone.
+"""Tools with which a model remembers, corrects and forgets, for the user who is speaking.
 
 Their names and docstrings are written for the model. A refusal is their answer, so that it can try
 again or tell the user.
@@ -9,13 +9,15 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from turnkeep._backend import Owner
 from turnkeep._brief import one_line
 from turnkeep._errors import UnsupportedError, ValidationError
 from turnkeep._types import Fact
 from turnkeep.context.session import Session
 
 _NOT_SAVED = "Nothing was saved: memory is off for this user or chat, or may not hold such a thing."
-_CANDIDATES = 10
+_CANDIDATES = 50
+_LATEST_TURNS = 200
 
 
 def memory_tools(session: Callable[[], Session]) -> list[Callable[..., str]]:
@@ -23,7 +25,9 @@ def memory_tools(session: Callable[[], Session]) -> list[Callable[..., str]]:
 
     def save(text: str, replaces: str | None) -> str:
         current = session()
-        fact = current.user.memory._save(text, session_id=current.id, replaces=replaces)
+        fact = current.user.memory._save(
+            text, session_id=current.id, replaces=replaces, speaker=_speaker(current)
+        )
         return "Saved." if fact else _NOT_SAVED
 
     def remember(fact: str) -> str:
@@ -42,12 +46,22 @@ def memory_tools(session: Callable[[], Session]) -> list[Callable[..., str]]:
     return [_answering_errors(tool) for tool in (remember, correct_memory, forget_memory)]
 
 
+def _speaker(session: Session) -> str | None:
+    """Return who said the session's last user turn, or None if that is its owner."""
+    turns = session.user.history.list(session.id, limit=_LATEST_TURNS)
+    speaker = next((turn.speaker for turn in reversed(turns) if turn.role == "user"), None)
+    return Owner("", session.user.id).other(speaker)
+
+
 def _find(session: Session, text: str) -> Fact:
-    """Return the fact that `text` quotes. A near miss is refused: it could be another fact."""
+    """Return the speaker's fact that `text` quotes. A near miss could be another, so is refused."""
     facts = [hit.item for hit in session.user.memory.search(text, limit=_CANDIDATES)]
     quoted = [fact for fact in facts if _quotes(text, fact)]
+    speaker = _speaker(session)
+    if own := [fact for fact in quoted if fact.speaker == speaker]:
+        return max(own, key=lambda fact: len(fact.text))
     if quoted:
-        return max(quoted, key=lambda fact: len(fact.text))
+        raise ValidationError("Someone else said that, and only they can change it.")
     raise ValidationError("No fact has those words. Give it exactly as the note or a search does.")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import TypeAlias
 
+from turnkeep._backend import Owner
 from turnkeep._check import checks_flags
 from turnkeep.kit.guardrails import blocked_among
 from turnkeep.threads.views import Draft
@@ -36,6 +37,11 @@ def follow_conversation(
             that from a reset if it leaves no message, or from a summary if it shows one.
         redacted: The application named the messages to delete, so a gap in the middle is no trim.
     """
+    owner = Owner("", draft.owner_id)
+    before, now = (
+        [(t[0], t[1], owner.other(t[2])) if len(t) == 3 else t for t in turns]
+        for turns in (before, now)
+    )
     old, new = ({t[1:] for t in turns if t[0] == "user" and t[1]} for turns in (before, now))
     if old - new and (taken_back := (old - new) & {*_taken_back(before, now, rewound, redacted)}):
         draft.retract(_refs(draft, taken_back))

@@ -1,8 +1,12 @@
 """Several people in one thread."""
 
+import random
 from pathlib import Path
 
+import pytest
+
 from tests.support.control import ASIDE, LEEDS, PEANUTS, PORTO, VEGAN, facts, say, told
+from turnkeep.context.memory_tools import memory_tools
 
 
 def whose(user):
@@ -20,6 +24,40 @@ def test_a_turns_speaker_is_the_one_named_or_else_the_owner(place, ann):
     assert [t.speaker for t in other.history.list("chat")] == ["bo", "ann", "ann", "cy", None]
     with other.thread("chat", source="test").read() as view:
         assert [turn.speaker for turn in view.log()] == ["bo", None, None]
+
+
+def test_the_owners_display_name_is_the_owner_and_an_example_is_nobody(ann):
+    for name, text in (
+        ("Ann Lee", LEEDS),
+        (None, PORTO),
+        ("Anna", VEGAN),
+        ("example_user", PEANUTS),
+    ):
+        ann.history.append("chat", [{"role": "user", "content": text, "name": name}])
+    assert whose(ann) == {(None, PORTO), ("Anna", VEGAN)}
+
+
+def test_the_memory_tools_act_for_whoever_is_speaking(ann):
+    remember, _, forget = memory_tools(lambda: ann.session("chat"))
+    thread = ann.thread("chat", source="test")
+    say(thread, LEEDS), say(thread, "Hello.", speaker="bo")
+    assert (remember(PORTO), forget(LEEDS)[:5]) == ("Saved.", "Error")
+    assert whose(ann) == {(None, LEEDS), ("bo", PORTO)}
+    assert forget(PORTO) == "Forgotten."
+
+
+@pytest.mark.backends("packed")
+def test_erasure_reaches_the_whole_of_a_turn_that_was_split(place, keep, ann):
+    text = f"{PEANUTS}\n{random.Random(1).randbytes(100_000).hex()}"
+    thread = ann.thread("chat", source="test")
+    say(thread, text, speaker="bo", payload={"name": "bo", "n": 1})
+    say(thread, VEGAN, speaker="bo", payload={"text": VEGAN})
+    keep.user("bo").erase()
+    with place.connect().user("ann").thread("chat", source="test").read() as view:
+        assert [(turn.content.rstrip("."), turn.payload) for turn in view.log()] == [
+            ("[erased]", {"name": "erased", "n": 1}),
+            ("[erased]", {"text": "[erased]"}),
+        ]
 
 
 def test_a_statement_bears_only_on_its_own_speakers(ann):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.control import restore, retract, say
 from turnkeep.context import DictCodec, Prompter
+from turnkeep.kit import MessageLog
 
 FOODS = """peanuts shellfish sesame walnuts celery mustard kiwi mango almonds pecans lentils garlic
     bananas peaches cashews oysters penicillin latex pollen codeine aspirin cherries apricots
@@ -19,7 +20,7 @@ CITIES = """Zanzibar Tromso Valparaiso Kyoto Oaxaca Gdansk Mombasa Tbilisi Cusco
     Brno Graz Cebu"""
 SESSIONS, SPEAKERS = ("a", "b", "c"), (None, None, "bo", "cy")
 QUESTION = {"role": "user", "content": "Who is allergic to what, and which invoice is overdue?"}
-STEPS = 70
+STEPS = 80
 
 
 @dataclass
@@ -33,6 +34,27 @@ class Said:
     has_quote: bool = True
     retracted: bool = False
 
+    @property
+    def text(self):
+        return f"I'm allergic to {self.food}. The {self.city} invoice is overdue."
+
+
+class Log(MessageLog):
+    source = "test"
+
+    def encode(self, message):
+        return *message, None
+
+    def decode(self, turn):
+        return turn.role, turn.content
+
+    def is_answer(self, message):
+        return message[0] == "assistant"
+
+
+def exchanges(branch):
+    return [turn for said in branch for turn in (("user", said.text), ("assistant", "Noted."))]
+
 
 class Machine:
     def __init__(self, place, seed):
@@ -42,6 +64,7 @@ class Machine:
         self.said, self.temporary, self.paused = [], set(), False
         self.prompter, self.chat = Prompter(DictCodec(), recall_tokens=2000), []
         self.has_prompted = set()
+        self.branch, self.branches = [], []
 
     @property
     def ann(self):
@@ -71,11 +94,42 @@ class Machine:
         said.retracted = self.rng.random() < 0.15
         thread = self.thread(session)
         thread.begin()
-        text = f"I'm allergic to {said.food}. The {said.city} invoice is overdue."
-        said.ref = say(thread, text, speaker=speaker)
+        said.ref = say(thread, said.text, speaker=speaker)
         retract(thread, *[said.ref] * said.retracted)
         thread.end()
         self.said.append(said)
+
+    def go_to(self, branch):
+        """Replace the listed chat, which takes back what leaves it and restores what comes back."""
+        Log(self.ann, "log").replace(exchanges(branch))
+        for said in (*self.branch, *branch):
+            said.retracted = said not in branch
+        self.branches.append(self.branch)
+        self.branch = branch
+
+    def reword(self):
+        """Go on from any point after the first exchange, with new words."""
+        if self.foods:
+            said = Said(self.foods.pop(), self.cities.pop(), "log")
+            said.has_fact = said.has_quote = self.learns("log")
+            self.said.append(said)
+            length = len(self.branch)
+            self.go_to([*self.branch[: self.rng.choice([length, max(1, length - 1)])], said])
+
+    def go_back(self):
+        """Return to an earlier branch, unless it differs in the middle, which reads as a trim."""
+        for branch in self.pick([b for b in self.branches if b]):
+            shared = [said for said in branch if said in self.branch]
+            if shared == branch[: len(shared)] == self.branch[: len(shared)]:
+                self.go_to(branch)
+
+    def pop(self):
+        """Delete an exchange after the first by its position: a redaction, or a rollback."""
+        for said in self.pick(self.branch[1:]):
+            log, position = Log(self.ann, "log"), 2 * self.branch.index(said)
+            log.pop(position + 1), log.pop(position)
+            said.retracted, self.branch = True, [each for each in self.branch if each is not said]
+            self.branches = [branch for branch in self.branches if said not in branch]
 
     def save(self):
         if self.foods:
@@ -144,6 +198,7 @@ class Machine:
 
     def run(self):
         weights = {self.speak: 9, self.mark: 6, self.switch: 3, self.check: 8, self.forget: 2}
+        weights |= {self.reword: 6, self.go_back: 3, self.pop: 2}
         weights |= dict.fromkeys([self.save, self.pause, self.delete, self.erase, self.restart], 1)
         for step in self.rng.choices(list(weights), list(weights.values()), k=STEPS):
             step()

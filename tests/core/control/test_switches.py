@@ -112,3 +112,15 @@ def test_what_an_agent_saves_is_marked_and_obeys_the_switches(ann):
     ann.memory.pause()
     assert ann.memory._save(LEEDS, session_id=None) is None
     assert facts(ann) == []
+
+
+def test_an_edit_of_what_was_said_during_a_pause_teaches_nothing(ann):
+    thread, said_at = ann.thread("chat", source="test"), "2026-01-02T10:00:00Z"
+    ann.memory.pause()
+    ref = say(thread, "I live in Leds.", occurred_at=said_at)
+    ann.memory.resume()
+    with thread.write() as draft:
+        draft.retract([ref])
+        draft.add("user", "I live in Leeds.", occurred_at=said_at)
+        draft.add("user", "I'm vegan.")
+    assert facts(ann) == ["I'm vegan."]

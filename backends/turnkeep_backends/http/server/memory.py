@@ -73,9 +73,14 @@ class ServerMemory(FactRoutes):
         return self._store_fact("memory/update", owner, fact_id=fact_id, text=text)
 
     def save(
-        self, owner: Owner, text: str, session_id: str | None, replaces: str | None
+        self,
+        owner: Owner,
+        text: str,
+        session_id: str | None,
+        replaces: str | None,
+        speaker: str | None,
     ) -> Fact | None:
-        fields = {"text": text, "session_id": session_id, "replaces": replaces}
+        fields = {"text": text, "session_id": session_id, "replaces": replaces, "speaker": speaker}
         return self._store_fact("memory/save", owner, **fields)
 
     def set_paused(self, owner: Owner, paused: bool) -> None:

@@ -39,6 +39,8 @@ from turnkeep_memory.search.embedder import QueryVector
 _REPLAY_WINDOW = 30 * 86_400 * clock.SECOND
 _EMBEDDED_BY_A_READ = 256
 _MOST_VOTES = 5
+_EXAMPLE_USER = "example_user"
+"""The name that OpenAI's convention gives to the user in a few-shot example."""
 _CORRECTED = Verdict("replaces", "It was given as a correction of the earlier statement.")
 _SPARE_HITS = 200
 """So many more facts than were asked for are weighed, since feedback may lift any of them."""
@@ -188,11 +190,14 @@ class SqlMemory:
         text: str,
         session_id: str | None,
         replaces: str | None,
+        speaker: str | None,
         *,
         pay: Callable[[], None] = lambda: None,
     ) -> Fact | None:
         details = Details(category=_category(text), session_id=session_id, source=AGENT_SOURCE)
-        return self._add(owner, text, details, pay, replaces=replaces, obeys_switches=True)
+        return self._add(
+            owner, text, details, pay, replaces=replaces, speaker=speaker, obeys_switches=True
+        )
 
     def _add(
         self,
@@ -203,6 +208,7 @@ class SqlMemory:
         *,
         occurred_at: datetime | None = None,
         replaces: str | None = None,
+        speaker: str | None = None,
         obeys_switches: bool = False,
     ) -> Fact | None:
         """Store one saying, which takes the place and the marks of the fact that it `replaces`."""
@@ -215,7 +221,10 @@ class SqlMemory:
         known = users.find(self._db, owner)
         said_at = occurred_at or clock.from_micros(clock.now())
         draft = NewSaying(
-            wording=Wording.of(resolve_dates(text, said_at)), said_at=said_at, details=details
+            wording=Wording.of(resolve_dates(text, said_at)),
+            said_at=said_at,
+            speaker=owner.other(speaker),
+            details=details,
         )
         if (
             tables.policy.excludes(text, tables.embedding.embedder)
@@ -341,13 +350,15 @@ class SqlMemory:
     def form(self, jobs: Sequence[Job]) -> Apply:
         """Handle a batch of one user's "extract" jobs. A request to forget is a batch of one."""
         user_id, forget = jobs[0].user_id, self.forgetting.prepare_request(jobs[0])
-        jobs = [job for job in jobs if not job.muted]
+        muted = self.marks.muted_among(self._db, jobs)
+        jobs = [job for job in jobs if job not in muted and job.words.speaker != _EXAMPLE_USER]
         turns = self._quoting.prepare(jobs)
         drafts = [*self._forming.extract(jobs, turns)]
         store = self._forming.prepare(user_id, drafts)
 
         def apply(tx: Tx) -> None:
             forget(tx)
+            self.marks.set_muted(tx, muted)
             self._utterances.insert(tx, user_id, turns)
             kept = self._forming.unforgotten(tx, user_id, drafts)
             self._utterances.delete_sources(tx, user_id, forgotten(drafts, kept))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from turnkeep_backends.sql import ids
+from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.queue import MUTED
+from turnkeep_backends.sql.queue import MUTED, Job
 from turnkeep_backends.sql.tables import Tables
 
 
@@ -52,6 +52,29 @@ class Marks:
         """Whether a pause or a temporary chat keeps what is said now from being learnt."""
         sql = f"SELECT {MUTED.format(user='?', session='?')}"
         return bool(db.value(sql, user_id, user_id, session_id))
+
+    def muted_among(self, db: Reader, jobs: Sequence[Job]) -> list[Job]:
+        """Return the jobs whose words were said while muted, or are an edit of such words.
+
+        An edit takes its turn back, and has that turn's session and date.
+        """
+        rows = db.query(
+            "SELECT t.id, t.muted, s.name, t.occurred_at FROM turns t"
+            " JOIN sessions s ON s.id = t.session_id WHERE t.user_id = ? AND t.retracted = 1",
+            jobs[0].user_id,
+        )
+        unmarked = {job.subject for job in jobs if job.muted}
+        edited = {(row[2], row[3]) for row in rows if row[1] or ids.turn_id(row[0]) in unmarked}
+        return [
+            job
+            for job in jobs
+            if job.muted
+            or (edited and (job.session_id, clock.to_micros(job.words.occurred_at)) in edited)
+        ]
+
+    def set_muted(self, tx: Tx, jobs: Sequence[Job]) -> None:
+        rows = [row for job in jobs if (row := ids.turn_row(job.subject or ""))]
+        tx.query_in("UPDATE turns SET muted = 1 WHERE id IN (...)", values=rows)
 
     def derive(self, tx: Tx, user_id: int) -> None:
         """Withhold the sayings and extractions that the marks cover, and release all others."""

@@ -16,7 +16,7 @@ from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.user_cache import UserCache
 from turnkeep_memory.recall.ledger import Ledger, NewSaying, Wording
 from turnkeep_memory.recall.timeline import Details, Saying
-from turnkeep_memory.search.embedder import pack, unpack
+from turnkeep_memory.search.embedder import unpack
 
 _SINCE = "WHERE user_id = ? AND revision > ?"
 
@@ -27,6 +27,7 @@ class Rows:
     def __init__(self, tables: Tables) -> None:
         self._codec = tables.codec
         self._model = tables.embedding.name
+        self._pack_vector = tables.pack_vector
         self._cache: UserCache[Ledger] = UserCache()
         self._writers: WeakSet[Tx] = WeakSet()
 
@@ -124,7 +125,7 @@ class Rows:
                     user_id,
                     revision,
                     codec.pack_json([wording.text, wording.keys, wording.themes]),
-                    *self._vector(wording.vector),
+                    *self._pack_vector(wording.vector),
                 )
             ids.append(
                 tx.value(
@@ -183,7 +184,7 @@ class Rows:
         revision = self._revise(tx, user_id)
         tx.many(
             "UPDATE wordings SET revision = ?, model = ?, vector = ? WHERE id = ?",
-            [(revision, *self._vector(vector), row_id) for row_id, vector in vectors.items()],
+            [(revision, *self._pack_vector(vector), row_id) for row_id, vector in vectors.items()],
         )
 
     def delete(self, tx: Tx, user_id: int, sayings: Sequence[Saying]) -> None:
@@ -213,11 +214,6 @@ class Rows:
             revision,
         )
         return revision
-
-    def _vector(self, vector: Vectors | None) -> tuple[str | None, bytes | None]:
-        if vector is None:
-            return None, None
-        return self._model, self._codec.pack(pack(vector), compress=False)
 
     def _details(self, details: Details) -> bytes | None:
         return self._codec.pack_json(details.as_json())

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from turnkeep._types import Vectors
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_memory.recall.quotes import Question, QuotableTurn, Sentence, Span, sources_of
-from turnkeep_memory.search.embedder import pack, unpack_all
+from turnkeep_memory.search.embedder import unpack_all
 
 _PAGE = 100
 _STANDS = (
@@ -26,6 +25,7 @@ class Utterances:
     def __init__(self, tables: Tables) -> None:
         self._codec = tables.codec
         self._model = tables.embedding.name
+        self._pack_vector = tables.pack_vector
 
     def insert(self, tx: Tx, user_id: int, turns: Iterable[QuotableTurn]) -> None:
         """Store the turns that exist and have no record yet, so that forgetting is not undone."""
@@ -41,7 +41,12 @@ class Utterances:
                 user_id,
             ):
                 rows += [
-                    (*_address(each), each.span.stop, *question, *self._vector(each.own_vector))
+                    (
+                        *_address(each),
+                        each.span.stop,
+                        *question,
+                        *self._pack_vector(each.own_vector),
+                    )
                     for each in turn.sentences
                     if (question := _question_columns(tx, user_id, each.question))
                 ]
@@ -113,7 +118,7 @@ class Utterances:
             yield from sorted(page, key=lambda turn: ids.turn_row(turn.id) or 0)
 
     def set_vectors(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
-        rows = [(*self._vector(each.own_vector), *_address(each)) for each in sentences]
+        rows = [(*self._pack_vector(each.own_vector), *_address(each)) for each in sentences]
         tx.many(f"UPDATE sentences SET model = ?, vector = ? {_AT}", rows)
 
     def delete(self, tx: Tx, sentences: Iterable[Sentence]) -> None:
@@ -134,11 +139,6 @@ class Utterances:
         for turn in self.read(tx, user_id, list(texts), withheld=True):
             for text in texts[ids.turn_row(turn.id) or 0]:
                 self.delete(tx, sources_of(text, turn.sentences))
-
-    def _vector(self, vector: Vectors | None) -> tuple[str | None, bytes | None]:
-        if vector is None:
-            return None, None
-        return self._model, self._codec.pack(pack(vector), compress=False)
 
 
 def _set_vectors(packed: Mapping[QuotableTurn | Sentence, bytes]) -> None:

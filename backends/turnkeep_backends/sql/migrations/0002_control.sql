@@ -7,6 +7,8 @@ CREATE INDEX sayings_by_speaker ON sayings (speaker) WHERE speaker IS NOT NULL;
 -- 1 while the turn is taken back. It stays in history, and memory may not rest on it.
 ALTER TABLE turns ADD COLUMN retracted BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX turns_retracted ON turns (user_id) WHERE retracted = 1;
+-- 1 if it was said during a pause or in a temporary chat, so that an edit of it teaches nothing.
+ALTER TABLE turns ADD COLUMN muted BIGINT NOT NULL DEFAULT 0;
 
 -- What a caller has set for a session, over all its sources. It may have no turn yet.
 CREATE TABLE session_settings (

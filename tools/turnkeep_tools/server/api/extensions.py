@@ -79,6 +79,7 @@ class SaveFact(ForUser):
     text: FactText
     session_id: Name | None = None
     replaces: Name | None = Field(None, description="The fact whose next version it is.")
+    speaker: Name | None = Field(None, description="Whom it is about, if not the user.")
 
 
 class PauseMemory(ForUser):
@@ -226,7 +227,7 @@ def update_fact(caller: Calling, body: UpdateFact) -> OneFact:
 def save_fact(caller: Calling, body: SaveFact) -> OneFact:
     """Store a fact as the agent's; null if the policy or a switch forbids it. One add."""
     owner, memory = caller.owner(body), caller.engine.memory
-    about = body.session_id, body.replaces
+    about = body.session_id, body.replaces, body.speaker
     return {"fact": memory.save(owner, body.text, *about, pay=caller.charge_add)}
 
 
