@@ -8,7 +8,7 @@ from turnkeep import Attachment, Draft, ThreadTurn, ToolCall, ToolResult, User
 from turnkeep.context import DictCodec
 from turnkeep.kit import Exchange, Listing, MessageLog, as_speaker, message_parts, retry_stale_reads
 from turnkeep_openai_agents._runs import Run
-from turnkeep_openai_agents._turns import Item, role_of, to_item, to_turn
+from turnkeep_openai_agents._turns import Item, arguments_key, role_of, to_item, to_turn, tool_name
 
 T = TypeVar("T")
 
@@ -34,13 +34,17 @@ class ItemLog(MessageLog[Item]):
         return to_item(turn.content, turn.payload)
 
     def is_answer(self, message: Item) -> bool:
-        # Nothing can be told of an encrypted item, so it is never held.
+        # The SDK stores a call with its result, unless the run pauses there. Nothing can be told
+        # of an encrypted item, so it is never held.
         return role_of(message) in ("assistant", "encrypted")
 
     def speaker(self, message: Item) -> str | None:
         return as_speaker(message.get("name"))
 
     def parts(self, message: Item) -> Iterable[ToolCall | ToolResult | Attachment]:
+        if calls := _calls([message])[0]:
+            arguments = message.get(arguments_key(message))
+            return [ToolCall(id=calls[0]["call_id"], name=calls[0]["name"], arguments=arguments)]
         return message_parts(message)
 
     def update(self, change: Callable[[Draft, Listing], T], *, through: bool = True) -> T:
@@ -150,6 +154,6 @@ def _copier(value: Any) -> Callable[[], Any]:
 def _calls(items: Sequence[Item]) -> tuple[list[dict[str, Any]], set[str | None]]:
     """Return the calls that the application must answer, and the ids of those that it does."""
     tools = (item for item in items if "role" not in item and isinstance(item.get("type"), str))
-    parts = [part for item in tools for part in DictCodec().describe(item)]
-    calls = [{"call_id": part.call_id, "name": part.name} for part in parts if part.kind == "call"]
-    return calls, {part.call_id for part in parts if part.kind == "result"}
+    parts = [(item, part) for item in tools for part in DictCodec().describe(item)]
+    calls = [{"call_id": p.call_id, "name": tool_name(i)} for i, p in parts if p.kind == "call"]
+    return calls, {part.call_id for _, part in parts if part.kind == "result"}

@@ -14,7 +14,7 @@ from turnkeep import DataError, Keep, User, ValidationError
 from turnkeep.kit import Migrated, Migration, checks_flags, migration_twin, remainder
 from turnkeep_openai_agents._log import SOURCE
 from turnkeep_openai_agents._session import TurnkeepSession
-from turnkeep_openai_agents._turns import plain
+from turnkeep_openai_agents._turns import plain, role_of
 
 Store: TypeAlias = User | str | PathLike[str] | Session | Callable[[str], Session]
 
@@ -70,7 +70,10 @@ def _copy(old: Session, new: Session, migration: Migration) -> int:
     if isinstance(new, TurnkeepSession):
         if isinstance(old, TurnkeepSession) and old.session_id == new.session_id:
             migration.transfer(old._log.thread, new.user)
-        new._log.copy_in(items, dates=_dates(old, len(items)))
+        # The SDK's stores keep input that a guardrail refused. Its only sign is having no reply.
+        roles = [*map(role_of, items), "user"]
+        refused = {i for i in range(len(items)) if roles[i] == roles[i + 1] == "user"}
+        new._log.copy_in(items, dates=_dates(old, len(items)), retracted=refused)
     elif missing := remainder(items, plain(migration.wait(new.get_items(_ALL)))):
         migration.wait(new.add_items([*missing]))  # type: ignore[list-item]
         if remainder(items, plain(migration.wait(new.get_items(_ALL)))):

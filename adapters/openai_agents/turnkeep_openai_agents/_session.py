@@ -80,7 +80,8 @@ class TurnkeepSession(SessionABC):
 
     async def clear_session(self) -> None:
         """Empty the list of items. History and facts stay: `delete` removes them."""
-        self._cleared = await _finish(self._log.clear) or self._cleared
+        if cleared := await _finish(self._log.clear):
+            self._cleared = cleared
 
     @checks_flags
     def delete(self, *, delete_derived_facts: bool = False) -> None:

@@ -36,11 +36,20 @@ def role_of(item: Item) -> str:
     return _MESSAGE_ROLES.get(role) or _TYPE_ROLES.get(type_, default)
 
 
+def arguments_key(call: Item) -> str:
+    return next((key for key in _ARGUMENT_FIELDS if key in call), "")
+
+
+def tool_name(call: Item) -> str:
+    """A built-in tool, such as the shell, has no name but its call's type."""
+    return str(call.get("name") or call.get("type"))
+
+
 def to_turn(item: Item, *, user_role: str = "user") -> tuple[str, str, dict[str, Any]]:
     """Return `(role, content, payload)`. A message in the user's role is stored as `user_role`."""
     [rest], lines, role = plain([item]), TextSpans(), role_of(item)
-    if arguments := next((key for key in _ARGUMENT_FIELDS if key in rest), None):
-        lines.cut(rest, [arguments], before=f"{rest.get('name') or rest.get('type')}(", after=")")
+    if arguments := arguments_key(item):
+        lines.cut(rest, [arguments], before=f"{tool_name(item)}(", after=")")
     for key in _BODY_FIELDS:
         if isinstance(body := rest.get(key), str):
             lines.cut(rest, [key])

@@ -178,11 +178,13 @@ class MessageLog(ABC, Generic[M]):
         *,
         dates: Sequence[datetime | None] | None = None,
         archived: Collection[int] = (),
+        retracted: Collection[int] = (),
     ) -> None:
         """For `migrate`: append what the log lacks of another store's chat, and check the copy.
 
-        `dates` says when each message was said, and None that it is `undated`. `archived` holds
-        positions. Raise `DataError` if the chat has changed on both sides.
+        `dates` says when each message was said, and None that it is `undated`. `archived` and
+        `retracted` hold positions: memory does not learn from the second. Raise `DataError` if the
+        chat has changed on both sides.
         """
         messages = _check.many(messages, "messages")
         turns = [self.encode(message) for message in messages]
@@ -212,6 +214,7 @@ class MessageLog(ABC, Generic[M]):
                         parts=self.parts(messages[i]),
                     )
                 )
+            draft.retract(listing.refs[i] for i in positions if i in retracted)
             if archived:
                 listing.archived.update(listing.refs[i] for i in archived if i < positions.stop)
                 listing.save(draft)

@@ -80,6 +80,11 @@ async def test_every_kind_of_item_comes_back_equal_and_reads_well(place, ann, se
     elsewhere = TurnkeepSession(place.connect(embedder=None).user("ann"), "chat")
     assert repr(await elsewhere.get_items()) == repr(ITEMS)
     assert transcript(ann) == [(role, text) for role, text, _ in SAMPLES]
+    calls = [call for turn in ann.history.list("chat") for call in turn.tool_calls]
+    assert [(call.name, call.arguments) for call in calls] == [
+        ("find", {"a": 1.0}),
+        ("shell_call", {"commands": ["ls"]}),
+    ]
 
     (await session.get_items())[2]["content"].clear()
     assert await session.get_items() == ITEMS

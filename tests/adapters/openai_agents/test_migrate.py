@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from agents import SQLiteSession, function_tool
 
-from tests.support.control import LEEDS, PORTO, VEGAN, facts
+from tests.support.control import LEEDS, PEANUTS, PORTO, VEGAN, facts
 from tests.support.openai_agents import call, run, scripted, transcript
 from turnkeep import DataError, ValidationError, connect
 from turnkeep_openai_agents import TurnkeepSession, amigrate, migrate
@@ -67,12 +67,13 @@ async def test_a_forgotten_fact_stays_forgotten_in_another_turnkeep_store(ann, s
         assert facts(moved) == [VEGAN]
 
 
-async def test_undated_messages_change_no_fact(ann, session):
+async def test_undated_and_unanswered_messages_change_no_fact(ann, session):
     await run(scripted(), PORTO, TurnkeepSession(ann, "today"))
     with closing(SQLiteSession("chat")) as in_memory:
+        await in_memory.add_items([{"role": "user", "content": PEANUTS}])
         await run(scripted(), LEEDS, in_memory)
         await amigrate(in_memory, session, progress=False)
-    assert transcript(ann) == [("user", LEEDS), ("assistant", "Noted.")]
+    assert transcript(ann) == [("user", PEANUTS), ("user", LEEDS), ("assistant", "Noted.")]
     assert facts(ann) == [PORTO]
 
 
