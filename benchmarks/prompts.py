@@ -3,7 +3,7 @@
     python -m benchmarks.prompts [--dialect anthropic alternating responses]
 
 Each framework's own client talks to a loopback server that holds the provider's published rules.
-Pydantic AI's OpenAI models need the second environment:
+The OpenAI Agents SDK, and Pydantic AI's OpenAI models, need the second environment:
 
     python -m tests.support.openai3 -m benchmarks.prompts --agent PydanticAI --dialect responses
 """
@@ -64,7 +64,8 @@ def chat(agent, dialect, hook, turns):
 def main():
     parser = harness.parser(__doc__, turns=12, agent=["DictsWithReceipts"])
     parser.add_argument("--turns", type=int, default=200)
-    parser.add_argument("--agent", nargs="+", choices=AGENTS, default=list(AGENTS))
+    usual = [name for name, agent in AGENTS.items() if not agents.needs_openai3(agent, "anthropic")]
+    parser.add_argument("--agent", nargs="+", choices=AGENTS, default=usual)
     parser.add_argument("--dialect", nargs="+", choices=DIALECTS, default=["anthropic"])
     options = parser.parse_args()
 
