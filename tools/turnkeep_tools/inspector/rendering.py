@@ -29,6 +29,10 @@ def link(page: str, owner: Owner | None = None, /, **params: Any) -> str:
     return f"./{page}?{query}" if query else f"./{page}"
 
 
+def _as_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
 def user_name(user: str) -> str:
     if user.startswith(GUEST_PREFIX):
         return f"Guest of {user.removeprefix(GUEST_PREFIX)}"
@@ -47,7 +51,7 @@ _templates.globals |= {"link": link, "WORKING_SOURCE": WORKING_SOURCE}
 _templates.tests["turn"] = lambda value: isinstance(value, Turn)
 _templates.tests["undated"] = is_undated
 _templates.filters |= {
-    "json": lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
+    "json": _as_json,
     "number": "{:,}".format,
     "user_name": user_name,
 }
