@@ -8,10 +8,13 @@ from html import escape
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
 from tests.tools.inspector.browsing import address, facts, sign_in
+from turnkeep.server import create_app
 from turnkeep_tools.inspector import pages, search, sessions
+from turnkeep_tools.server.api import transfer
 
 pytestmark = pytest.mark.backends("sqlite")
 
@@ -142,3 +145,13 @@ def test_every_page_needs_a_key_that_reaches_the_tenant(served, http, new_api):
             assert theirs.tenant in theirs.request(method, path).raise_for_status().text
     mine.put("k", {})
     assert mine.request("GET", address(mine, "whole", id=turn["id"])).status_code == 404
+
+
+def test_a_download_counts_towards_the_servers_limit_on_exports(served, api, ann, monkeypatch):
+    ann.history.append("s", [{"role": "user", "content": "Hello."}])
+    monkeypatch.setattr(transfer, "_exports", slots := threading.Semaphore(1))
+    client = TestClient(create_app(served.keep), headers={"x-api-key": api.key})
+    whom = {"tenant": api.tenant, "user": "ann"}
+    with slots:
+        assert client.get("/inspector/export", params=whom).status_code == 429
+    assert "Hello." in client.get("/inspector/export", params=whom).text

@@ -10,14 +10,13 @@ from starlette.responses import RedirectResponse, Response
 
 from turnkeep._backend import SHARED_USER, WORKING_SOURCE
 from turnkeep_backends.sql.browse import Browser, is_internal
-from turnkeep_backends.transfer.lines import to_lines
 from turnkeep_tools.inspector.access import CSRF_CHECKS, CurrentVisit
 from turnkeep_tools.inspector.matching import loosely
 from turnkeep_tools.inspector.paging import PageNumber, page_of, read_page
 from turnkeep_tools.inspector.rendering import link, render, user_name
 from turnkeep_tools.inspector.subject import CurrentSubject
 from turnkeep_tools.server import fields
-from turnkeep_tools.server.api.transfer import stream
+from turnkeep_tools.server.api.transfer import stream_export
 from turnkeep_tools.server.fields import Label, Name
 
 routes = APIRouter()
@@ -73,7 +72,7 @@ def overview(user: CurrentSubject) -> Response:
 
 @routes.get("/export")
 def export(user: CurrentSubject) -> Response:
-    response = stream(to_lines(user.api.export()))
+    response = stream_export(user.api.export())
     name = quote(f"{user.owner.user}.jsonl", safe="")
     response.headers["content-disposition"] = f"attachment; filename*=UTF-8''{name}"
     return response

@@ -31,15 +31,24 @@ def export(
     tenant = _tenant(caller, tenant_id)
 
     def entries() -> Iterator[Entry]:
+        caller.charge_retrieval()
+        yield from caller.engine.transfer.export(tenant, user_id, keys=False)
+
+    return stream_export(entries())
+
+
+def stream_export(entries: Iterable[Entry]) -> StreamingResponse:
+    """Answer with an export, or with 429, before reading any of it, if too many are running."""
+
+    def limited() -> Iterator[Entry]:
         if not _exports.acquire(blocking=False):
             raise HTTPException(429, "Too many exports are running.", {"Retry-After": "1"})
         try:
-            caller.charge_retrieval()
-            yield from caller.engine.transfer.export(tenant, user_id, keys=False)
+            yield from entries
         finally:
             _exports.release()
 
-    return stream(to_lines(entries()))
+    return _stream(to_lines(limited()))
 
 
 @routes.post("/load")
@@ -57,10 +66,10 @@ def load(caller: Calling, request: Request, tenant_id: Label | None = None) -> S
             yield from to_lines([wire.to_json(step) | {"adds": sum(charged)}])
             charged.clear()
 
-    return stream(progress())
+    return _stream(progress())
 
 
-def stream(chunks: Iterable[bytes]) -> StreamingResponse:
+def _stream(chunks: Iterable[bytes]) -> StreamingResponse:
     """Answer with JSON Lines. An error before the first is a status, and after it a last line."""
 
     def guarded() -> Generator[bytes, None, None]:
