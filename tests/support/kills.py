@@ -15,7 +15,7 @@ from langchain_core.messages import HumanMessage
 
 import turnkeep
 from tests.adapters.langgraph.graphs import agent, on
-from turnkeep_backends.sql import queue, worker
+from turnkeep_backends.sql import leases, worker
 from turnkeep_backends.sql.keys import engine_of
 from turnkeep_langgraph import TurnkeepMiddleware, TurnkeepSaver
 
@@ -41,7 +41,7 @@ def _exchange(graph, user, message_id):
 
 def _live(pipe, url, options, user, life):
     # A life lasts a fraction of a second, in which it must take over jobs and start its own.
-    queue.LEASE_SECONDS, worker._GATHER_SECONDS, worker._POLL_SECONDS = 0.2, 0.005, 0.02
+    leases.LEASE_SECONDS, worker._GATHER_SECONDS, worker._POLL_SECONDS = 0.2, 0.005, 0.02
     graph = _agent(turnkeep.connect(url, embedder=None, **options))
     pipe.send(("ready", None))
     for number in itertools.count():

@@ -1,8 +1,4 @@
-"""The job table: work that a write leaves for the background, in the same transaction.
-
-A worker leases a batch of one user's jobs, does the slow part outside any transaction, and then
-deletes the jobs and applies the result in one. So a job takes effect once, even across crashes.
-"""
+"""The job table: work that a write leaves for the background, in the same transaction."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,21 +7,19 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from turnkeep import _json, _telemetry
-from turnkeep_backends.sql import clock, users
+from turnkeep_backends.sql import clock
 from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Database, Tx
 from turnkeep_memory.extraction.authorship import mentions_forgetting
 
 Kind: TypeAlias = Literal["extract", "index"]
 
-LEASE_SECONDS = 10.0
-_BATCH = 64
-_MAX_DEATHS = 3
-# Seconds before each retry. The user's later jobs wait for the quick retries, not for the others.
-_QUICK_RETRIES = (0.1, 0.5, 2.0)
-_RETRIES = (*_QUICK_RETRIES, 15.0, 60.0, 300.0, 1800.0, 7200.0)
-_IN_LINE = f"(attempts <= {len(_QUICK_RETRIES)} AND due_at IS NOT NULL)"
-_HOLDS_UP = f"({_IN_LINE} OR worker IS NOT NULL)"
+
+QUICK_RETRIES = (0.1, 0.5, 2.0)
+"""Seconds before each of the first retries. The user's later jobs wait for these, and no others."""
+IN_LINE = f"(attempts <= {len(QUICK_RETRIES)} AND due_at IS NOT NULL)"
+"""SQL for a job that is due, running or awaiting a quick retry."""
+
 _PARKED = "withheld"
 """The kind of an "extract" job while its words are taken back. No worker takes it."""
 
@@ -89,15 +83,6 @@ class NewJob(NamedTuple):
     """1 if it must have a batch to itself."""
 
 
-class ReadyUser(NamedTuple):
-    """A user with jobs that can start now."""
-
-    id: int
-    jobs: int
-    is_suspect: bool
-    """Whether a worker died while it ran one of them."""
-
-
 class FailedJob(NamedTuple):
     id: int
     kind: str
@@ -110,8 +95,8 @@ class FailedJob(NamedTuple):
 
 class JobQueue:
     def __init__(self, db: Database, codec: ColumnCodec, kinds: Iterable[Kind]) -> None:
-        self._db = db
-        self._codec = codec
+        self.db = db
+        self.codec = codec
         self.kinds = tuple(kinds)
         """The kinds that this process has a model for. No other is queued."""
         self.on_queued: Callable[[], None] = lambda: None
@@ -138,7 +123,7 @@ class JobQueue:
         words = [text, occurred_at.isoformat(), source, scalars, replay_key, speaker]
         return [
             NewJob(
-                "extract", self._codec.pack(_json.encode_row(words)), int(mentions_forgetting(text))
+                "extract", self.codec.pack(_json.encode_row(words)), int(mentions_forgetting(text))
             )
         ]
 
@@ -210,7 +195,7 @@ class JobQueue:
             user_id,
         )
         return [
-            Job(job_id, user_id, subject, session, attempts, payload, self._codec)
+            Job(job_id, user_id, subject, session, attempts, payload, self.codec)
             for job_id, subject, session, attempts, payload in rows
         ]
 
@@ -251,130 +236,6 @@ class JobQueue:
             if session_id is not None:
                 tx.query(f"{sql} subject IS NULL AND session = ?", user_id, session_id)
 
-    def ready_users(self, kind: Kind) -> list[ReadyUser]:
-        """Return those with a job due and none running or about to be retried, oldest job first."""
-        now = clock.now()
-        rows = self._db.query(
-            "SELECT user_id, count(*), max(deaths) + count(worker) FROM jobs"
-            f" WHERE kind = ? AND (due_at <= ? OR {_HOLDS_UP})"
-            " GROUP BY user_id HAVING max(due_at) <= ? ORDER BY min(id)",
-            kind,
-            now,
-            now,
-        )
-        return [ReadyUser(user_id, jobs, deaths > 0) for user_id, jobs, deaths in rows]
-
-    def take(self, kind: Kind, user_id: int, worker: str) -> list[Job]:
-        """Lease a user's next batch, which is empty if another worker was quicker."""
-        with self._db.write(durable=False) as tx:
-            users.lock_id(tx, user_id)
-            self._count_deaths(tx, kind, user_id)
-            batch = self._next_batch(tx, kind, user_id)
-            self._lease(tx, batch, worker)
-        return batch
-
-    def _count_deaths(self, tx: Tx, kind: Kind, user_id: int) -> None:
-        """Take back the leases that ran out, and set aside a job that keeps killing its worker."""
-        died = tx.query(
-            "UPDATE jobs SET worker = NULL, attempts = attempts + 1, deaths = deaths + 1,"
-            " due_at = 0 WHERE user_id = ? AND kind = ? AND worker IS NOT NULL AND due_at <= ?"
-            " RETURNING id, deaths",
-            user_id,
-            kind,
-            clock.now(),
-        )
-        if killers := [job_id for job_id, deaths in died if deaths >= _MAX_DEATHS]:
-            cause = f"Set aside: its worker died {_MAX_DEATHS} times"
-            sql = "UPDATE jobs SET due_at = NULL, error = ? WHERE id IN (...)"
-            tx.query_in(sql, cause, values=killers)
-            self._drop_hopeless(tx, user_id)
-
-    def _drop_hopeless(self, tx: Tx, user_id: int) -> None:
-        tx.query(f"DELETE FROM jobs WHERE user_id = ? AND orphaned = 1 AND NOT {_IN_LINE}", user_id)
-
-    def _next_batch(self, tx: Tx, kind: Kind, user_id: int) -> list[Job]:
-        now = clock.now()
-        rows = tx.query(
-            "SELECT due_at, id, subject, session, attempts, payload, muted, alone FROM jobs"
-            f" WHERE user_id = ? AND kind = ? AND (due_at <= ? OR {_HOLDS_UP}) ORDER BY id LIMIT ?",
-            user_id,
-            kind,
-            now,
-            _BATCH,
-        )
-        batch: list[Job] = []
-        for due_at, job_id, subject, session, attempts, payload, muted, alone in rows:
-            # A job that has failed runs alone, so that it cannot take others down with it.
-            if due_at > now or (batch and (attempts or alone)):
-                break
-            batch.append(
-                Job(job_id, user_id, subject, session, attempts, payload, self._codec, bool(muted))
-            )
-            if attempts or alone:
-                break
-        return batch
-
-    def _lease(self, tx: Tx, batch: Sequence[Job], worker: str) -> None:
-        tx.query_in(
-            "UPDATE jobs SET worker = ?, due_at = ? WHERE id IN (...)",
-            worker,
-            clock.now() + int(LEASE_SECONDS * clock.SECOND),
-            values=[job.id for job in batch],
-        )
-
-    def renew(self, batch: Sequence[Job], worker: str) -> None:
-        with self._db.write(durable=False) as tx:
-            self._lease(tx, self._still_held(tx, batch, worker), worker)
-
-    def finish(self, batch: Sequence[Job], worker: str, apply: Apply) -> None:
-        """Apply a batch's result, unless some of it was cancelled or taken over meanwhile."""
-        with self._db.write() as tx:
-            if len(self._still_held(tx, batch, worker)) == len(batch):
-                tx.query_in("DELETE FROM jobs WHERE id IN (...)", values=[job.id for job in batch])
-                apply(tx)
-            else:
-                self.release(batch, worker)
-
-    def release(self, batch: Sequence[Job], worker: str) -> None:
-        """Give jobs back at once."""
-        with self._db.write() as tx:
-            held = [job.id for job in self._still_held(tx, batch, worker)]
-            tx.query_in("UPDATE jobs SET worker = NULL, due_at = 0 WHERE id IN (...)", values=held)
-
-    def fail(self, batch: Sequence[Job], worker: str, error: str, *, slow: bool = False) -> None:
-        """Record why a batch failed, and when each job is to be tried again.
-
-        A job that was `slow` on its own skips the quick retries, which would hold up its user.
-        """
-        skipped = len(_QUICK_RETRIES) if slow and len(batch) == 1 else 0
-        with self._db.write() as tx:
-            for job in self._still_held(tx, batch, worker):
-                failures = max(job.attempts, skipped)
-                pauses = _RETRIES[failures:]
-                tx.query(
-                    "UPDATE jobs SET worker = NULL, attempts = ?, due_at = ?, error = ?"
-                    " WHERE id = ?",
-                    failures + 1,
-                    clock.now() + int(pauses[0] * clock.SECOND) if pauses else None,
-                    error,
-                    job.id,
-                )
-            self._drop_hopeless(tx, batch[0].user_id)
-
-    def _still_held(self, tx: Tx, batch: Sequence[Job], worker: str) -> list[Job]:
-        """Lock the batch's user, and return the jobs that are still this worker's."""
-        users.lock_id(tx, batch[0].user_id)
-        ids = [job.id for job in batch]
-        held = tx.query_in(
-            "SELECT id FROM jobs WHERE worker = ? AND id IN (...)", worker, values=ids
-        )
-        return [job for job in batch if (job.id,) in held]
-
-    def has_any(self, kind: Kind) -> bool:
-        """Whether any job of this kind will ever be due."""
-        sql = "SELECT 1 FROM jobs WHERE kind = ? AND due_at IS NOT NULL LIMIT 1"
-        return self._db.one(sql, kind) is not None
-
     def is_busy(
         self,
         kinds: Sequence[Kind],
@@ -390,18 +251,18 @@ class JobQueue:
             " AND coalesce(session, '') <> ?": except_session,
         }
         given = {sql: value for sql, value in conditions.items() if value is not None}
-        sql = f"SELECT 1 FROM jobs WHERE {_IN_LINE}{''.join(given)} AND kind IN (...) LIMIT 1"
-        return bool(self._db.query_in(sql, *given.values(), values=kinds))
+        sql = f"SELECT 1 FROM jobs WHERE {IN_LINE}{''.join(given)} AND kind IN (...) LIMIT 1"
+        return bool(self.db.query_in(sql, *given.values(), values=kinds))
 
     def pending(self) -> int:
         """Return how many jobs have not failed and are still to run."""
         sql = f"SELECT count(*) FROM jobs WHERE error IS NULL AND kind <> '{_PARKED}'"
-        return int(self._db.value(sql))
+        return int(self.db.value(sql))
 
     def backlogs(self) -> list[_telemetry.Backlog]:
         """Return the pending and the failed jobs of each kind, also where there are none."""
         now = clock.now()
-        rows = self._db.query(
+        rows = self.db.query(
             "SELECT kind, CASE WHEN error IS NULL THEN 'pending' ELSE 'failed' END,"
             " count(*), min(coalesce(queued_at, ?)) FROM jobs GROUP BY 1, 2",
             now,
@@ -411,14 +272,14 @@ class JobQueue:
             for kind, state, count, oldest in rows
         }
         return [
-            _telemetry.Backlog(repr(self._db), kind, state, *found.get((kind, state), (0, 0.0)))
+            _telemetry.Backlog(repr(self.db), kind, state, *found.get((kind, state), (0, 0.0)))
             for kind in get_args(Kind)
             for state in ("pending", "failed")
         ]
 
     def failed(self) -> list[FailedJob]:
         """Return the jobs whose last attempt failed."""
-        rows = self._db.query(
+        rows = self.db.query(
             "SELECT j.id, kind, tenant, name, attempts, error, due_at FROM jobs j"
             " JOIN users u ON u.id = j.user_id WHERE error IS NOT NULL ORDER BY j.id"
         )
@@ -426,7 +287,7 @@ class JobQueue:
 
     def retry_failed(self) -> int:
         """Give every failed job a fresh start, and return how many there were."""
-        with self._db.write() as tx:
+        with self.db.write() as tx:
             tx.after_commit.append(self.on_queued)
             return len(
                 tx.query(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from itertools import chain
 
-from turnkeep_backends.sql.queue import ReadyUser
+from turnkeep_backends.sql.leases import ReadyUser
 
 # More jobs than a few exchanges leave behind.
 _BACKLOG_JOBS = 16

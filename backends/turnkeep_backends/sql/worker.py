@@ -16,8 +16,9 @@ from contextvars import copy_context
 from turnkeep import _telemetry
 from turnkeep._errors import TurnkeepError
 from turnkeep._process import ProcessAware
-from turnkeep_backends.sql import queue
-from turnkeep_backends.sql.queue import Apply, Handler, Job, JobQueue, Kind, ReadyUser
+from turnkeep_backends.sql import leases
+from turnkeep_backends.sql.leases import Leases, ReadyUser
+from turnkeep_backends.sql.queue import Apply, Handler, Job, JobQueue, Kind
 from turnkeep_backends.sql.schedule import Schedule
 
 logger = logging.getLogger("turnkeep")
@@ -37,6 +38,7 @@ class JobTimeoutError(TurnkeepError):
 class Worker(ProcessAware):
     def __init__(self, jobs: JobQueue, *, enabled: bool, workers: int, job_timeout: float) -> None:
         self._jobs = jobs
+        self._leases = Leases(jobs.db, jobs.codec)
         self._enabled = enabled
         self._workers = workers
         self._job_timeout = job_timeout
@@ -48,7 +50,7 @@ class Worker(ProcessAware):
         self._lock = threading.Condition(threading.Lock())
         self._threads: dict[Kind, set[threading.Thread]] = {k: set() for k in self._jobs.kinds}
         self._schedules = {kind: Schedule(self._workers) for kind in self._jobs.kinds}
-        self._leases: dict[str, Sequence[Job]] = {}
+        self._held: dict[str, Sequence[Job]] = {}
         self._waiters: dict[threading.Event, int | None] = {}
         self._wakes = 0
 
@@ -62,7 +64,7 @@ class Worker(ProcessAware):
     def enable(self) -> None:
         """Run jobs in this process from now on, starting with whatever others have left."""
         self._enabled = True
-        if any(map(self._jobs.has_any, self._handlers)):
+        if any(map(self._leases.has_any, self._handlers)):
             self.wake()
 
     def watch(self) -> None:
@@ -141,7 +143,7 @@ class Worker(ProcessAware):
                 while not self._stopped and (user := self._next_user(kind)):
                     self._serve(kind, user)
                     busy_at = time.monotonic()
-                if not self._stopped and self._jobs.has_any(kind):
+                if not self._stopped and self._leases.has_any(kind):
                     busy_at = time.monotonic()
             except TurnkeepError as error:
                 if not self._stopped:
@@ -150,7 +152,7 @@ class Worker(ProcessAware):
 
     def _next_user(self, kind: Kind) -> ReadyUser | None:
         schedule = self._schedules[kind]
-        ready = self._jobs.ready_users(kind) if schedule.is_stale else None
+        ready = self._leases.ready_users(kind) if schedule.is_stale else None
         with self._lock:
             if ready is not None:
                 schedule.fill(ready)
@@ -170,12 +172,12 @@ class Worker(ProcessAware):
     def _serve(self, kind: Kind, user: ReadyUser) -> None:
         lease = secrets.token_hex(8)
         try:
-            if batch := self._jobs.take(kind, user.id, lease):
-                self._leases[lease] = batch
+            if batch := self._leases.take(kind, user.id, lease):
+                self._held[lease] = batch
                 self._run_batch(kind, batch, lease)
         finally:
             with self._lock:
-                self._leases.pop(lease, None)
+                self._held.pop(lease, None)
                 del self._schedules[kind].running[user.id]
                 for progressed, user_id in self._waiters.items():
                     if user_id in (None, user.id):
@@ -184,14 +186,14 @@ class Worker(ProcessAware):
     def _run_batch(self, kind: Kind, batch: Sequence[Job], lease: str) -> None:
         try:
             with _telemetry.span(f"job.{kind}", jobs=len(batch), attempt=batch[0].attempts + 1):
-                self._jobs.finish(batch, lease, self._handle(kind, batch, lease))
+                self._leases.finish(batch, lease, self._handle(kind, batch, lease))
         # A model's CancelledError or SystemExit is the job's failure like any other.
         except BaseException as error:
             # Only our own messages are known to hold none of the user's words.
             cause = type(error).__name__ + (
                 f": {error}" if isinstance(error, TurnkeepError) else ""
             )
-            self._jobs.fail(batch, lease, cause, slow=isinstance(error, JobTimeoutError))
+            self._leases.fail(batch, lease, cause, slow=isinstance(error, JobTimeoutError))
             logger.warning("A background %s job failed with %s", kind, cause)
 
     def _handle(self, kind: Kind, batch: Sequence[Job], lease: str) -> Apply:
@@ -208,11 +210,11 @@ class Worker(ProcessAware):
         name = f"turnkeep-{kind}-job"
         threading.Thread(target=copy_context().run, args=[handle], name=name, daemon=True).start()
         deadline = time.monotonic() + self._job_timeout
-        while not wait([result], min(queue.LEASE_SECONDS / 3, deadline - time.monotonic())).done:
+        while not wait([result], min(leases.LEASE_SECONDS / 3, deadline - time.monotonic())).done:
             if time.monotonic() >= deadline:
                 raise JobTimeoutError(f"it ran past job_timeout={self._job_timeout:g}")
             with suppress(TurnkeepError):
-                self._jobs.renew(batch, lease)
+                self._leases.renew(batch, lease)
         return result.result()
 
     def stop(self) -> None:
@@ -225,8 +227,8 @@ class Worker(ProcessAware):
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
         with suppress(TurnkeepError):
-            for lease, batch in self._leases.copy().items():
-                self._jobs.release(batch, lease)
+            for lease, batch in self._held.copy().items():
+                self._leases.release(batch, lease)
 
     def at_exit(self) -> None:
         self.stop()

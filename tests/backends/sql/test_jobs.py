@@ -11,7 +11,7 @@ import pytest
 from tests.support.backups import Backup
 from tests.support.cli import run
 from turnkeep import ValidationError
-from turnkeep_backends.sql import queue
+from turnkeep_backends.sql import leases
 
 pytestmark = pytest.mark.backends("sqlite", "postgres")
 
@@ -97,8 +97,8 @@ def test_workers_share_the_queue_and_keep_each_user_in_order(place):
 def test_a_dead_workers_job_is_taken_over(place):
     script = """
 import os, turnkeep
-from turnkeep_backends.sql import queue
-queue.LEASE_SECONDS = 0.5
+from turnkeep_backends.sql import leases
+leases.LEASE_SECONDS = 0.5
 keep = turnkeep.connect(extractor=lambda text: os._exit(9), embedder=None)
 keep.user("ann").history.append("s", [{"role": "user", "content": "I am vegan."}])
 keep.wait()
@@ -112,9 +112,10 @@ keep.wait()
 def test_a_worker_that_lost_its_lease_has_no_effect(place, monkeypatch):
     keep = place.connect(worker=False, embedder=None)
     say(keep.user("ann"), "I am vegan.")
-    jobs, applied = keep._backend.tables.jobs, []
+    tables, applied = keep._backend.tables, []
+    jobs = leases.Leases(tables.db, tables.codec)
     [user] = jobs.ready_users("extract")
-    monkeypatch.setattr(queue, "LEASE_SECONDS", -1)
+    monkeypatch.setattr(leases, "LEASE_SECONDS", -1)
     batches = {name: jobs.take("extract", user.id, name) for name in ("slow", "next")}
     for name, batch in batches.items():
         jobs.finish(batch, name, lambda tx, name=name: applied.append(name))
@@ -191,8 +192,8 @@ def test_a_job_that_hangs_fails_at_its_deadline_and_its_late_result_is_dropped(p
 def test_a_job_that_kills_its_process_is_set_aside_and_takes_no_other_with_it(place):
     script = """
 import os, time, turnkeep
-from turnkeep_backends.sql import queue
-queue.LEASE_SECONDS = 0.6
+from turnkeep_backends.sql import leases
+leases.LEASE_SECONDS = 0.6
 def extract(text):
     time.sleep(0.1 if "dog" in text else 0.2)
     return os._exit(9) if "dog" in text else [text]
@@ -235,7 +236,7 @@ def test_a_job_that_outlasts_a_restore_does_not_reach_the_user_who_took_its_id(
 
 @pytest.mark.parametrize("fails_first", [True, False])
 def test_a_failing_job_goes_with_what_it_copied(place, fails_first, monkeypatch):
-    monkeypatch.setattr(queue, "_RETRIES", (0, 0, 0, 3600))
+    monkeypatch.setattr(leases, "_RETRIES", (0, 0, 0, 3600))
     keep = place.connect(extractor=lambda text: 1 / 0, embedder=None, worker=False)
     tables, ann = keep._backend.tables, keep.user("ann")
     message = [{"role": "user", "content": "I am vegan."}]
