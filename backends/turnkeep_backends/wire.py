@@ -19,15 +19,7 @@ import numpy as np
 from turnkeep._backend import Commit, NewItem
 from turnkeep._brief import Line, Quote
 from turnkeep._errors import DataError
-from turnkeep._types import (
-    Fact,
-    Hit,
-    Item,
-    Relation,
-    ThreadTurn,
-    Turn,
-    Vectors,
-)
+from turnkeep._types import Fact, Hit, Item, Relation, ThreadTurn, Turn, Vectors
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance

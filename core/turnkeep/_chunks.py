@@ -1,11 +1,19 @@
-"""Cuts a long text up, since a built-in holds the GIL for as long as its whole argument takes."""
+"""Cuts up long sequences, and long texts, on which a built-in would hold the GIL throughout."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 CHUNK = 2**16
 
 _SPACE = re.compile(r"\s")
+
+
+def batched(values: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    """Yield consecutive slices of at most `size` values."""
+    return (values[start : start + size] for start in range(0, len(values), size))
 
 
 def chunks(text: str) -> Iterator[str]:

@@ -126,6 +126,7 @@ class Remote:
         for client in self._clients.values():
             client.state.caches.drop()
             client.history.index.drop()
+            client.packed.registry.recent.clear()
 
     def close(self) -> None:
         self._api.transport.close()

@@ -1,12 +1,10 @@
 """The client for the first release's server, which has no routes for threads or state."""
 
-from collections.abc import Sequence
-
-from turnkeep._backend import Head, Owner, ThreadKey, ThreadStore
+from turnkeep._backend import Head, ThreadKey, ThreadStore
 from turnkeep._errors import UnsupportedError
 from turnkeep._types import Removed
 from turnkeep_backends.http.api import Api
-from turnkeep_backends.http.server import admin
+from turnkeep_backends.http.server.admin import ServerAdmin
 from turnkeep_backends.http.server.memory import FactRoutes
 from turnkeep_backends.http.vendor import VendorClient
 from turnkeep_backends.packed.envelopes import envelope
@@ -14,7 +12,7 @@ from turnkeep_backends.packed.threads import PackedThread
 from turnkeep_memory.search.embedder import Embedding
 
 
-class FirstReleaseClient(VendorClient):
+class FirstReleaseClient(ServerAdmin, VendorClient):
     """Stores the packed form, and leaves facts, erasure and jobs to the server's own routes."""
 
     def __init__(self, api: Api, embedding: Embedding) -> None:
@@ -24,24 +22,9 @@ class FirstReleaseClient(VendorClient):
     def thread(self, key: ThreadKey) -> ThreadStore:
         return _CheckedThread(self.packed.store, self.packed.sessions, key)
 
-    def erase_user(self, owner: Owner) -> Removed:
-        return self._erase("users/erase", owner)
-
-    def erase_tenant(self, tenant: str) -> Removed:
-        return self._erase("tenants/erase", tenant)
-
-    def _erase(self, route: str, who: Owner | str) -> Removed:
-        try:
-            return admin.remove(self._api, route, who)
-        finally:
-            self.packed.registry.recent.clear()
-
     def sweep(self, tenant: str, idle: float | None) -> Removed:
-        removed = super().sweep(tenant, idle)
-        return removed + admin.remove(self._api, "tenants/sweep", tenant, idle=idle)
-
-    def wait(self, tenants: Sequence[str], timeout: float | None) -> bool:
-        return admin.wait(self._api, tenants, timeout)
+        """This server sweeps only rows, so the packed form is swept from here."""
+        return VendorClient.sweep(self, tenant, idle) + ServerAdmin.sweep(self, tenant, idle)
 
 
 class _CheckedThread(PackedThread):

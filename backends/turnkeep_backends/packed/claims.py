@@ -3,7 +3,7 @@
 from turnkeep._backend import ThreadKey
 from turnkeep._types import Item
 from turnkeep_backends.packed.layout import CLAIMS, CLIENT_SOURCE, claims_on, digest, shared
-from turnkeep_backends.packed.registry import RecentWrites, entry, key_of
+from turnkeep_backends.packed.registry import entry, key_of, recent_writes
 from turnkeep_backends.packed.store import PlainStore
 
 
@@ -12,7 +12,7 @@ class PackedClaims:
 
     def __init__(self, store: PlainStore) -> None:
         self._store = store
-        self.won = RecentWrites()
+        self.won = recent_writes()
         """The threads that this handle has just claimed, which need no entry in the registry."""
 
     def claim(self, key: ThreadKey) -> str:
@@ -23,7 +23,7 @@ class PackedClaims:
             self._store.put_internal(shared(tenant), place, digest(user), entry(key))
             holder = self.get(tenant, key.source, key.session_id)
         if holder == user:
-            self.won.add(key)
+            self.won.put(key, True)
         else:
             self.release(key)
         return holder
@@ -45,5 +45,5 @@ class PackedClaims:
 
     def release(self, key: ThreadKey) -> None:
         (tenant, user), place = key.owner, claims_on(key.session_id, key.source)
-        self.won.discard(key)
+        self.won.pop(key)
         self._store.delete(shared(tenant), CLIENT_SOURCE, place, [digest(user)])

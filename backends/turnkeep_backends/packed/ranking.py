@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from turnkeep._chunks import batched
 from turnkeep._types import Vectors
 from turnkeep_memory.search.embedder import Embedding
 from turnkeep_memory.search.index import Index
@@ -17,10 +18,10 @@ def embed_all(embedding: Embedding, texts: Sequence[str]) -> list[Vectors | None
     """Return a vector for each text, or None where there is no model or it fails."""
     vectors: list[Vectors | None] = []
     try:
-        for start in range(0, len(texts), _BATCH):
-            if (batch := embedding.embed(texts[start : start + _BATCH])) is None:
+        for batch in batched(texts, _BATCH):
+            if (embedded := embedding.embed(batch)) is None:
                 break
-            vectors.extend(batch)
+            vectors.extend(embedded)
     except Exception as error:
         # Only the type: a provider's message may quote the text.
         logger.warning("The embedder raised %s, so search uses words.", type(error).__name__)

@@ -3,16 +3,13 @@
 It is kept under the tenant's shared user, and each entry is written before the data that it lists.
 """
 
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from cachetools import TTLCache
-
 from turnkeep._backend import Owner, ThreadKey
 from turnkeep._errors import QuotaError
-from turnkeep._process import ProcessAware
+from turnkeep._shared_cache import SharedCache
 from turnkeep._types import Item
 from turnkeep_backends.packed.envelopes import owned_by
 from turnkeep_backends.packed.layout import (
@@ -28,33 +25,12 @@ from turnkeep_backends.packed.store import PlainStore
 from turnkeep_backends.wire import parsing
 
 
-class RecentWrites(ProcessAware):
-    """The entries that this process wrote in the last minute, and need not write again yet.
+def recent_writes() -> SharedCache[object, bool]:
+    """Return a set of the entries that this process need not write again yet.
 
     They expire because another process may erase an entry. Writing one again is free.
     """
-
-    def __init__(self) -> None:
-        self.clear()
-        self.watch_process()
-
-    def clear(self) -> None:
-        self._lock = threading.Lock()
-        self._entries: TTLCache[object, bool] = TTLCache(10_000, ttl=60)
-
-    after_fork_in_child = clear
-
-    def __contains__(self, entry: object) -> bool:
-        with self._lock:
-            return entry in self._entries
-
-    def add(self, entry: object) -> None:
-        with self._lock:
-            self._entries[entry] = True
-
-    def discard(self, entry: object) -> None:
-        with self._lock:
-            self._entries.pop(entry, None)
+    return SharedCache(10_000, ttl=60)
 
 
 class Registry:
@@ -62,7 +38,7 @@ class Registry:
 
     def __init__(self, store: PlainStore) -> None:
         self._store = store
-        self.recent = RecentWrites()
+        self.recent = recent_writes()
 
     def add_session(self, key: ThreadKey) -> Item:
         """List a session and source. The entry's id and age tell a reused session id apart."""
@@ -84,11 +60,11 @@ class Registry:
     def add_source(self, owner: Owner, source: str, *, expiring: bool = False) -> None:
         """List a user's source of state and, if `expiring`, that it has items with a TTL."""
         for kind in (SOURCES, EXPIRING)[: 1 + expiring]:
-            if (kind, owner, source) not in self.recent:
+            if not self.recent.get((kind, owner, source)):
                 value = {"user": owner.user, "source": source} | owned_by(owner.user)
                 place = (kind, digest(source))
                 self._store.put_internal(shared(owner.tenant), place, digest(owner.user), value)
-                self.recent.add((kind, owner, source))
+                self.recent.put((kind, owner, source), True)
 
     def add_user(self, owner: Owner) -> None:
         """List a user who may have facts and nothing else, for a tenant's erasure to find."""
@@ -110,7 +86,7 @@ class Registry:
         for kind in (SOURCES, EXPIRING):
             place = (kind, digest(source))
             self._store.delete(shared(owner.tenant), CLIENT_SOURCE, place, [digest(owner.user)])
-            self.recent.discard((kind, owner, source))
+            self.recent.pop((kind, owner, source))
 
 
 def entry(key: ThreadKey) -> dict[str, Any]:

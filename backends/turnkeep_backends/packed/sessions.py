@@ -52,7 +52,7 @@ class PackedSessions:
 
     def start_thread(self, key: ThreadKey) -> bool:
         """Make a thread findable before its first write. Return whether its claim does that."""
-        if not (claimed := key in self._claims.won):
+        if not (claimed := bool(self._claims.won.get(key))):
             self._registry.add_session(key)
         return claimed
 

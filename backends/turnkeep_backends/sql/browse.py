@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from turnkeep._backend import RESERVED_PREFIX, Owner
 from turnkeep._check import MAX_INTEGER
+from turnkeep._chunks import batched
 from turnkeep._types import Item, Turn
 from turnkeep.threads.lists import KEY_PREFIX
-from turnkeep_backends.sql import clock, ids
+from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, load_items, read_item
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
 
-_USER = "(SELECT id FROM users WHERE tenant = ? AND name = ?)"
-_OWNED = f"(user_id = {_USER} OR owner_id = {_USER})"
+_OWNED = f"(user_id = {users.ID} OR owner_id = {users.ID})"
 _BATCH = 200
-_IN_SESSION = f"t.session_id IN (SELECT id FROM sessions WHERE user_id = {_USER} AND name = ?)"
+_IN_SESSION = f"t.session_id IN (SELECT id FROM sessions WHERE user_id = {users.ID} AND name = ?)"
 
 
 def is_internal(source: str) -> bool:
@@ -76,7 +76,7 @@ class Browser:
 
     def is_known(self, owner: Owner) -> bool:
         """Whether anything is stored under the user, or they spoke in another user's session."""
-        return bool(self._db.value(f"SELECT {_USER}", *owner) or self.spoken_elsewhere(owner))
+        return bool(self._db.value(f"SELECT {users.ID}", *owner) or self.spoken_elsewhere(owner))
 
     def spoken_elsewhere(self, owner: Owner) -> list[tuple[Owner, str, int]]:
         """Return each session of another user that they spoke in: its owner, id, and how often."""
@@ -92,7 +92,7 @@ class Browser:
         """Return the threads in rows that have records besides the core's, last written first."""
         rows = self._db.query(
             "SELECT s.source, s.name, count(*), s.updated_at FROM sessions s"
-            f" JOIN records r ON r.session_id = s.id WHERE s.user_id = {_USER}"
+            f" JOIN records r ON r.session_id = s.id WHERE s.user_id = {users.ID}"
             " AND substr(r.key, 1, 1) <> ? GROUP BY s.id ORDER BY s.updated_at DESC",
             *owner,
             KEY_PREFIX,
@@ -103,7 +103,7 @@ class Browser:
         """Yield the turns of a user's sessions, or one speaker's among them, newest first."""
         by_speaker, params = ("", ()) if speaker is None else (" AND t.speaker = ?", (speaker,))
         sql = (
-            f"{SELECT_TURNS} WHERE t.user_id = {_USER}{by_speaker} AND t.id < ?"
+            f"{SELECT_TURNS} WHERE t.user_id = {users.ID}{by_speaker} AND t.id < ?"
             f" ORDER BY t.id DESC LIMIT {_BATCH}"
         )
         last = MAX_INTEGER
@@ -124,8 +124,8 @@ class Browser:
             clock.now(),
         )
         rows = [row for row in rows if (row[1] == source if source else not is_internal(row[1]))]
-        for start in range(offset, len(rows), _BATCH):
-            owner_ids = {row[0]: row[2] for row in rows[start : start + _BATCH]}
+        for batch in batched(rows[offset:], _BATCH):
+            owner_ids = {row[0]: row[2] for row in batch}
             for item in load_items(self._db, self._codec, [*owner_ids]):
                 yield HeldItem(item, is_shared=owner_ids[ids.item_row(item.id)] is not None)
 
@@ -133,7 +133,7 @@ class Browser:
         """Return the id of the turn so many steps after this one in its session, or None."""
         row = self._db.one(
             f"SELECT t.id FROM turns t WHERE {_IN_SESSION}"
-            f" AND (t.place, t.id) > (SELECT place, id FROM turns WHERE user_id = {_USER}"
+            f" AND (t.place, t.id) > (SELECT place, id FROM turns WHERE user_id = {users.ID}"
             " AND id = ?) ORDER BY t.place, t.id LIMIT 1 OFFSET ?",
             *owner,
             session_id,
@@ -145,19 +145,19 @@ class Browser:
 
     def item_sources(self, owner: Owner, *, owned: bool = False) -> dict[str, int]:
         """Count items by source, in order of name. `owned` adds the tenant's that are theirs."""
-        where, params = (_OWNED, owner * 2) if owned else (f"user_id = {_USER}", owner)
+        where, params = (_OWNED, owner * 2) if owned else (f"user_id = {users.ID}", owner)
         sql = f"SELECT source, count(*) FROM items WHERE {where} AND {UNEXPIRED}"
         return dict(self._db.query(f"{sql} GROUP BY source ORDER BY source", *params, clock.now()))
 
     def by_id(self, owner: Owner, public_ids: Sequence[str]) -> dict[str, Turn | Item]:
         """Return those of the turns and items that exist and are the user's."""
         turns = self._db.query_in(
-            f"{SELECT_TURNS} WHERE t.user_id = {_USER} AND t.id IN (...)",
+            f"{SELECT_TURNS} WHERE t.user_id = {users.ID} AND t.id IN (...)",
             *owner,
             values=[*filter(None, map(ids.turn_row, public_ids))],
         )
         items = self._db.query_in(
-            f"SELECT {ITEM_COLUMNS} FROM items WHERE {_USER} IN (user_id, owner_id)"
+            f"SELECT {ITEM_COLUMNS} FROM items WHERE {users.ID} IN (user_id, owner_id)"
             f" AND {UNEXPIRED} AND id IN (...)",
             *owner,
             clock.now(),

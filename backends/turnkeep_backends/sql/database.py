@@ -20,6 +20,7 @@ from turnkeep._process import ProcessAware
 Row: TypeAlias = tuple[Any, ...]
 
 _CHUNK = 500
+_PAGE = 100
 
 
 class Reader(ABC):
@@ -51,6 +52,13 @@ class Reader(ABC):
             marks = ",".join("?" * len(chunk))
             rows += self.query(sql.replace("(...)", f"({marks})"), *params, *chunk)
         return rows
+
+    def paged(self, key: str, rest: str, *params: Any, start: int | str = -1) -> Iterator[Row]:
+        """Yield the rows of `SELECT key, rest` in order of `key`; `rest` ends in a WHERE clause."""
+        sql = f"SELECT {key}, {rest} AND {key} > ? ORDER BY {key} LIMIT {_PAGE}"
+        while rows := self.query(sql, *params, start):
+            yield from rows
+            start = rows[-1][0]
 
 
 class Tx(Reader):

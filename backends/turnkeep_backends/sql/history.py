@@ -31,7 +31,7 @@ from turnkeep_backends.sql.turns import (
     read_turn,
 )
 
-_OF_USER = "s.user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
+_OF_USER = f"s.user_id = {users.ID}"
 _IS_WORKING = f"s.source = '{WORKING_SOURCE}'"
 _MARK = (
     "SELECT value FROM records r WHERE r.session_id = s.id"
@@ -200,6 +200,9 @@ class SqlHistory:
 
     def get(self, owner: Owner, turn_ids: Sequence[str]) -> builtins.list[Turn]:
         self._tables.meter.count(retrievals=1)
+        return self._by_id(owner, turn_ids)
+
+    def _by_id(self, owner: Owner, turn_ids: Sequence[str]) -> builtins.list[Turn]:
         return [*self._read(owner, [*filter(None, map(ids.turn_row, turn_ids))]).values()]
 
     def _read(self, owner: Owner, row_ids: builtins.list[int]) -> dict[int, Turn]:
@@ -267,12 +270,9 @@ class SqlHistory:
     def _describe(self, name: str, rows: builtins.list[_Source]) -> SessionInfo:
         listed = [row for row in rows if row.listed]
         written = [row for row in listed if row.name != WORKING_SOURCE]
+        unpack = self._tables.codec.unpack
         records = (
-            {
-                DETAILS if row.name == WORKING_SOURCE else WAITING: self._tables.codec.unpack(
-                    row.mark
-                )
-            }
+            {DETAILS if row.name == WORKING_SOURCE else WAITING: unpack(row.mark)}
             for row in rows
             if row.mark
         )

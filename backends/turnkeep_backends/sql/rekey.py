@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from turnkeep._chunks import batched
 from turnkeep_backends.sql.codec import COMPRESSED, ENCRYPTED, ColumnCodec
 from turnkeep_backends.sql.database import Database
 from turnkeep_backends.sql.schema import value_columns
@@ -31,9 +32,9 @@ def rekey(
         stale = f"substr({column}, 1, {len(headers[0])}) NOT IN (?, ?)"
         # A row that is updated meanwhile may move, and is found by the next pass.
         while rows := db.query(f"SELECT {address} FROM {table} WHERE {stale}", *headers):
-            for start in range(0, len(rows), _BATCH):
+            for batch in batched(rows, _BATCH):
                 with db.write() as tx:
-                    for (row,) in (batch := rows[start : start + _BATCH]):
+                    for (row,) in batch:
                         if old := tx.value(f"SELECT {column} FROM {table} WHERE {at_address}", row):
                             tx.query(
                                 f"UPDATE {table} SET {column} = ?"

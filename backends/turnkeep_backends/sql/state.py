@@ -10,7 +10,9 @@ from typing import Any
 
 from turnkeep import _check, _json
 from turnkeep._backend import ItemQuery, Metric, Namespace, NewItem, Owner, Wait
+from turnkeep._chunks import batched
 from turnkeep._types import Deleted, Hit, Item, Vectors
+from turnkeep_backends.packed.store import Page
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import (
@@ -136,8 +138,7 @@ class SqlState:
     def get(self, owner: Owner, source: str, namespace: Namespace, key: str) -> Item | None:
         self._tables.meter.count(retrievals=1)
         row = self._db.one(
-            f"SELECT {ITEM_COLUMNS} FROM items"
-            " WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
+            f"SELECT {ITEM_COLUMNS} FROM items WHERE user_id = {users.ID}"
             f" AND source = ? AND namespace = ? AND key = ? AND {UNEXPIRED}",
             *owner,
             source,
@@ -176,17 +177,19 @@ class SqlState:
                     row_ids = with_keys(tx, user.id, query)
             matches = (
                 item
-                for start in range(0, len(row_ids), _FILTERED_AT_ONCE)
-                for item in load_items(
-                    self._db, self._codec, row_ids[start : start + _FILTERED_AT_ONCE]
-                )
+                for batch in batched(row_ids, _FILTERED_AT_ONCE)
+                for item in load_items(self._db, self._codec, batch)
                 if query.where is None or query.where(item.value)
             )
             return builtins.list(islice(islice(matches, query.offset, None), limit))
 
-    def count(self, owner: Owner, query: ItemQuery) -> int:
-        """Return how many items are under the query's prefix."""
-        return sum(count for (count,) in self._select("count(*)", owner, query))
+    def page(self, owner: Owner, query: ItemQuery) -> Page[Item]:
+        """Like `list`, with the number of items under the query's prefix."""
+        with self._db.snapshot():
+            items = self.list(owner, query)
+            if len(items) != query.limit and (items or not query.offset):
+                return Page(items, query.offset + len(items))
+            return Page(items, sum(count for (count,) in self._select("count(*)", owner, query)))
 
     def search(
         self, owner: Owner, text: str, query: ItemQuery, wait: Wait

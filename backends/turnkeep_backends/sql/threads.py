@@ -12,11 +12,10 @@ from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import PackedTurn, SessionRow, insert_turn, open_session, pack_turn
+from turnkeep_backends.wire import cost_of_commit
 
 # A thread is always found by its names: after a restore, its row's id may be another user's.
-_NAMED = (
-    "user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?) AND source = ? AND name = ?"
-)
+_NAMED = f"user_id = {users.ID} AND source = ? AND name = ?"
 _OF_THREAD = f"session_id = (SELECT id FROM sessions WHERE {_NAMED})"
 _SELECT_TURNS = (
     f"SELECT ref, role, content, payload, occurred_at, speaker, parts FROM turns WHERE {_OF_THREAD}"
@@ -98,7 +97,7 @@ class SqlThread:
         if (head := self._commit_at_once(commit, turns, puts)) is None:
             with self._db.write() as tx:
                 head = self._commit_in(tx, commit, turns, puts)
-        self._tables.meter.count(adds=bool(commit.turns) + commit.revises)
+        self._tables.meter.count(adds=cost_of_commit(commit))
         return head
 
     def _pack(self, turn: ThreadTurn, now: int) -> PackedTurn:
@@ -170,11 +169,7 @@ class SqlThread:
         tx.query(sql, revision, epoch, clock.now(), row_id)
         for turn in turns:
             insert_turn(self._tables, tx, SessionRow(row_id, user_id, name, source, top_seq), turn)
-        tx.many(
-            "INSERT INTO records (session_id, key, value) VALUES (?, ?, ?)"
-            " ON CONFLICT (session_id, key) DO UPDATE SET value = excluded.value",
-            [(row_id, key, value) for key, value in puts.items()],
-        )
+        put_records(tx, row_id, puts)
         sql = "DELETE FROM records WHERE session_id = ? AND key IN (...)"
         tx.query_in(sql, row_id, values=deletes)
         if commit.retracted:
@@ -224,14 +219,7 @@ class SqlClaims:
                 if self.get(owner.tenant, source, name) is not None:
                     continue
                 session = open_session(tx, users.lock(tx, owner).id, name, source)
-                tx.query(
-                    "INSERT INTO claims (session_id, tenant, source, name) VALUES (?, ?, ?, ?)"
-                    " ON CONFLICT DO NOTHING",
-                    session.id,
-                    owner.tenant,
-                    source,
-                    name,
-                )
+                insert_claim(tx, owner.tenant, session)
         return holder
 
     def get(self, tenant: str, source: str, session_id: str) -> str | None:
@@ -240,3 +228,17 @@ class SqlClaims:
 
     def list(self, tenant: str, source: str) -> dict[str, str]:
         return dict(self._db.query(f"{_SELECT_CLAIMS} ORDER BY c.name", tenant, source))
+
+
+def put_records(tx: Tx, session_row: int, packed: Mapping[str, bytes]) -> None:
+    tx.many(
+        "INSERT INTO records (session_id, key, value) VALUES (?, ?, ?)"
+        " ON CONFLICT (session_id, key) DO UPDATE SET value = excluded.value",
+        [(session_row, key, value) for key, value in packed.items()],
+    )
+
+
+def insert_claim(tx: Tx, tenant: str, session: SessionRow) -> None:
+    """Give a thread's id to the session's user, unless it is taken."""
+    sql = "INSERT INTO claims (session_id, tenant, source, name) VALUES (?, ?, ?, ?)"
+    tx.query(f"{sql} ON CONFLICT DO NOTHING", session.id, tenant, session.source, session.name)

@@ -16,6 +16,9 @@ from turnkeep._backend import Owner
 from turnkeep._errors import UnavailableError
 from turnkeep_backends.sql.database import Reader, Tx
 
+ID = "(SELECT id FROM users WHERE tenant = ? AND name = ?)"
+"""SQL for a user's id. Its parameters are an `Owner`."""
+
 
 class UserKey(NamedTuple):
     """One life of one user. It differs after an erasure or a restore, and never comes back."""

@@ -4,15 +4,23 @@ import marshal
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Self
 
 from turnkeep import _json
 from turnkeep._backend import Owner
 from turnkeep._errors import ValidationError
 from turnkeep._transfer import Entry
+from turnkeep._types import Usage
 from turnkeep_backends.transfer.disk_map import DiskMap
-from turnkeep_backends.transfer.entries import END, FORMAT, HEADER, KEY_TYPES, read_entry
+from turnkeep_backends.transfer.entries import (
+    END,
+    FORMAT,
+    HEADER,
+    KEY_TYPES,
+    cost_of_entries,
+    read_entry,
+)
 
 _BATCH = 500
 _BATCH_BYTES = 2**20
@@ -68,6 +76,11 @@ def check_entries(
         raise ValidationError("The export was cut short: its last line is missing")
 
 
+def cost_of_load(entries: Iterable[object], tenant: str | None) -> Usage:
+    """Return what a load costs on a database or on Turnkeep's server."""
+    return Usage(adds=cost_of_entries(entry["type"] for entry in check_entries(entries, tenant)))
+
+
 def loadable(entries: Iterable[Entry], notes: dict[str, str], *, keys: bool) -> Iterator[Entry]:
     """Leave out the entries that are not to be stored, and say in `notes` what they were."""
     for entry in entries:
@@ -88,7 +101,7 @@ def different_thread(session_id: str) -> str:
 
 
 class Spool:
-    """Entries in an unnamed temporary file, to be read back in batches any number of times."""
+    """Entries in an unnamed temporary file, to be read back any number of times."""
 
     def __init__(
         self,
@@ -108,7 +121,10 @@ class Spool:
             self._file.close()
             raise
 
-    def __iter__(self) -> Iterator[list[Entry]]:
+    def __iter__(self) -> Iterator[Entry]:
+        return chain.from_iterable(self.batches())
+
+    def batches(self) -> Iterator[list[Entry]]:
         self._file.seek(0)
         for _ in range(self._batches):
             yield _json.decode(self._unpack(marshal.load(self._file)))

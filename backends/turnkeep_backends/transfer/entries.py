@@ -10,7 +10,7 @@ from typing import Any
 from turnkeep import _check, _json
 from turnkeep._errors import ValidationError
 from turnkeep._transfer import Entry
-from turnkeep._types import Item
+from turnkeep._types import Item, Turn
 from turnkeep_backends.transfer.memory_entries import parse_entry
 
 FORMAT = 2
@@ -30,6 +30,28 @@ def cost_of_entries(kinds: Iterable[str]) -> int:
 
 def write_bytes(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def if_set(**fields: object) -> Entry:
+    """Return those of the optional fields that are not at their default of null or false."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def turn_entry(turn: Turn, ref: str | None) -> Entry:
+    return {
+        "type": "turn",
+        "session": turn.session_id,
+        "ref": ref,
+        **{n: getattr(turn, n) for n in ("id", "source", "role", "seq", "content", "payload")},
+        "occurred_at": turn.occurred_at and turn.occurred_at.isoformat(),
+        "created_at": turn.created_at.isoformat(),
+        **if_set(speaker=turn.speaker, parts=turn.parts_json),
+    }
+
+
+def record_entry(session_id: str, source: str, key: str, value: bytes) -> Entry:
+    place = {"session": session_id, "source": source, "key": key}
+    return {"type": "record", **place, "value": write_bytes(value)}
 
 
 def item_entry(

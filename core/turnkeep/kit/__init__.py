@@ -6,13 +6,13 @@ from turnkeep._classes import class_name, class_named
 from turnkeep._filters import compile_filter
 from turnkeep._message_parts import message_parts
 from turnkeep._parts import Part, as_json
+from turnkeep._shared_cache import SharedCache
 from turnkeep.kit.branches import follow_conversation
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.guardrails import block_turns, is_outage, unblock_turns
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.message_log import MessageLog
 from turnkeep.kit.migration import Migrated, Migration, migration_twin, remainder
-from turnkeep.kit.shared_cache import SharedCache
 from turnkeep.kit.spans import TextSpans, paste_text
 from turnkeep.kit.tools import recall_function
 from turnkeep.kit.users import (

@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 import pydantic
 
+from turnkeep._chunks import batched
 from turnkeep._errors import UnavailableError, ValidationError
 from turnkeep._retry import TransientError
 from turnkeep._types import Vectors
 from turnkeep_memory.extraction.endpoint import Endpoint, check_limits, encodable, with_retries
+from turnkeep_memory.search.embedder import normalise
 
 # Within the limits of OpenAI's API and the default batch size of text-embeddings-inference.
 _BATCH = 32
@@ -66,19 +68,15 @@ class OpenAIEmbedder:
         # OpenAI refuses an empty string.
         inputs = [encodable(text[:_MAX_CHARS]) or " " for text in texts]
         rows: list[list[float]] = []
-        for start in range(0, len(inputs), _BATCH):
-            rows += with_retries(
-                partial(self._request, inputs[start : start + _BATCH]), self._retries
-            )
+        for batch in batched(inputs, _BATCH):
+            rows += with_retries(partial(self._request, batch), self._retries)
         if not rows:
             return np.zeros((0, 0), np.float32)
         if len({len(row) for row in rows}) > 1:
             raise UnavailableError("The model returned vectors of different lengths")
-        vectors = np.array(rows)
-        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return np.asarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
+        return normalise(np.array(rows))
 
-    def _request(self, inputs: list[str]) -> list[list[float]]:
+    def _request(self, inputs: Sequence[str]) -> list[list[float]]:
         reply = self._endpoint.post("embeddings", {**self._options, "input": inputs}, _Rows)
         rows = sorted(reply.data, key=lambda row: row.index)
         if [row.index for row in rows] != list(range(len(inputs))):

@@ -5,12 +5,18 @@ import signal
 import time
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from turnkeep._connect import resolve_url
 from turnkeep._errors import TurnkeepError, ValidationError
+from turnkeep_backends.sql import opening
+from turnkeep_backends.sql.backend import Engine
+from turnkeep_backends.sql.keys import Keys
+from turnkeep_backends.sql.rekey import rekey as encrypt
+from turnkeep_backends.sql.schema import stored_format
+from turnkeep_memory.search.embedder import MiniLM
 from turnkeep_tools.cli.options import (
     App,
     AsJson,
@@ -24,9 +30,6 @@ from turnkeep_tools.cli.options import (
 )
 from turnkeep_tools.cli.output import confirm, print_json, print_stderr, print_table, progress
 
-if TYPE_CHECKING:
-    from turnkeep_backends.sql.backend import Engine
-
 _COUNTED = ("users", "sessions", "turns", "records", "items", "sayings")
 _FAILURES_SHOWN = 20
 
@@ -38,8 +41,6 @@ def status(
     schema: Schema = None,
 ) -> None:
     """Show the format version, sizes, and pending and failed jobs."""
-    from turnkeep_backends.sql.schema import stored_format
-
     with open_engine(url, schema) as engine:
         db, jobs = engine.tables.db, engine.tables.jobs
         if retry:
@@ -77,8 +78,6 @@ def usage(
     schema: Schema = None,
 ) -> None:
     """Show the adds and retrievals that `turnkeep serve` has metered, by day."""
-    from turnkeep_backends.sql.keys import Keys
-
     with open_engine(url, schema) as engine:
         daily = Keys(engine.tables.db).daily_usage(days, tenant=tenant)
     rows = [
@@ -116,7 +115,7 @@ def worker(
                 time.sleep(1)
 
 
-def run_jobs(engine: "Engine") -> None:
+def run_jobs(engine: Engine) -> None:
     """Run the queue until it is empty, with a progress bar. Raise if jobs failed meanwhile."""
     jobs = engine.tables.jobs
     total, failed_before = jobs.pending(), len(jobs.failed())
@@ -133,8 +132,6 @@ def run_jobs(engine: "Engine") -> None:
 
 def download_model() -> None:
     """Fetch the default embedding model into $HF_HOME, for a machine with no network."""
-    from turnkeep_memory.search.embedder import MiniLM
-
     (model := MiniLM()).embed([])
     typer.echo(f"{model.name} is in the cache, and needs no network from now on.")
 
@@ -156,8 +153,6 @@ def restore(
     yes: Yes = False,
 ) -> None:
     """Replace a SQLite database with a backup, even while it is in use."""
-    from turnkeep_backends.sql import opening
-
     confirm(f"Replace everything in the database with {file}?", yes)
     with progress("Restoring"):
         opening.restore(file, resolve_url(url), timeout=30)
@@ -166,9 +161,6 @@ def restore(
 
 def rekey(url: Url = None, yes: Yes = False, schema: Schema = None) -> None:
     """Encrypt every value under the first key in $TURNKEEP_ENCRYPTION_KEY (new,old)."""
-    from turnkeep_backends.sql import opening
-    from turnkeep_backends.sql.rekey import rekey as encrypt
-
     if not (keys := os.environ.get("TURNKEEP_ENCRYPTION_KEY")):
         raise ValidationError("Set TURNKEEP_ENCRYPTION_KEY to the new key, then any old ones")
     url = require_database(url, create=False)

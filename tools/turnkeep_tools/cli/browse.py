@@ -11,6 +11,7 @@ from turnkeep._errors import ValidationError
 from turnkeep._keep import Keep, User
 from turnkeep._types import Fact, Hit, Item, Turn
 from turnkeep_backends import wire
+from turnkeep_backends.sql.browse import Browser, is_internal
 from turnkeep_tools.cli.options import (
     AnyUserId,
     AsJson,
@@ -195,13 +196,10 @@ def _text(thing: Turn | Fact | Item) -> str:
 def _users(keep: Keep, tenant: str | None) -> list[User]:
     if (engine := engine_if_any(keep)) is None:
         raise ValidationError("A service cannot list its users: give --user")
-    rows = engine.tables.db.query("SELECT tenant, name FROM users ORDER BY tenant, name")
-    return [user_of(keep, name, its) for its, name in rows if tenant in (None, its)]
+    return [user_of(keep, name, its) for its, name in Browser(engine.tables).owners(tenant)]
 
 
 def _sources(user: User, source: str | None) -> list[str]:
-    from turnkeep_backends.sql.browse import Browser, is_internal
-
     if source is None and (engine := engine_if_any(user.keep)):
         held = Browser(engine.tables).item_sources(Owner(user.tenant, user.id))
         return [name for name in held if not is_internal(name)]

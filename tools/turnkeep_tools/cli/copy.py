@@ -1,5 +1,6 @@
 """`turnkeep copy`: an export piped into a load, and read back."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import chain
@@ -9,6 +10,7 @@ import typer
 
 from turnkeep._connect import connect, is_service
 from turnkeep._errors import DataError, ValidationError
+from turnkeep._transfer import Entry
 from turnkeep_tools.cli.options import AnyUserId, AsJson, Yes, require_database
 from turnkeep_tools.cli.output import confirm, escape, print_json, print_stderr
 from turnkeep_tools.cli.transfer import Jobs, finish, load_progress, reading, summary
@@ -45,18 +47,14 @@ def copy(
     if is_service(from_url) and is_service(to_url) and not (from_api_key and to_api_key):
         # $TURNKEEP_API_KEY would show one service's key to the other.
         raise ValidationError("Between two services, give both --from-api-key and --to-api-key")
+    from_url = require_database(from_url, create=False)
     with ExitStack() as stack:
         source, target = (
             stack.enter_context(
                 connect(url, api_key=api_key, encryption_key=key, schema=schema, worker=False)
             )
             for url, api_key, key, schema in (
-                (
-                    require_database(from_url, create=False),
-                    from_api_key,
-                    from_encryption_key,
-                    from_schema,
-                ),
+                (from_url, from_api_key, from_encryption_key, from_schema),
                 (to_url, to_api_key, to_encryption_key, to_schema),
             )
         )
@@ -67,16 +65,16 @@ def copy(
             )
             confirm("Read it?", yes)
         manifest = Manifest(stack.enter_context(DiskMap()))
-        entries = manifest.recording(reading(source, user, tenant, "Reading"))
+        entries: Iterable[Entry] = manifest.recording(reading(source, user, tenant, "Reading"))
         if is_service(to_url):
-            spool = stack.enter_context(Spool(entries))
-            cost = target.load_cost(chain.from_iterable(spool), tenant=to_tenant)
+            entries = stack.enter_context(Spool(entries))
+            cost = target.load_cost(entries, tenant=to_tenant)
             print_stderr(
                 f"TO is metered. The copy costs at most {cost.adds:,} adds and "
                 f"{cost.retrievals:,} retrievals, and verifying it as much as an export."
             )
             confirm("Copy?", yes)
-            entries = chain.from_iterable(spool)
+
         with load_progress("Copying") as advance:
             loaded = target.load(entries, tenant=to_tenant, progress=advance)
         held = (

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,9 @@ from turnkeep import _check
 from turnkeep._connect import connect, is_service, resolve_url
 from turnkeep._errors import UnsupportedError, ValidationError
 from turnkeep._keep import Keep, User
-
-if TYPE_CHECKING:
-    from turnkeep_backends.sql.backend import Engine
+from turnkeep_backends.sql.backend import Engine
+from turnkeep_backends.sql.keys import engine_of
+from turnkeep_backends.sql.opening import sqlite_path
 
 Url = Annotated[
     str | None,
@@ -40,8 +40,6 @@ App = Annotated[
 
 def require_database(url: str | None, *, create: bool) -> str:
     """Return the URL to open. A mistyped path is an error, not a new and empty database."""
-    from turnkeep_backends.sql.opening import sqlite_path
-
     url = resolve_url(url)
     path = None if create or is_service(url) else sqlite_path(url)
     if path is not None and not Path(path).expanduser().exists():
@@ -79,18 +77,14 @@ def open_keep(
 @contextmanager
 def open_engine(
     url: str | None, schema: str | None, *, create: bool = False, app: str | None = None
-) -> Iterator["Engine"]:
-    from turnkeep_backends.sql.keys import engine_of
-
+) -> Iterator[Engine]:
     if app is None and is_service(resolve_url(url)):
         raise UnsupportedError("This needs a database: give a SQLite path or a PostgreSQL URL")
     with open_keep(url, schema, create=create, app=app) as keep:
         yield engine_of(keep)
 
 
-def engine_if_any(keep: Keep) -> "Engine | None":
-    from turnkeep_backends.sql.backend import Engine
-
+def engine_if_any(keep: Keep) -> Engine | None:
     return keep._backend if isinstance(keep._backend, Engine) else None
 
 

@@ -17,15 +17,9 @@ from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.items import unpack_namespace
 from turnkeep_backends.wire import IN_ROWS
 
-_THREADS = (
-    "SELECT name, source FROM sessions WHERE revision IS NOT NULL"
-    " AND user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
-)
+_THREADS = f"SELECT name, source FROM sessions WHERE revision IS NOT NULL AND user_id = {users.ID}"
 _CLAIMS = "SELECT name, source FROM claims WHERE tenant = ?"
-_EXPIRING = (
-    "FROM items WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
-    " AND expires_at IS NOT NULL"
-)
+_EXPIRING = f"FROM items WHERE user_id = {users.ID} AND expires_at IS NOT NULL"
 
 
 def refuse_rows(

@@ -1,17 +1,15 @@
 """Export and load, each as one streamed request."""
 
 from collections.abc import Generator, Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 from turnkeep import _errors
 from turnkeep._errors import DataError, UnavailableError
 from turnkeep._transfer import Entry, Loaded
-from turnkeep._types import Usage
 from turnkeep_backends import wire
 from turnkeep_backends.http.api import Api
-from turnkeep_backends.transfer.checking import Spool, check_entries
-from turnkeep_backends.transfer.entries import END, cost_of_entries
+from turnkeep_backends.transfer.checking import Spool, check_entries, cost_of_load
+from turnkeep_backends.transfer.entries import END
 from turnkeep_backends.transfer.lines import from_lines, to_lines
 
 
@@ -38,8 +36,7 @@ class ServerTransfer:
         if last is None or last.remaining:
             raise UnavailableError("The server stopped in the middle of the load. Run it again.")
 
-    def cost(self, entries: Iterable[object], tenant: str | None) -> Usage:
-        return Usage(adds=cost_of_entries(e["type"] for e in check_entries(entries, tenant)))
+    cost = staticmethod(cost_of_load)
 
     def _call(
         self, route: str, names: dict[str, str | None], body: Iterable[bytes] = ()
@@ -58,4 +55,4 @@ class _Upload:
         self._spool = spool
 
     def __iter__(self) -> Iterator[bytes]:
-        return to_lines(chain.from_iterable(self._spool))
+        return to_lines(self._spool)

@@ -23,14 +23,8 @@ from turnkeep_backends.sql.packed.store import TableStore
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import open_session
 
-_INTERNAL = (
-    "SELECT 1 FROM items WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
-    f" AND source = '{CLIENT_SOURCE}'"
-)
-_SESSION = (
-    "SELECT 1 FROM sessions WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?)"
-    " AND name = ?"
-)
+_INTERNAL = f"SELECT 1 FROM items WHERE user_id = {users.ID} AND source = '{CLIENT_SOURCE}'"
+_SESSION = f"SELECT 1 FROM sessions WHERE user_id = {users.ID} AND name = ?"
 
 
 class PackedData(PackedStores):

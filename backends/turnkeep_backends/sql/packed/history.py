@@ -10,7 +10,6 @@ from turnkeep._types import Deleted, Hit, SessionInfo, Turn
 from turnkeep_backends.packed.envelopes import has_envelope
 from turnkeep_backends.packed.history import encode
 from turnkeep_backends.sql import users
-from turnkeep_backends.sql.browse import Browser
 from turnkeep_backends.sql.history import SqlHistory
 from turnkeep_backends.sql.packed.data import PackedData
 from turnkeep_backends.sql.removal import Removal
@@ -18,14 +17,8 @@ from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import open_session
 
-_SOURCES = (
-    "SELECT source FROM sessions"
-    " WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?) AND name = ?"
-)
-_PINNED = (
-    "SELECT name FROM sessions"
-    " WHERE user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?) AND pinned = 1"
-)
+_SOURCES = f"SELECT source FROM sessions WHERE user_id = {users.ID} AND name = ?"
+_PINNED = f"SELECT name FROM sessions WHERE user_id = {users.ID} AND pinned = 1"
 
 
 class EitherHistory(SqlHistory):
@@ -144,10 +137,7 @@ class EitherHistory(SqlHistory):
         if not self._packed.in_tenant(owner.tenant):
             return super().delete_turns(owner, ids, source, delete_derived_facts)
 
-        def candidates() -> builtins.list[Turn]:
-            found = Browser(self._tables).by_id(owner, ids).values()
-            return [turn for turn in found if isinstance(turn, Turn)]
-
         with self._packed.transaction(owner):
-            history = self._packed.history
-            return history.delete_among(candidates, owner, ids, source, delete_derived_facts)
+            return self._packed.history.delete_among(
+                lambda: self._by_id(owner, ids), owner, ids, source, delete_derived_facts
+            )

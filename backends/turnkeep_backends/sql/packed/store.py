@@ -117,10 +117,7 @@ class TableStore(PlainStore):
         confirm: bool = True,
     ) -> Page[Item]:
         query = ItemQuery(source=source, prefix=prefix, limit=limit, offset=offset)
-        with self._db.snapshot():
-            items = self.state.list(owner, query)
-            is_last = len(items) < limit and (items or not offset)
-            return Page(items, offset + len(items) if is_last else self.state.count(owner, query))
+        return self.state.page(owner, query)
 
     def search(self, owner: Owner, source: str, prefix: Namespace, query: str) -> list[Hit[Item]]:
         where = ItemQuery(source=source, prefix=prefix, limit=MAX_HITS)

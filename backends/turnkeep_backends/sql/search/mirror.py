@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Generic
 
+from turnkeep._chunks import batched
 from turnkeep_backends.sql.database import Reader
 from turnkeep_backends.sql.search.corpora import Corpus, X
 from turnkeep_backends.sql.users import UserRow, find
@@ -69,7 +70,7 @@ class Mirror(Generic[X]):
         changed = sorted((stamp, row_id) for row_id, stamp in rows if stamp > self._stamp)
         self.lacking.difference_update(row_id for _, row_id in changed)
         self.lacking.difference_update(corpus.fill(self._index, sorted(self.lacking)))
-        for batch in _batches([row_id for _, row_id in changed]):
+        for batch in batched([row_id for _, row_id in changed], _BATCH):
             self._held.update(batch)
             if lacking := corpus.load(self._index, batch):
                 self.lacking.update(lacking)
@@ -85,7 +86,7 @@ class Mirror(Generic[X]):
         rows = sorted(self._corpus.stamps(0, few_writes=False), key=lambda row: row[1])
         index, total = self._corpus.new_index(), _ROW_BYTES * len(rows)
         lacking: set[int] = set()
-        for batch in _batches([row_id for row_id, _ in rows]):
+        for batch in batched([row_id for row_id, _ in rows], _BATCH):
             if index.nbytes > self._max_bytes // _CHUNKS_IN_BUDGET:
                 yield index
                 index, total = self._corpus.new_index(), total + index.nbytes
@@ -101,7 +102,3 @@ def reread(db: Reader, user: UserRow) -> UserRow:
     """Return the user's row as it is now; if it was erased, one that is older than any."""
     latest = find(db, user.key.owner)
     return latest if latest and latest.key == user.key else UserRow(user.key, -1, -1)
-
-
-def _batches(row_ids: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (row_ids[start : start + _BATCH] for start in range(0, len(row_ids), _BATCH))

@@ -4,13 +4,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 
 from turnkeep._transfer import Entry, Loaded
-from turnkeep._types import Usage
 from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.state import SqlState
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.transfer.exporting import Exporter
 from turnkeep_backends.sql.transfer.loading import Loader, check_session
-from turnkeep_backends.transfer.checking import Spool, check_entries, loadable
+from turnkeep_backends.transfer.checking import Spool, check_entries, cost_of_load, loadable
 from turnkeep_backends.transfer.disk_map import DiskMap
 from turnkeep_backends.transfer.entries import cost_of_entries
 
@@ -53,7 +52,7 @@ class SqlTransfer:
             loader = Loader(tables, self._memory, self._state, seen)
             remaining, paid = spool.count, 0
             yield Loaded(remaining=remaining)
-            for batch in spool:
+            for batch in spool.batches():
                 remaining -= len(batch)
                 with tables.db.write() as tx:
                     loader.store(tx, batch, is_last=not remaining)
@@ -69,5 +68,4 @@ class SqlTransfer:
             # Each item was counted when it was put.
             tables.meter.count(adds=paid - loader.stored["item"])
 
-    def cost(self, entries: Iterable[object], tenant: str | None) -> Usage:
-        return Usage(adds=cost_of_entries(e["type"] for e in check_entries(entries, tenant)))
+    cost = staticmethod(cost_of_load)

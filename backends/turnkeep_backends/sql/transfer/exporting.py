@@ -1,35 +1,30 @@
 """Writes a database as JSON entries, from one snapshot and a few rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from turnkeep._backend import SHARED_USER, Owner
 from turnkeep._transfer import Entry
-from turnkeep_backends.sql import clock, ids, users
+from turnkeep_backends.sql import clock, users
 from turnkeep_backends.sql.codec import ColumnCodec
-from turnkeep_backends.sql.database import Reader, Row
+from turnkeep_backends.sql.database import Reader
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
 from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
+from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
 from turnkeep_backends.transfer.entries import (
     END,
     FIELDS,
     FORMAT,
     HEADER,
+    if_set,
     item_entry,
-    write_bytes,
+    record_entry,
+    turn_entry,
 )
-
-_PAGE = 100
 
 
 def _write_time(micros: int | None) -> str | None:
     return None if micros is None else clock.from_micros(micros).isoformat()
-
-
-def _set(**fields: object) -> Entry:
-    """Return those of the optional fields that are not at their default of null or false."""
-    return {name: value for name, value in fields.items() if value}
 
 
 def _remark(kind: str, session: str | None, text: str, said_at: str | None) -> Entry:
@@ -54,19 +49,12 @@ class Exporter:
             yield from self._keys()
         yield {"type": END}
 
-    def _pages(self, key: str, rest: str, *params: Any, start: int | str = -1) -> Iterator[Row]:
-        """Yield the rows of `SELECT key, rest` in order of `key`; `rest` ends in a WHERE clause."""
-        sql = f"SELECT {key}, {rest} AND {key} > ? ORDER BY {key} LIMIT {_PAGE}"
-        while rows := self._db.query(sql, *params, start):
-            yield from rows
-            start = rows[-1][0]
-
     def _everyone(self, tenant: str | None) -> Iterator[Entry]:
         of_tenant, params = ("1 = 1", ()) if tenant is None else ("tenant = ?", (tenant,))
         # Tenants' items come first, because users' facts may cite them.
         for test in ("=", "<>"):
             select = f"tenant, name FROM users WHERE {of_tenant} AND name {test} ?"
-            for user_id, *owner in self._pages("id", select, *params, SHARED_USER):
+            for user_id, *owner in self._db.paged("id", select, *params, SHARED_USER):
                 yield from self._user(user_id, Owner(*owner))
 
     def _one_user(self, owner: Owner) -> Iterator[Entry]:
@@ -84,7 +72,7 @@ class Exporter:
     def _remarks(self, speaker: Owner) -> Iterator[Entry]:
         """Yield what a user said in others' threads, and the statements drawn from it."""
         theirs = "JOIN users u ON u.id = t.user_id WHERE u.tenant = ? AND speaker = ?"
-        for _, session, content, said_at in self._pages(
+        for _, session, content, said_at in self._db.paged(
             "t.id",
             "s.name, content, coalesce(occurred_at, t.created_at) FROM turns t"
             f" JOIN sessions s ON s.id = t.session_id {theirs}",
@@ -99,9 +87,9 @@ class Exporter:
 
     def _user(self, user_id: int, owner: Owner) -> Iterator[Entry]:
         paused = bool(self._db.value("SELECT paused FROM users WHERE id = ?", user_id))
-        yield {"type": "user", "tenant": owner.tenant, "user": owner.user} | _set(paused=paused)
+        yield {"type": "user", "tenant": owner.tenant, "user": owner.user} | if_set(paused=paused)
         settings = "remember FROM session_settings WHERE user_id = ?"
-        for name, remember in self._pages("name", settings, user_id, start=""):
+        for name, remember in self._db.paged("name", settings, user_id, start=""):
             yield {"type": "settings", "session": name, "remember": bool(remember)}
         yield from self._sessions(user_id)
         yield from self._turns(user_id)
@@ -112,7 +100,7 @@ class Exporter:
         yield from self._memory.dump(self._db, user_id)
 
     def _sessions(self, user_id: int) -> Iterator[Entry]:
-        for _, name, source, revision, pinned, claim, created_at, updated_at in self._pages(
+        for _, name, source, revision, pinned, claim, created_at, updated_at in self._db.paged(
             "s.id",
             "s.name, s.source, revision, pinned, c.session_id, created_at, updated_at"
             " FROM sessions s LEFT JOIN claims c ON c.session_id = s.id WHERE user_id = ?",
@@ -130,53 +118,27 @@ class Exporter:
             }
 
     def _turns(self, user_id: int) -> Iterator[Entry]:
-        plain = ("session", "source", "role", "seq", "ref", "idempotency_key")
-        for (
-            row_id,
-            content,
-            payload,
-            metadata,
-            parts,
-            occurred_at,
-            created_at,
-            *rest,
-            speaker,
-            retracted,
-        ) in self._pages(
+        for _, ref, key, metadata, retracted, *row in self._db.paged(
             "t.id",
-            "content, payload, metadata, parts, occurred_at, t.created_at, name, source, role,"
-            " seq, ref, idempotency_key, speaker, retracted FROM turns t"
-            " JOIN sessions s ON s.id = t.session_id WHERE t.user_id = ?",
+            f"ref, idempotency_key, metadata, retracted, {SELECT_TURNS.removeprefix('SELECT')}"
+            " WHERE t.user_id = ?",
             user_id,
         ):
-            yield {
-                "type": "turn",
-                "id": ids.turn_id(row_id),
-                **dict(zip(plain, rest, strict=True)),
-                "content": self._codec.unpack_text(content),
-                "payload": self._codec.unpack_json(payload),
+            yield turn_entry(read_turn(self._codec, tuple(row)), ref) | {
+                "idempotency_key": key,
                 "metadata": self._codec.unpack_json(metadata),
-                "occurred_at": _write_time(occurred_at),
-                "created_at": _write_time(created_at),
-                **_set(speaker=speaker, retracted=bool(retracted)),
-                **_set(parts=parts and self._codec.unpack_text(parts)),
+                **if_set(retracted=bool(retracted)),
             }
 
     def _records(self, user_id: int) -> Iterator[Entry]:
         threads = "name, source FROM sessions WHERE user_id = ? AND revision IS NOT NULL"
-        for row_id, name, source in self._pages("id", threads, user_id):
+        for row_id, name, source in self._db.paged("id", threads, user_id):
             records = "value FROM records WHERE session_id = ?"
-            for key, value in self._pages("key", records, row_id, start=""):
-                yield {
-                    "type": "record",
-                    "session": name,
-                    "source": source,
-                    "key": key,
-                    "value": write_bytes(self._codec.unpack(value)),
-                }
+            for key, value in self._db.paged("key", records, row_id, start=""):
+                yield record_entry(name, source, key, self._codec.unpack(value))
 
     def _items(self, column: str, user_id: int) -> Iterator[Entry]:
-        for _, owner, indexed, ttl, metadata, *row in self._pages(
+        for _, owner, indexed, ttl, metadata, *row in self._db.paged(
             "version",
             "(SELECT name FROM users u WHERE u.id = owner_id), indexed, ttl, metadata,"
             f" {ITEM_COLUMNS} FROM items WHERE {column} = ? AND {UNEXPIRED}",
@@ -189,7 +151,7 @@ class Exporter:
 
     def _extractions(self, user_id: int) -> Iterator[Entry]:
         jobs = f"subject, session, payload, muted FROM jobs WHERE user_id = ? AND {IS_EXTRACTION}"
-        for _, subject, session, payload, muted in self._pages("id", jobs, user_id):
+        for _, subject, session, payload, muted in self._db.paged("id", jobs, user_id):
             words = ExtractionInput.unpack(self._codec, payload)
             yield {
                 "type": "extraction",
@@ -200,7 +162,7 @@ class Exporter:
                 "occurred_at": words.occurred_at.isoformat(),
                 "metadata": words.metadata,
                 "replay_key": words.replay_key,
-                **_set(speaker=words.speaker, muted=bool(muted)),
+                **if_set(speaker=words.speaker, muted=bool(muted)),
             }
 
     def _keys(self) -> Iterator[Entry]:

@@ -12,6 +12,7 @@ from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
 from turnkeep_backends.sql.state import SqlState
 from turnkeep_backends.sql.tables import Tables
+from turnkeep_backends.sql.threads import insert_claim, put_records
 from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, pack_turn
 from turnkeep_backends.transfer.checking import different_thread
 from turnkeep_backends.transfer.disk_map import DiskMap
@@ -31,7 +32,7 @@ def check_session(db: Reader, owner: Owner, entry: Entry) -> None:
         " JOIN users u ON u.id = s.user_id LEFT JOIN claims c ON c.session_id = s.id"
         " WHERE s.id IN (SELECT session_id FROM claims WHERE tenant = ? AND source = ? AND name = ?"
         " UNION SELECT id FROM sessions WHERE source = ? AND name = ?"
-        " AND user_id = (SELECT id FROM users WHERE tenant = ? AND name = ?))",
+        f" AND user_id = {users.ID})",
         owner.tenant,
         *(entry["source"], entry["session"]) * 2,
         *owner,
@@ -151,14 +152,7 @@ class Loader:
             session.id,
         )
         if entry["claimed"]:
-            tx.query(
-                "INSERT INTO claims (session_id, tenant, source, name) VALUES (?, ?, ?, ?)"
-                " ON CONFLICT DO NOTHING",
-                session.id,
-                self._tenant,
-                session.source,
-                session.name,
-            )
+            insert_claim(tx, self._tenant, session)
         return existing is None or existing < entry["updated_at"]
 
     def _index_stored_turns(self, tx: Tx, session: SessionRow) -> None:
@@ -213,12 +207,7 @@ class Loader:
             not is_newest or self._codec.unpack(existing) == entry["value"]
         ):
             return False
-        tx.query(
-            "INSERT INTO records (session_id, key, value) VALUES (?, ?, ?)"
-            " ON CONFLICT (session_id, key) DO UPDATE SET value = excluded.value",
-            *address,
-            self._codec.pack(entry["value"]),
-        )
+        put_records(tx, address[0], {entry["key"]: self._codec.pack(entry["value"])})
         return True
 
     def _store_item(self, tx: Tx, entry: Entry) -> bool:
@@ -260,18 +249,11 @@ class Loader:
             self._gathered = []
 
     def _index_queued_extractions(self, tx: Tx) -> None:
-        after = 0
-        while rows := tx.query(
-            f"SELECT id, payload FROM jobs WHERE user_id = ? AND {IS_EXTRACTION} AND id > ?"
-            f" ORDER BY id LIMIT {_PAGE}",
-            self._user_id,
-            after,
-        ):
-            for _, payload in rows:
-                words = ExtractionInput.unpack(self._codec, payload)
-                said_at = clock.to_micros(words.occurred_at)
-                self._seen.add(["extraction", self._user_id, said_at, words.text], "")
-            after = rows[-1][0]
+        jobs = f"payload FROM jobs WHERE user_id = ? AND {IS_EXTRACTION}"
+        for _, payload in tx.paged("id", jobs, self._user_id):
+            words = ExtractionInput.unpack(self._codec, payload)
+            said_at = clock.to_micros(words.occurred_at)
+            self._seen.add(["extraction", self._user_id, said_at, words.text], "")
 
     def _store_extraction(self, tx: Tx, entry: Entry) -> bool:
         subject = self._new_id(entry["source_id"])

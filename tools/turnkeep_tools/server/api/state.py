@@ -11,6 +11,7 @@ from turnkeep import _json
 from turnkeep._backend import ItemQuery, NewItem, Wait
 from turnkeep._errors import QuotaError
 from turnkeep._types import Item, SessionInfo
+from turnkeep_backends import wire
 from turnkeep_backends.packed.envelopes import owner_of
 from turnkeep_backends.packed.layout import CLIENT_SOURCE
 from turnkeep_tools.server.api.history import Deletion, deletion
@@ -140,18 +141,7 @@ def _item(item: Item) -> StateItem:
 def put_state(caller: Calling, body: PutState) -> Put:
     """Store a value under a key. One add, or free if the key already holds it."""
     owner = caller.owner(body)
-    new = NewItem(
-        namespace=tuple(body.namespace),
-        key=body.key,
-        value=body.value,
-        source=body.source,
-        text=body.text,
-        index=body.index,
-        extract=body.extract,
-        replace_derived_facts=body.replace_derived_facts,
-        metadata=body.metadata,
-        belongs_to=owner_of(owner, body.value),
-    )
+    new = wire.read(NewItem, {**dict(body), "belongs_to": owner_of(owner, body.value)})
     try:
         with caller.atomically():
             if body.source == CLIENT_SOURCE:
@@ -213,15 +203,9 @@ def search_state(request: Request, caller: Calling, body: SearchState) -> StateP
 @routes.post("/delete")
 def delete_state(caller: Calling, body: DeleteState) -> Deletion:
     """Delete keys from one namespace. Free."""
-    return deletion(
-        caller.engine.plain.state.delete(
-            caller.owner(body),
-            body.source,
-            tuple(body.namespace),
-            body.keys,
-            body.delete_derived_facts,
-        )
-    )
+    owner, state = caller.owner(body), caller.engine.plain.state
+    which = body.source, tuple(body.namespace), body.keys
+    return deletion(state.delete(owner, *which, body.delete_derived_facts))
 
 
 @routes.post("/namespaces")

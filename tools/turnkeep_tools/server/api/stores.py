@@ -293,11 +293,8 @@ def list_items(caller: Calling, body: ListItems) -> ItemPage:
     owner, state = caller.reader(body), caller.engine.state
     keys = None if body.keys is None else frozenset(body.keys)
     query = replace(_query(body), keys=keys, limit=body.limit, offset=body.offset)
-    with caller.engine.tables.db.snapshot():
-        items = state.list(owner, query)
-        is_last = len(items) < body.limit and (items or not body.offset)
-        total = body.offset + len(items) if is_last else state.count(owner, query)
-    return {"items": [*map(wire.write_item, items)], "total": total}
+    items, total = state.page(owner, query)
+    return {"items": [*map(wire.write_item, items)], "total": total or 0}
 
 
 @routes.post("/state/search")

@@ -1,9 +1,9 @@
-"""A bounded cache for an adapter, which any thread may call and which must survive a fork."""
+"""A bounded cache which any thread may call and which must survive a fork."""
 
 import threading
 from typing import Generic, TypeVar
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache, TTLCache
 
 from turnkeep._process import ProcessAware
 
@@ -12,16 +12,24 @@ V = TypeVar("V")
 
 
 class SharedCache(ProcessAware, Generic[K, V]):
-    """Keeps the `size` most recently used entries. In the child of a fork it starts empty."""
+    """Keeps the `size` most recently used entries, each for at most `ttl` seconds if that is given.
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    In the child of a fork it starts empty.
+    """
+
+    def __init__(self, size: int, *, ttl: float | None = None) -> None:
+        self._size, self._ttl = size, ttl
         self.after_fork_in_child()
         self.watch_process()
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
-        self._entries: LRUCache[K, V] = LRUCache(self._size)
+        self.clear()
+
+    def clear(self) -> None:
+        size, ttl = self._size, self._ttl
+        with self._lock:
+            self._entries: Cache[K, V] = LRUCache(size) if ttl is None else TTLCache(size, ttl)
 
     def get(self, key: K) -> V | None:
         with self._lock:
