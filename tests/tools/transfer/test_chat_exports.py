@@ -2,11 +2,13 @@
 
 import json
 import re
+import secrets
 import zipfile
 from datetime import UTC, datetime
 
 import pytest
 
+import turnkeep
 from tests.support.cli import run
 from tests.support.control import facts
 
@@ -107,3 +109,70 @@ def test_one_bad_conversation_is_named_and_none_is_stored(place, ann, tmp_path):
     result = run(place, "import", file, "--user", "ann")
     assert result.err.startswith("Error: Item 2, message 2: the time 'last spring'")
     assert ann.history.sessions() == []
+
+
+@pytest.fixture
+def load(place, tmp_path):
+    def load(chats, *options):
+        (file := tmp_path / "conversations.json").write_text(json.dumps(chats))
+        return run(place, "import", file, "--user", "ann", "--no-jobs", *options)
+
+    return load
+
+
+@pytest.fixture
+def ann(place):
+    return place.connect(embedder=None).user("ann")
+
+
+either_way = pytest.mark.parametrize("options", [(), ("--session", "c")], ids=["own", "named"])
+
+
+@pytest.mark.backends("sqlite", "packed")
+@either_way
+def test_a_second_import_follows_a_change_of_branch(load, ann, options):
+    chat = chatgpt("c", "Moving", MARCH, "I am vegan.")
+    for node, said in [("old", [OSLO]), ("reply", ["I am vegan.", "Lovely."]), ("old", [OSLO])]:
+        assert load([chat | {"current_node": node}], *options).code == 0
+        assert [turn.content for turn in ann.history.list("c", current=True)] == said
+        assert facts(ann) == said[:1]
+    assert ann.history.session("c").title == "Moving"
+
+
+@pytest.mark.backends("sqlite", "packed")
+@either_way
+def test_a_chat_that_was_not_to_be_remembered_teaches_nothing(load, ann, options):
+    result = load([chatgpt("c", None, MARCH, LISBON) | {"is_do_not_remember": True}], *options)
+    assert "2 of the messages are in a chat that is marked" in result.err
+    assert (len(ann.history.list("c")), facts(ann)) == (2, [])
+
+
+@pytest.mark.backends("sqlite")
+def test_what_would_merge_two_people_or_two_chats_is_refused(load, ann):
+    team = [chat | {"account": {"uuid": chat["uuid"]}} for chat in chats(claude)]
+    assert "Item 2: the file has the chats of several users" in load(team).err
+    namesakes = [chat | {"uuid": "1"} for chat in chats(claude)]
+    assert "Item 2: another conversation has its id" in load(namesakes).err
+    assert ann.history.sessions() == []
+    assert load(team[:1] * 2).code == 0
+
+
+@pytest.mark.backends("sqlite")
+def test_a_dated_chat_with_no_id_grows_in_its_session(load, ann):
+    hello = {"role": "user", "content": "Hello.", "time": MARCH.isoformat()}
+    load({"messages": [hello]})
+    load([{"messages": [hello, {"role": "assistant", "content": reply}]} for reply in "ab"])
+    assert [each.turns for each in ann.history.sessions()] == [2, 2]
+
+
+@pytest.mark.backends("sqlite")
+def test_messages_are_recognised_after_a_move_from_an_encrypted_database(
+    load, ann, tmp_path, monkeypatch
+):
+    old, key = tmp_path / "old.db", secrets.token_urlsafe(32)
+    with monkeypatch.context() as patch:
+        patch.setenv("TURNKEEP_ENCRYPTION_KEY", key)
+        load(chats(claude), "--url", old)
+    with turnkeep.connect(old, encryption_key=key, embedder=None) as keep:
+        ann.keep.load(keep.export())
+    assert load(chats(claude), "--json").json["stored"] == 0

@@ -56,8 +56,21 @@ def test_a_backfill_is_dated_from_its_messages_and_stored_once(load, ann):
         LINES.replace('"2024-03-14T09:30:00Z"', '"09:30", "date": "2024-03-14"'),
         LINES.replace('"2024-03-14T09:30:00Z"', '"10:30:00+01:00", "date": "2024-03-14"'),
         LINES.replace('"2024-03-14T09:30:00Z"', '1710408600, "date": "2024-03-14"'),
+        LINES.replace('"2024-03-14T09:30:00Z"', '{"nanos": 500000000, "seconds": 1710408600}'),
+        LINES.replace('"2024-03-14T09:30:00Z"', '{"$date": {"$numberLong": "1710408600000"}}'),
     ],
-    ids=["BOM, CRLF", "UTF-16, CR", "case", "wrapped", "local", "apart", "zone apart", "two times"],
+    ids=[
+        "BOM, CRLF",
+        "UTF-16, CR",
+        "case",
+        "wrapped",
+        "local",
+        "apart",
+        "zone apart",
+        "two times",
+        "protobuf",
+        "MongoDB",
+    ],
 )
 def test_a_file_as_people_save_it_gives_the_same_turns(load, data):
     assert load(LINES, "--no-jobs").json["stored"] == 4
@@ -131,6 +144,12 @@ def test_a_time_that_could_mean_two_things_is_refused(spelling):
         read_time(spelling, day_first=None)
 
 
+@pytest.mark.parametrize(("spelling", "day_first"), [("03/14/2024", True), ("14.3.24", False)])
+def test_a_date_that_contradicts_the_given_order_is_refused(spelling, day_first):
+    with pytest.raises(ValidationError, match="does not fit"):
+        read_time(spelling, day_first=day_first)
+
+
 @given(
     st.lists(st.dictionaries(st.text(), st.text() | st.integers() | st.booleans()), max_size=5),
     st.sampled_from([None, 2]),
@@ -160,6 +179,8 @@ SHAPES = {
     "Assistants API": rows(
         "role", "content", wrap=lambda t: [{"type": "text", "text": {"value": t}}]
     ),
+    "LlamaIndex": rows("role", "blocks", wrap=lambda t: [{"block_type": "text", "text": t}]),
+    "reasoning": rows("role", "parts", wrap=lambda t: [{"Type": "Reasoning", "Text": "?"}, t]),
     "null content": [row | {"content": None} for row in rows("role", "message")],
 }
 
@@ -194,6 +215,7 @@ def test_what_has_no_text_or_date_is_reported_and_overrides_nothing(load, ann):
         ("[" * 100_000, "too deeply"),
         ('["hello"]', "JSON object"),
         ("[]", "no messages"),
+        (json.dumps([CHAT[0] | {"UserId": name} for name in (1, 2)]), "several users"),
         (json.dumps(SHAPES["ShareGPT"] * 2), "Leave out --session"),
         (b"PK\x03\x04 cut", "zip cannot be read"),
     ],
@@ -203,3 +225,18 @@ def test_a_bad_document_stores_nothing(load, ann, data, cause):
     result = load(data)
     assert (result.code, cause in result.err) == (2, True), result.err
     assert ann.history.list("s") == []
+
+
+@on_sqlite
+def test_tool_calls_are_read_in_other_letter_case_and_as_responses_items(load, ann):
+    call = {"name": "pay", "arguments": "{}"}
+    messages = [
+        {"Role": "Assistant", "Content": None, "Tool_Calls": [{"id": "1", "function": call}]},
+        {"type": "reasoning", "summary": []},
+        {"type": "function_call", "call_id": "2", **call},
+        {"type": "function_call_output", "call_id": "2", "output": "Paid."},
+    ]
+    assert load(json.dumps(messages), "--no-jobs").json["stored"] == 3
+    first, second, result = ann.history.list("s")
+    assert (first.tool_calls[0].name, second.payload) == ("pay", messages[2])
+    assert (second.role, result.role, result.content) == ("assistant", "tool", "Paid.")

@@ -12,7 +12,7 @@ from turnkeep_tools.transfer.times import join_times
 Object = dict[str, Any]
 
 _ROLES = ("role", "from", "sender", "author", "speaker", "type")
-_TEXTS = ("content", "text", "parts", "value", "message", "body")
+_TEXTS = ("content", "text", "parts", "value", "message", "body", "blocks", "output")
 _TIMES = (
     *("occurred_at", "time", "timestamp", "created_at", "createdat", "date", "datetime", "ts"),
     *("create_time", "createtime", "created", "sent_at"),
@@ -23,18 +23,25 @@ _MESSAGES = (
 )
 _WRAPPERS = ("chat", "chunkedprompt")
 _IDS = ("conversation_id", "id", "uuid")
+# These are not normalised: a message may have them, and is known by its payload.
+_OTHER_IDS = ("conversationId", "session_id", "sessionId", "thread_id", "chat_id")
+
+_OWNERS = ("user_id", "userid", "account")
+_PRIVATE = ("is_do_not_remember", "is_temporary_chat")
 _TITLES = ("title", "name")
 _TREE = ("mapping", "parent", "current_node", "parent_message_uuid", "current_leaf_message_uuid")
+# A message with one of these needs no text.
+_ACTIONS = ("tool_calls", "function_call", "call_id", "refusal", "audio", "attachments", "files")
 _KNOWN = frozenset(
-    (*_ROLES, *_TEXTS, *_TIMES, *_MESSAGES, *_WRAPPERS, *_IDS, *_TITLES, *_TREE, "content_type")
-)
+    (*_ROLES, *_TEXTS, *_TIMES, *_MESSAGES, *_WRAPPERS, *_IDS, *_TITLES, *_TREE, *_ACTIONS)
+) | {*_PRIVATE, "content_type", "tool_call_id"}
 _ALIASES = {
     **dict.fromkeys(("model", "gpt", "chatgpt", "claude", "gemini", "bard", "bot"), "assistant"),
     **dict.fromkeys(("human", "prompter"), "user"),
-    **dict.fromkeys(("observation", "function_response"), "tool"),
+    **dict.fromkeys(("observation", "function_response", "function_call_output"), "tool"),
+    "function_call": "assistant",
 }
-# A message with one of these needs no text.
-_ACTIONS = ("tool_calls", "function_call", "refusal", "audio", "attachments", "files")
+_NOT_SPOKEN = ("thinking", "reasoning", "tool_use", "tool_result")
 # ChatGPT's reasoning, and the instructions and memories that it puts before a chat.
 _UNSEEN = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
 
@@ -53,6 +60,12 @@ class Conversation:
     """True for a message that came on its own."""
     is_plain: bool = False
     """True for a bare `{"messages": [...]}`, of which several may make up one session."""
+    is_private: bool = False
+    """True if its user told the service not to remember it."""
+    owner: str | None = None
+    """The service's id for its user."""
+    abandoned: set[str] = field(default_factory=set)
+    """The `message_id` of each message that is not on the current branch."""
     left_out: Counter[str] = field(default_factory=Counter)
 
 
@@ -67,29 +80,51 @@ def conversations(value: Object) -> Iterator[Conversation]:
         nodes = {key: _normalise(node) for key, node in fields["mapping"].items()}
         tree = {key: (node.get("parent"), node.get("message")) for key, node in nodes.items()}
         messages = _branch(tree, fields.get("current_node"))
-        total = sum(bool(message) for _, message in tree.values())
+        every = [_normalise(message) for _, message in tree.values() if message]
     elif name:
-        messages = [_normalise(each) for each in fields[name]]
+        messages = every = [_normalise(each) for each in fields[name]]
         if name == "conversations" and any(map(_list_of_messages, messages)):
             for each in messages:
                 yield from conversations(each)
             return
         tree = {str(m.get("uuid")): (m.get("parent_message_uuid"), m) for m in messages}
-        total = len(messages)
         if any(str(parent) in tree for parent, _ in tree.values() if parent):
             messages = _branch(tree, fields.get("current_leaf_message_uuid"))
     else:
-        yield Conversation(messages=[fields], is_loose=True)
-        return
+        messages = every = [fields]
     shown = [message for message in messages if not _is_hidden(message)]
+    left_out = Counter({OFF_BRANCH: len(every) - len(messages), HIDDEN: len(messages) - len(shown)})
+    if name is None:
+        yield Conversation(messages=shown, is_loose=True, left_out=left_out)
+        return
     yield Conversation(
         messages=shown,
-        id=_first(fields, _IDS),
+        id=_first(fields, _IDS + _OTHER_IDS),
         title=_first(fields, _TITLES),
         started=join_times(map(fields.get, _TIMES)),
         is_plain=name == "messages",
-        left_out=Counter({OFF_BRANCH: total - len(messages), HIDDEN: len(messages) - len(shown)}),
+        is_private=any(fields.get(flag) is True for flag in _PRIVATE),
+        owner=owner_of(fields),
+        abandoned={*filter(None, map(message_id, every))}.difference(map(message_id, messages)),
+        left_out=left_out,
     )
+
+
+def message_id(message: object) -> str | None:
+    """Return Claude's or ChatGPT's id for a message, or for a turn's payload."""
+    if not isinstance(message, dict):
+        return None
+    name = message.get("uuid") or ("author" in message and message.get("id"))
+    return str(name) if name else None
+
+
+def owner_of(fields: Object) -> str | None:
+    """Return the id of the user whom a conversation or a message names as its own."""
+    for name, value in fields.items():
+        if name.strip().lower() in _OWNERS:
+            about = _normalise(value) if isinstance(value, dict) else {"id": value}
+            return _first(about, _IDS)
+    return None
 
 
 def _list_of_messages(fields: Object) -> str | None:
@@ -125,7 +160,7 @@ def _is_hidden(message: Object) -> bool:
     if inner.get("content_type") in _UNSEEN or inner.get("parts") == [""]:
         return True
     is_marked = isinstance(about, dict) and about.get("is_visually_hidden_from_conversation")
-    return bool(is_marked or message.get("isThought"))
+    return bool(is_marked or message.get("isThought") or message.get("type") == "reasoning")
 
 
 def read_message(fields: Object) -> tuple[Object, str]:
@@ -169,7 +204,7 @@ def _text(value: Any, depth: int = 0) -> str:
         return "\n".join(filter(None, (_text(part, depth + 1) for part in value)))
     if isinstance(value, dict) and depth < 4:
         fields = _normalise(value)
-        if fields.get("thought") or fields.get("type") in ("thinking", "tool_use", "tool_result"):
+        if fields.get("thought") or str(fields.get("type")).lower() in _NOT_SPOKEN:
             return ""
         inner = (fields.get(name) for name in ("parts", "text", "content", "value", "result"))
         return next(filter(None, (_text(each, depth + 1) for each in inner)), "")

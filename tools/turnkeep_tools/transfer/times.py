@@ -13,20 +13,24 @@ from turnkeep._errors import ValidationError
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIX_TIME = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
+_YEAR_LAST = re.compile(r"(\d\d?)[./-](\d\d?)[./-]\d")
 _TIME_OF_DAY = re.compile(r"\d\d?(:\d\d| ?[ap]\.?m|\d{2}$|\d{4}$)", re.IGNORECASE)
 _MAX_LENGTH = 100
 
 
 def join_times(fields: Iterable[object]) -> str:
     """Return the first time that is given, joined to a separate date field if it needs one."""
-    # Databases wrap a time, as in {"$date": ...} and {"seconds": ...}.
-    values = (
-        next(iter(each.values()), None) if isinstance(each, dict) else each for each in fields
-    )
-    times = [text for value in values if value and (text := str(value).strip())]
+    times = [text for value in map(_unwrap, fields) if value and (text := str(value).strip())]
     if len(times) > 1 and _TIME_OF_DAY.match(times[0]):
         return f"{times[1]} {times[0]}"
     return times[0] if times else ""
+
+
+def _unwrap(value: object) -> object:
+    """Databases wrap a time, as in `{"$date": ...}` and `{"nanos": ..., "seconds": ...}`."""
+    while isinstance(value, dict):
+        value = next((each for name, each in value.items() if "nano" not in name.lower()), None)
+    return value
 
 
 def read_time(value: object, *, day_first: bool | None) -> datetime | None:
@@ -41,6 +45,11 @@ def read_time(value: object, *, day_first: bool | None) -> datetime | None:
             return _EPOCH + timedelta(seconds=float(text) / scale)
     with suppress(ValidationError):
         return _check.when(text, "time")
+    numbers = _YEAR_LAST.match(text)
+    # dateutil would swap the two in this date alone, and the file's other dates would be wrong.
+    if day_first is not None and numbers and int(numbers[2 if day_first else 1]) > 12:
+        flag = "--day-first" if day_first else "--month-first"
+        raise ValidationError(f"the time {text!r:.60} does not fit {flag}")
     # dateutil would read "GMT+2" as two hours west, and JavaScript adds the zone's name.
     spelt = re.sub(r"(?:GMT|UTC)(?=[+-]\d)|\(.*\)$", "", text, flags=re.IGNORECASE)
     orders = (
