@@ -102,3 +102,16 @@ def test_a_databases_packed_rows_go_as_they_are(service):
     with service.user().thread("chat", source="test").read() as view:
         assert [(turn.content, turn.payload) for turn in view.log()] == [("Hello", {"n": 1})]
     assert [hit.item.value for hit in service.user().state.nearest([1, 0])] == [{"a": 1}]
+
+
+def test_a_packed_turn_that_a_load_gives_a_removed_turns_id_stays(service, local):
+    refs = [say(service.user().thread("chat", source="test"), text) for text in "abc"]
+    local.load(service.stored().export(), tenant="default")
+    [_, removed, _] = local.user("ann").history.list("chat")
+    local.user("ann").thread("chat", source="test").update(lambda d: d.delete_turns(refs[1:2]))
+
+    with turnkeep.connect(":memory:", embedder=None) as other:
+        other.load(local.export())
+        assert other.user("ann").history.list("chat")[-1].id == removed.id
+        with other.user("ann").thread("chat", source="test").read() as view:
+            assert [turn.content for turn in view.log()] == ["a", "c"]
