@@ -110,6 +110,15 @@ async def _copy(old: ConversationStore, new: ConversationStore, record: Conversa
         copies = await _entries(new, held)
         if held != record:
             raise DataError("its record differs from its copy")
+    elif held and held.revision == record.revision:
+        # Details have no time of change, so only one that the copy lacks is surely the newer.
+        lacking = ConversationDetails()
+        if record.title and not held.title:
+            lacking["title"] = record.title
+        if record.metadata and not held.metadata:
+            lacking["metadata"] = record.metadata
+        if lacking:
+            await new.write_details(held.conversation_id, lacking, expected_revision=held.revision)
     if not originals.keys() <= copies.keys():
         raise DataError(
             "it has changed in both stores. To take the old side, delete it from the new store "

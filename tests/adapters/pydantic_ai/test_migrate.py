@@ -158,3 +158,15 @@ async def test_between_turnkeep_stores_the_forgotten_stays_forgotten(keep, ann, 
     await amigrate(store, new)
     assert facts(there) == ["I'm allergic to shellfish."]
     assert await contents(new) == await contents(store)
+
+
+@on_sqlite
+async def test_a_second_run_brings_a_late_title_and_undoes_no_renaming(store, old):
+    await save_new(old, ask("Hello."))
+    await amigrate(old, store)
+    await old.update("c", title="Greetings", metadata={"starred": True})
+    await amigrate(old, store)
+    assert await contents(store) == await contents(old)
+    await store.update("c", title="Mine")
+    await amigrate(old, store)
+    assert (await store.read_record("c")).title == "Mine"
