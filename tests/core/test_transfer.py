@@ -1,14 +1,17 @@
 """`export` and `load`, between a database in memory and each back end."""
 
 import json
+import marshal
+import tempfile
 import uuid
+import zlib
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 import turnkeep
-from tests.support.control import ASIDE, LEEDS, PORTO, VEGAN, facts, say, told
+from tests.support.control import ASIDE, LEEDS, PORTO, VEGAN, facts, restore, retract, say, told
 from tests.support.transfer import SAID, fill, forget, picture
 from turnkeep_backends.sql.keys import Keys, engine_of
 
@@ -149,3 +152,42 @@ def test_exports_that_clients_abandon_do_not_use_up_the_server(keep):
         with closing(ann.export()) as entries:
             assert next(entries)["type"] == "turnkeep"
     assert len(list(ann.export())) == 154
+
+
+def test_catching_up_restores_a_turn_unless_the_target_went_its_own_way(local, keep):
+    threads = [local.user("ann").thread(name, source="test") for name in ("idle", "edited")]
+    refs = [say(thread, text) for thread, text in zip(threads, (VEGAN, LEEDS), strict=True)]
+    retract(threads[0], refs[0])
+    keep.load(local.export())
+    edited = keep.user("ann").thread("edited", source="test")
+    retract(edited, refs[1]), say(edited, "Never mind.")
+    restore(threads[0], refs[0]), say(threads[1], "Hello?")
+    assert facts(local.user("ann")) == [LEEDS, VEGAN]
+
+    keep.load(local.export())
+    assert facts(keep.user("ann")) == [VEGAN]
+    assert len(keep.user("ann").memory.list()[0].source_ids) == 1
+
+
+def test_a_thread_that_keeps_a_deleted_turn_is_named(local, keep):
+    thread = local.user("ann").thread("chat", source="test")
+    ref = say(thread, "Wrong window.")
+    keep.load(older := list(local.export()))
+    say(thread, "Hello.")
+    assert keep.load(local.export()).not_loaded == keep.load(older).not_loaded == ()
+
+    thread.update(lambda draft: draft.delete_turns([ref]))
+    for loaded in (keep.load(local.export()), local.load(older)):
+        assert "1 of the threads, such as 'chat' of 'ann'" in loaded.not_loaded[0]
+
+
+@pytest.mark.backends("sqlite", "http")
+def test_the_temporary_file_of_a_load_is_encrypted(local, keep, tmp_path, monkeypatch):
+    file = tmp_path / "spool"
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: file.open("w+b"))
+    local.user("ann").state.put(["n"], "secret", {})
+    assert keep.load(local.export()).stored == 1
+    written = marshal.loads(file.read_bytes())
+    assert b"secret" not in written
+    with pytest.raises(zlib.error):
+        zlib.decompress(written)

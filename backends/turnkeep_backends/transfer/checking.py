@@ -4,6 +4,7 @@ import marshal
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec
 from itertools import chain, islice
 from typing import Self
 
@@ -103,18 +104,14 @@ def different_thread(session_id: str) -> str:
 class Spool:
     """Entries in an unnamed temporary file, to be read back any number of times."""
 
-    def __init__(
-        self,
-        entries: Iterable[Entry],
-        pack: Callable[[bytes], bytes] = lambda data: zlib.compress(data, 1),
-        unpack: Callable[[bytes], bytes] = zlib.decompress,
-    ) -> None:
-        self._file, self._unpack = tempfile.TemporaryFile(), unpack  # noqa: SIM115
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        encrypt, self._decrypt = _one_time_cipher()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._batches = self.count = 0
         try:
             lines = map(_json.encode, entries)
             while batch := _take(lines):
-                marshal.dump(pack(b"[%b]" % b",".join(batch)), self._file)
+                marshal.dump(encrypt(zlib.compress(b"[%b]" % b",".join(batch), 1)), self._file)
                 self._batches += 1
                 self.count += len(batch)
         except BaseException:
@@ -127,13 +124,24 @@ class Spool:
     def batches(self) -> Iterator[list[Entry]]:
         self._file.seek(0)
         for _ in range(self._batches):
-            yield _json.decode(self._unpack(marshal.load(self._file)))
+            yield _json.decode(zlib.decompress(self._decrypt(marshal.load(self._file))))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._file.close()
+
+
+def _one_time_cipher() -> tuple[Callable[[bytes], bytes], Callable[[bytes], bytes]]:
+    """Return how to encrypt and decrypt, under a key that never leaves memory."""
+    # A process that lacks this optional package cannot open an encrypted database.
+    if not find_spec("cryptography"):
+        return bytes, bytes
+    from cryptography.fernet import Fernet
+
+    fernet = Fernet(Fernet.generate_key())
+    return fernet.encrypt, fernet.decrypt
 
 
 def _take(lines: Iterator[bytes]) -> list[bytes]:

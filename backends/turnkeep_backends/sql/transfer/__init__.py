@@ -47,8 +47,7 @@ class SqlTransfer:
         tables, notes = self._tables, dict[str, str]()
         checked = check_entries(entries, tenant, partial(check_session, tables.db))
         wanted = loadable(checked, notes, keys=keys and not tenant)
-        # The codec keeps an encrypted database's data encrypted in the temporary file too.
-        with Spool(wanted, tables.codec.pack, tables.codec.unpack) as spool, DiskMap() as seen:
+        with Spool(wanted) as spool, DiskMap() as seen:
             loader = Loader(tables, self._memory, self._state, seen)
             remaining, paid = spool.count, 0
             yield Loaded(remaining=remaining)
@@ -63,7 +62,7 @@ class SqlTransfer:
                     present=loader.present,
                     remaining=remaining,
                     tenants=tuple(loader.tenants),
-                    not_loaded=tuple(notes.values()),
+                    not_loaded=(*notes.values(), *loader.notes),
                 )
             # Each item was counted when it was put.
             tables.meter.count(adds=paid - loader.stored["item"])

@@ -1,6 +1,7 @@
 """Stores an export. Rows that already exist, in the same or a newer version, are kept."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 from turnkeep._backend import WORKING_SOURCE, NewItem, Owner
 from turnkeep._errors import ValidationError
@@ -45,6 +46,24 @@ def check_session(db: Reader, owner: Owner, entry: Entry) -> None:
             raise ValidationError(different_thread(entry["session"]))
 
 
+@dataclass(slots=True)
+class _Merge:
+    """How a thread that both sides have compares with the export's version of it."""
+
+    name: str
+    is_export_newest: bool
+    only_here: int
+    """How many of its turns the export has not had so far."""
+    only_there: int = 0
+    restored: list[str] = field(default_factory=list)
+    """The turns that are taken back here, and not in the export."""
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it now has turns that its later version lacks."""
+        return bool(self.only_here if self.is_export_newest else self.only_there)
+
+
 class Loader:
     """Stores checked entries in order. `seen` maps exported ids to new ones, and finds repeats."""
 
@@ -60,10 +79,24 @@ class Loader:
         """Entries of the current user's memory, which must be stored together."""
         self._retracted: dict[str, bool] = {}
         self._has_queued = False
+        self._merges: dict[int, _Merge] = {}
+        """The current user's, by session."""
+        self._mixed: list[str] = []
         self.stored: Counter[str] = Counter()
         """By type."""
         self.present = 0
         self.tenants: dict[str, None] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        """What `Loaded.not_loaded` is to say."""
+        if not (mixed := self._mixed):
+            return []
+        return [
+            f"The later version alone of {len(mixed):,} of the threads, such as "
+            f"{', '.join(mixed[:3])}. Each also has turns that were deleted from that version or "
+            "written only to the other. To take the export's, delete the thread and load again."
+        ]
 
     def store(self, tx: Tx, batch: list[Entry], *, is_last: bool) -> None:
         if self._owner:
@@ -72,6 +105,7 @@ class Loader:
             self._store(tx, kind, entry)
         if is_last:
             self._store_memory(tx)
+            self._finish_merges()
         self._apply_marks(tx)
 
     def _store(self, tx: Tx, kind: str, entry: Entry) -> None:
@@ -83,6 +117,7 @@ class Loader:
             return
         self._store_memory(tx)
         if kind == "user":
+            self._finish_merges()
             self._apply_marks(tx)
             self._owner = Owner(entry["tenant"], entry["user"])
             self._user_id = users.lock(tx, self._owner).id
@@ -96,6 +131,15 @@ class Loader:
                 self.stored[kind] += 1
             else:
                 self.present += 1
+
+    def _finish_merges(self) -> None:
+        for merge in self._merges.values():
+            if merge.is_mixed:
+                self._mixed.append(merge.name)
+            elif merge.is_export_newest:
+                # Nothing was said here since, so these marks came from an earlier export.
+                self._retracted |= dict.fromkeys(merge.restored, False)
+        self._merges = {}
 
     def _apply_marks(self, tx: Tx) -> None:
         """Withhold what was taken back. It reads all the user's sayings, so do it in bulk."""
@@ -132,10 +176,14 @@ class Loader:
             entry["source"],
         )
         session = self._session(tx, entry)
-        if existing is not None:
-            self._index_stored_turns(tx, session)
-        if existing is None or existing <= entry["updated_at"]:
+        if is_newest := existing is None or existing <= entry["updated_at"]:
             self._seen.add(["newest", session.id], "")
+        if existing is not None:
+            held = self._index_stored_turns(tx, session)
+            if entry["revision"]:
+                assert self._owner is not None
+                name = f"{session.name!r:.60} of {self._owner.user!r:.60}"
+                self._merges[session.id] = _Merge(name, is_newest, only_here=held)
         tx.query(
             "UPDATE sessions SET epoch = epoch + 1, pinned = pinned | ?, updated_at = ?,"
             " created_at = CASE WHEN revision IS NULL THEN ? ELSE created_at END,"
@@ -155,20 +203,24 @@ class Loader:
             insert_claim(tx, self._tenant, session)
         return existing is None or existing < entry["updated_at"]
 
-    def _index_stored_turns(self, tx: Tx, session: SessionRow) -> None:
-        after = (-1, 0)
+    def _index_stored_turns(self, tx: Tx, session: SessionRow) -> int:
+        """Return how many there are."""
+        after, count = (-1, 0), 0
         while rows := tx.query(
-            "SELECT place, id, ref, idempotency_key, created_at, content FROM turns"
+            "SELECT place, id, ref, idempotency_key, created_at, content, retracted FROM turns"
             f" WHERE session_id = ? AND (place, id) > (?, ?) ORDER BY place, id LIMIT {_PAGE}",
             session.id,
             *after,
         ):
-            for _, row_id, ref, key, created_at, content in rows:
+            for _, row_id, ref, key, created_at, content, retracted in rows:
                 identity = _turn_identity(
                     session, ref, key, created_at, self._codec.unpack_text(content)
                 )
                 self._seen.add(identity, ids.turn_id(row_id))
-            after = rows[-1][:2]
+                if retracted:
+                    self._seen.add(["retracted", ids.turn_id(row_id)], "")
+            after, count = rows[-1][:2], count + len(rows)
+        return count
 
     def _store_turn(self, tx: Tx, entry: Entry) -> bool:
         session, row_id = self._session(tx, entry), None
@@ -197,6 +249,13 @@ class Loader:
             self._seen.add(["id", self._tenant, entry["id"]], turn_id)
             if entry["retracted"] and self._seen.first(["newest", session.id]) is not None:
                 self._retracted[turn_id] = True
+        if merge := self._merges.get(session.id):
+            if row_id is not None:
+                merge.only_there += 1
+            elif turn_id:
+                merge.only_here -= 1
+                if not entry["retracted"] and self._seen.first(["retracted", turn_id]) is not None:
+                    merge.restored.append(turn_id)
         return row_id is not None
 
     def _store_record(self, tx: Tx, entry: Entry) -> bool:
