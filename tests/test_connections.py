@@ -18,7 +18,7 @@ from tests.support.cli import run
 from tests.support.release import ReleaseError
 from tests.support.server import running_server, serving
 from tests.test_format_1 import FIRST_FRAMEWORKS, KEY, SERVED, check_story, unpack
-from turnkeep_backends.sql.turns import pack_turn
+from turnkeep_backends.sql.turns import encode_turn
 from turnkeep_langgraph import TurnkeepSaver
 
 WAYS = ("direct", "served")
@@ -209,11 +209,11 @@ def test_packs_started_just_before_a_direct_commit_locks_are_joined(site, monkey
     def pack_after_the_release(*args, **kwargs):
         monkeypatch.undo()
         site.run("release", SAY, text="first")
-        return pack_turn(*args, **kwargs)
+        return encode_turn(*args, **kwargs)
 
     with site.connect("direct").user("ann").thread("t", source="x").write() as draft:
         draft.add("assistant", "second")
-        monkeypatch.setattr("turnkeep_backends.sql.threads.pack_turn", pack_after_the_release)
+        monkeypatch.setattr("turnkeep_backends.sql.threads.encode_turn", pack_after_the_release)
     assert site.run("direct", SAY, text="third") == ["first", "second"]
 
 

@@ -25,9 +25,9 @@ from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.turns import (
     SELECT_TURNS,
     SessionRow,
+    encode_turn,
     insert_turn,
     open_session,
-    pack_turn,
     read_turn,
 )
 
@@ -122,7 +122,7 @@ class SqlHistory:
         metadata: dict[str, Any] | None,
     ) -> Turn:
         now, speaker = clock.now(), owner.other(speaker_in(turn.payload))
-        packed = pack_turn(
+        encoded = encode_turn(
             self._tables,
             session.source,
             role=turn.role,
@@ -136,7 +136,7 @@ class SqlHistory:
             metadata=metadata,
             speaker=speaker,
         )
-        row_id = insert_turn(self._tables, tx, session, packed)
+        row_id = insert_turn(self._tables, tx, session, encoded)
         assert row_id is not None
         return Turn(
             id=ids.turn_id(row_id),

@@ -10,7 +10,7 @@ from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.items import under_prefix
 
 
-class PackedSession:
+class PackedSessionItems:
     """The items about one session. Making it locks the shared user and then the owner."""
 
     def __init__(self, tx: Tx, owner: Owner, session_id: str) -> None:

@@ -11,7 +11,7 @@ from turnkeep_backends.packed.layout import CLIENT_SOURCE
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.memory import SqlMemory
-from turnkeep_backends.sql.packed_session import PackedSession
+from turnkeep_backends.sql.packed_session import PackedSessionItems
 from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 
@@ -198,7 +198,7 @@ class Removal:
         with self._db.write() as tx:
             if (row := tx.one("SELECT tenant, name FROM users WHERE id = ?", user_id)) is None:
                 return Removed()
-            if (packed := PackedSession(tx, owner := Owner(*row), name)).is_in_use(cutoff):
+            if (packed := PackedSessionItems(tx, owner := Owner(*row), name)).is_in_use(cutoff):
                 return Removed()
             users.lock_id(tx, user_id)
             # It may have been written or pinned since it was found. The update locks its rows.

@@ -10,7 +10,7 @@ from typing import Any
 from turnkeep._backend import ThreadKey
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.queue import MUTED
-from turnkeep_backends.sql.turns import TURN_COLUMNS, PackedTurn
+from turnkeep_backends.sql.turns import TURN_COLUMNS, EncodedTurn
 
 MAX_ROWS = 256
 """A statement takes only so many parameters, so more turns and records than this do not fit."""
@@ -42,7 +42,7 @@ def statement(
     key: ThreadKey,
     expected: str,
     revision: str,
-    turns: Sequence[PackedTurn],
+    turns: Sequence[EncodedTurn],
     records: Mapping[str, bytes],
 ) -> tuple[str, list[Any]]:
     """Return SQL and its parameters. The turns' refs must differ.

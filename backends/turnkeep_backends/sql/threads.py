@@ -11,7 +11,13 @@ from turnkeep_backends.sql import clock, ids, single_commit, users
 from turnkeep_backends.sql.database import Row, Tx
 from turnkeep_backends.sql.removal import Removal
 from turnkeep_backends.sql.tables import Tables
-from turnkeep_backends.sql.turns import PackedTurn, SessionRow, insert_turn, open_session, pack_turn
+from turnkeep_backends.sql.turns import (
+    EncodedTurn,
+    SessionRow,
+    encode_turn,
+    insert_turn,
+    open_session,
+)
 from turnkeep_backends.wire import cost_of_commit
 
 # A thread is always found by its names: after a restore, its row's id may be another user's.
@@ -92,7 +98,7 @@ class SqlThread:
 
     def commit(self, commit: Commit) -> Head:
         now = clock.now()
-        turns = [self._pack(turn, now) for turn in commit.turns]
+        turns = [self._encode(turn, now) for turn in commit.turns]
         puts = {k: self._codec.pack(v) for k, v in commit.records.items() if v is not None}
         if (head := self._commit_at_once(commit, turns, puts)) is None:
             with self._db.write() as tx:
@@ -100,8 +106,8 @@ class SqlThread:
         self._tables.meter.count(adds=cost_of_commit(commit))
         return head
 
-    def _pack(self, turn: ThreadTurn, now: int) -> PackedTurn:
-        return pack_turn(
+    def _encode(self, turn: ThreadTurn, now: int) -> EncodedTurn:
+        return encode_turn(
             self._tables,
             self._key.source,
             role=turn.role,
@@ -116,7 +122,7 @@ class SqlThread:
         )
 
     def _commit_at_once(
-        self, commit: Commit, turns: list[PackedTurn], puts: dict[str, bytes]
+        self, commit: Commit, turns: list[EncodedTurn], puts: dict[str, bytes]
     ) -> Head | None:
         """Store a commit that only adds, at the expected revision, in one statement; or None."""
         if not (
@@ -140,7 +146,7 @@ class SqlThread:
         open_session(tx, user_id, self._key.session_id, self._key.source)
 
     def _commit_in(
-        self, tx: Tx, commit: Commit, turns: list[PackedTurn], puts: dict[str, bytes]
+        self, tx: Tx, commit: Commit, turns: list[EncodedTurn], puts: dict[str, bytes]
     ) -> Head:
         owner, source, name = self._key
         if commit.incarnation is None:

@@ -37,7 +37,7 @@ _INSERT = (
 )
 
 
-class PackedTurn(NamedTuple):
+class EncodedTurn(NamedTuple):
     """A turn in its stored form, and the background jobs that it needs."""
 
     columns: dict[str, Any]
@@ -86,7 +86,7 @@ def open_session(tx: Tx, user_id: int, name: str, source: str) -> SessionRow:
     return SessionRow(row[0], user_id, name, source, row[1])
 
 
-def pack_turn(
+def encode_turn(
     tables: Tables,
     source: str,
     *,
@@ -102,7 +102,7 @@ def pack_turn(
     metadata: dict[str, Any] | None = None,
     speaker: str | None = None,
     parts_json: str | None = None,
-) -> PackedTurn:
+) -> EncodedTurn:
     """Compress and encrypt a turn. This needs no transaction."""
     codec = tables.codec
     columns = {
@@ -130,10 +130,10 @@ def pack_turn(
             or ref
             or (None if seq is None else f"seq {seq}"),
         )
-    return PackedTurn(columns, jobs)
+    return EncodedTurn(columns, jobs)
 
 
-def insert_turn(tables: Tables, tx: Tx, session: SessionRow, turn: PackedTurn) -> int | None:
+def insert_turn(tables: Tables, tx: Tx, session: SessionRow, turn: EncodedTurn) -> int | None:
     """Store a turn and queue its jobs. Return its row, or None if its ref or key is taken."""
     place = session.top_seq if (seq := turn.columns["seq"]) is None else seq
     row_id = tx.insert(_INSERT, session.id, session.user_id, place, *turn.columns.values())

@@ -28,10 +28,6 @@ def cost_of_entries(kinds: Iterable[str]) -> int:
     return math.ceil(in_bulk / 100) + counts["item"] + counts["saying"]
 
 
-def write_bytes(data: bytes) -> str:
-    return base64.b64encode(data).decode()
-
-
 def if_set(**fields: object) -> Entry:
     """Return those of the optional fields that are not at their default of null or false."""
     return {name: value for name, value in fields.items() if value}
@@ -51,7 +47,7 @@ def turn_entry(turn: Turn, ref: str | None) -> Entry:
 
 def record_entry(session_id: str, source: str, key: str, value: bytes) -> Entry:
     place = {"session": session_id, "source": source, "key": key}
-    return {"type": "record", **place, "value": write_bytes(value)}
+    return {"type": "record", **place, "value": base64.b64encode(value).decode()}
 
 
 def item_entry(

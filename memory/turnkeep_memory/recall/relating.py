@@ -94,7 +94,7 @@ def by_classifier(classifier: Classifier, groups: Sequence[Sequence[Pair]]) -> V
     verdicts = {(earlier.text, later.text): NEW for pairs in groups for earlier, later in pairs}
     questions: dict[str, dict[str, None]] = defaultdict(dict)
     for pairs in groups:
-        for earlier, later in sorted(pairs, key=_promise, reverse=True)[:_ASKED]:
+        for earlier, later in sorted(pairs, key=_priority, reverse=True)[:_ASKED]:
             questions[later.text][earlier.text] = None
     for later_text, earlier_texts in questions.items():
         answers = list(classifier.classify(later_text, list(earlier_texts)))
@@ -113,7 +113,7 @@ def _is_verdict(answer: object) -> bool:
     )
 
 
-def _promise(pair: Pair) -> tuple[bool, float]:
+def _priority(pair: Pair) -> tuple[bool, float]:
     earlier, later = pair
     return judge(earlier.reading, later.reading).kind not in ("new", "related"), _closeness(*pair)
 

@@ -106,7 +106,7 @@ class Waiting(Body):
     except_session: Name | None = Field(default=None, description="Whose jobs are not waited for.")
 
     @property
-    def patience(self) -> Wait:
+    def job_wait(self) -> Wait:
         return Wait(min(self.wait, wire.MAX_WAIT), self.except_session)
 
 

@@ -18,7 +18,7 @@ from turnkeep._transfer import Entry, Loaded
 from turnkeep._undated import is_undated, undated
 from turnkeep.threads.marks import DETAILS
 from turnkeep_backends.transfer.disk_map import DiskMap
-from turnkeep_backends.transfer.entries import write_bytes
+from turnkeep_backends.transfer.entries import record_entry
 from turnkeep_tools.transfer.files import at, read_objects
 from turnkeep_tools.transfer.shapes import (
     Conversation,
@@ -240,9 +240,8 @@ def _session(owner: Owner, name: str, title: str | None, turns: list[NewTurn]) -
     yield session | {"source": "api"}
     if title:
         yield session | {"source": WORKING_SOURCE, "revision": "import"}
-        details = write_bytes(_json.encode({"title": title, "metadata": {}}))
-        place = {"session": name, "source": WORKING_SOURCE, "key": DETAILS}
-        yield {"type": "record", **place, "value": details}
+        details = _json.encode({"title": title, "metadata": {}})
+        yield record_entry(name, WORKING_SOURCE, DETAILS, details)
     for turn, created_at in zip(turns, times, strict=True):
         yield {
             "type": "turn",

@@ -67,7 +67,7 @@ class Forgetting:
             with self._rows.ledger(tx, user.id) as ledger:
                 removed = [version.id for version in ledger.lineages(fact_ids)]
                 if sayings := ledger.sayings_behind(fact_ids):
-                    self._bury(tx, user.id, ledger, sayings)
+                    self._forget_sayings(tx, user.id, ledger, sayings)
                     self._utterances.delete(tx, restating)
                     self._utterances.never_quote(tx, user.id, queued)
                 return removed
@@ -107,12 +107,12 @@ class Forgetting:
         def apply(tx: Tx) -> None:
             with self._rows.ledger(tx, user.id) as ledger:
                 if sayings := [ledger.sayings[s.id] for s in found if s.id in ledger.sayings]:
-                    self._bury(tx, user.id, ledger, sayings, request=job)
+                    self._forget_sayings(tx, user.id, ledger, sayings, request=job)
             self._utterances.delete(tx, sentences)
 
         return apply
 
-    def _bury(
+    def _forget_sayings(
         self,
         tx: Tx,
         user_id: int,
@@ -141,10 +141,10 @@ class Forgetting:
         self._rows.delete(tx, user_id, sayings)
 
     def delete_derived(self, tx: Tx, user_id: int, source_ids: Sequence[str]) -> list[str]:
-        """Unsay what these turns or items said. Return the facts that rested on them alone."""
+        """Delete the sayings of these turns or items. Return the facts that had no others."""
         sql = "SELECT id FROM sayings WHERE user_id = ? AND source_id IN (...)"
         rows = tx.query_in(sql, user_id, values=source_ids)
-        return self._unsay(tx, user_id, {row_id for (row_id,) in rows})
+        return self._delete_sayings(tx, user_id, {row_id for (row_id,) in rows})
 
     def delete_session(
         self, tx: Tx, user_id: int, session_id: str, source: str | None
@@ -159,7 +159,7 @@ class Forgetting:
         with self._rows.ledger(tx, user_id) as ledger:
             sayings = (s for s in ledger.sayings.values() if s.details.session_id == session_id)
             doomed = {s.id for s in sayings if is_its(s.source_id, s.details.source)}
-        return self._unsay(tx, user_id, doomed)
+        return self._delete_sayings(tx, user_id, doomed)
 
     def delete_speaker(self, tx: Tx, user_id: int, speaker: str) -> list[str]:
         """Like `delete_derived` for all that a speaker said to this user's memory."""
@@ -168,23 +168,25 @@ class Forgetting:
         rows = tx.query(
             "SELECT id FROM sayings WHERE speaker = ? AND user_id = ?", speaker, user_id
         )
-        return self._unsay(tx, user_id, {row_id for (row_id,) in rows})
+        return self._delete_sayings(tx, user_id, {row_id for (row_id,) in rows})
 
-    def _unsay(self, tx: Tx, user_id: int, doomed: set[int]) -> list[str]:
+    def _delete_sayings(self, tx: Tx, user_id: int, doomed: set[int]) -> list[str]:
         """Delete sayings by id. A fact that has others keeps its id, its tags and its votes."""
         if not doomed:
             return []
-        gone, heirs = [], {}
+        gone, survivors = [], {}
         with self._rows.ledger(tx, user_id) as ledger:
             sayings = [ledger.sayings[row_id] for row_id in sorted(doomed)]
             standing = (saying for saying in sayings if not saying.withheld)
             for version in {ledger.timeline.by_number[s.number]: None for s in standing}:
-                heir = next((s for s in version.sayings if s.id not in doomed), None)
-                if heir is None:
+                survivor = next((s for s in version.sayings if s.id not in doomed), None)
+                if survivor is None:
                     gone.append(version.id)
                 else:
-                    heirs[heir.id] = replace(heir.details, number=version.number, **version.marks)
-        self._rows.update(tx, user_id, heirs)
+                    survivors[survivor.id] = replace(
+                        survivor.details, number=version.number, **version.marks
+                    )
+        self._rows.update(tx, user_id, survivors)
         self._rows.delete(tx, user_id, sayings)
         return gone
 

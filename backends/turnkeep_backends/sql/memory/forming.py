@@ -127,7 +127,7 @@ class Forming:
         if drafts and drafts[0].job_id is None:
             return drafts  # To add a fact by name is to say it anew.
         reworded = not isinstance(self._tables.extractor, DefaultExtractor)
-        return self._stones.sift(db, user_id, drafts, reworded=reworded)
+        return self._stones.without_replays(db, user_id, drafts, reworded=reworded)
 
 
 def embed(embedding: Embedding, texts: Sequence[str]) -> list[Vectors]:

@@ -45,7 +45,7 @@ def origins(job: Job, words: ExtractionInput) -> list[str]:
 def forgotten(
     drafts: Iterable[NewSaying], kept: Iterable[NewSaying]
 ) -> list[tuple[str | None, str]]:
-    """Return the source and the text of each draft that `Tombstones.sift` did not keep."""
+    """Return the source and the text of each draft that `Tombstones.without_replays` left out."""
     passed = set(map(id, kept))
     return [(draft.source_id, draft.wording.text) for draft in drafts if id(draft) not in passed]
 
@@ -82,7 +82,7 @@ class Tombstones:
         rows = db.query(sql, user_id)
         return sorted(Tombstone(self._codec.unpack_text(row[0]), *row[1:]) for row in rows)
 
-    def sift(
+    def without_replays(
         self, db: Reader, user_id: int, drafts: Sequence[NewSaying], *, reworded: bool
     ) -> Sequence[NewSaying]:
         """Return the drafts that do not replay something forgotten.
@@ -95,7 +95,7 @@ class Tombstones:
             return drafts
         find = cache(partial(self._find, db, user_id))
         alike = {d.job_id for d in drafts if not reworded and find(of_words(d.wording.text))}
-        return [d for d in drafts if not _bars(db, find, d, reworded=d.job_id not in alike)]
+        return [d for d in drafts if not _is_replay(db, find, d, reworded=d.job_id not in alike)]
 
     def _find(self, db: Reader, user_id: int, mark: str) -> Tombstone | None:
         row = db.one(
@@ -106,7 +106,7 @@ class Tombstones:
         return None if row is None else Tombstone(mark, *row)
 
 
-def _bars(
+def _is_replay(
     db: Reader, find: Callable[[str], Tombstone | None], draft: NewSaying, *, reworded: bool
 ) -> bool:
     words = find(of_words(draft.wording.text))

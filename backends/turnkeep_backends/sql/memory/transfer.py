@@ -9,8 +9,8 @@ from typing import Any
 from turnkeep._models import Verdict
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.database import Reader, Tx
-from turnkeep_backends.sql.memory.rows import Rows
-from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, forgotten, of_words
+from turnkeep_backends.sql.memory.facts import SqlMemory
+from turnkeep_backends.sql.memory.tombstones import Tombstone, forgotten, of_words
 from turnkeep_backends.sql.memory.utterances import Utterances
 from turnkeep_backends.transfer.memory_entries import (
     SayingEntry,
@@ -27,9 +27,9 @@ from turnkeep_memory.recall.timeline import Details
 _DETAILS = SayingEntry.model_fields.keys() & Details.__dataclass_fields__.keys()
 
 
-def dump(
-    rows: Rows, stones: Tombstones, utterances: Utterances, db: Reader, user_id: int
-) -> Iterator[dict[str, Any]]:
+def dump(memory: SqlMemory, db: Reader, user_id: int) -> Iterator[dict[str, Any]]:
+    """Yield a user's memory as JSON entries. Read from a snapshot to get one moment."""
+    rows, tombstones, utterances = memory.rows, memory.tombstones, memory.utterances
     for turn in utterances.read_all(db, user_id):
         yield {
             "type": "utterance",
@@ -60,12 +60,12 @@ def dump(
             "kind": kind,
             "reason": reason,
         }
-    for stone in stones.list(db, user_id):
+    for tombstone in tombstones.list(db, user_id):
         yield {
             "type": "tombstone",
-            "fingerprint": stone.fingerprint,
-            "said_at": clock.from_micros(stone.said_at).isoformat(),
-            "source_id": stone.source_id,
+            "fingerprint": tombstone.fingerprint,
+            "said_at": clock.from_micros(tombstone.said_at).isoformat(),
+            "source_id": tombstone.source_id,
         }
 
 
@@ -97,17 +97,20 @@ def _load_turns(utterances: Utterances, tx: Tx, user_id: int, turns: list[Quotab
 
 
 def load(
-    rows: Rows,
-    stones: Tombstones,
-    utterances: Utterances,
+    memory: SqlMemory,
     tx: Tx,
     user_id: int,
     entries: Iterable[Mapping[str, Any]],
     source_ids: Mapping[str, str],
 ) -> int:
+    """Add all the entries of one user's dump, and return how many sayings were not yet held.
+
+    `source_ids` gives the ids here of the turns and items that the entries cite.
+    """
+    rows, tombstones, utterances = memory.rows, memory.tombstones, memory.utterances
     drafts: list[NewSaying] = []
     verdicts: relating.Verdicts = {}
-    buried: list[Tombstone] = []
+    imported: list[Tombstone] = []
     turns: list[QuotableTurn] = []
     for entry in map(parse_entry, entries):
         if isinstance(entry, VerdictEntry):
@@ -119,7 +122,7 @@ def load(
         # An id that was not mapped could be that of another turn here.
         source_id = source_ids.get(entry.source_id or "")
         if isinstance(entry, TombstoneEntry):
-            buried.append(Tombstone(entry.fingerprint, clock.to_micros(entry.said_at), source_id))
+            imported.append(Tombstone(entry.fingerprint, clock.to_micros(entry.said_at), source_id))
         else:
             drafts.append(
                 NewSaying(
@@ -132,19 +135,21 @@ def load(
                 )
             )
     _load_turns(utterances, tx, user_id, turns)
-    if not (drafts or buried):
+    if not (drafts or imported):
         return 0
     dumped = {draft.wording.text for draft in drafts}
-    forgotten_there = {stone.fingerprint: stone.said_at for stone in buried}
+    forgotten_there = {tombstone.fingerprint: tombstone.said_at for tombstone in imported}
     # A side that never knew of a forgetting cannot have said the words anew after it.
-    only_here = {stone.fingerprint for stone in stones.list(tx, user_id)} - forgotten_there.keys()
+    only_here = {
+        tombstone.fingerprint for tombstone in tombstones.list(tx, user_id)
+    } - forgotten_there.keys()
     with rows.ledger(tx, user_id) as ledger:
         texts = {saying: ledger.wordings[saying.wording].text for saying in ledger.sayings.values()}
     held = {(text, saying.said_at, saying.source_id) for saying, text in texts.items()}
     kept = {(draft.wording.text, draft.said_at) for draft in drafts}
     if doomed := {
         saying: text
-        for saying, text in (texts.items() if buried else ())
+        for saying, text in (texts.items() if imported else ())
         if (text, saying.said_at) not in kept
         and clock.to_micros(saying.said_at) <= forgotten_there.get(of_words(text), -math.inf)
     }:
@@ -153,7 +158,7 @@ def load(
     with rows.ledger(tx, user_id) as ledger:
         new = [d for d in drafts if (d.wording.text, d.said_at, d.source_id) not in held]
         drafts = [d for d in new if not only_here or of_words(d.wording.text) not in only_here]
-        drafts = list(stones.sift(tx, user_id, drafts, reworded=False))
+        drafts = list(tombstones.without_replays(tx, user_id, drafts, reworded=False))
         utterances.delete_sources(tx, user_id, forgotten(new, drafts))
         # The dump has the last word on its own statements, even by saying nothing.
         groups = [
@@ -162,5 +167,7 @@ def load(
         ]
         if drafts:
             rows.insert(tx, user_id, ledger, drafts, relating.by_rules(groups, verdicts))
-    stones.add(tx, user_id, buried)
+    tombstones.add(tx, user_id, imported)
+    if drafts:
+        memory.marks.derive(tx, user_id)
     return len(drafts)

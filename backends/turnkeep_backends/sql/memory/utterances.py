@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
+from turnkeep._chunks import batched
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.tables import Tables
@@ -113,8 +114,8 @@ class Utterances:
     def read_all(self, db: Reader, user_id: int) -> Iterator[QuotableTurn]:
         sql = "SELECT turn_id FROM utterances WHERE user_id = ? ORDER BY turn_id"
         rows = [row_id for (row_id,) in db.query(sql, user_id)]
-        for start in range(0, len(rows), _PAGE):
-            page = self.read(db, user_id, rows[start : start + _PAGE], withheld=True)
+        for batch in batched(rows, _PAGE):
+            page = self.read(db, user_id, batch, withheld=True)
             yield from sorted(page, key=lambda turn: ids.turn_row(turn.id) or 0)
 
     def set_vectors(self, tx: Tx, sentences: Iterable[Sentence]) -> None:

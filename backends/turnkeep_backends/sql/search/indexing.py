@@ -9,7 +9,6 @@ from turnkeep_backends.sql.database import Tx
 from turnkeep_backends.sql.queue import Apply, Job
 from turnkeep_backends.sql.search.corpora import ItemCorpus, TurnCorpus
 from turnkeep_backends.sql.tables import Tables
-from turnkeep_memory.search.embedder import pack
 
 _REPLACE = "DO UPDATE SET model = excluded.model, vector = excluded.vector"
 # These store nothing for a row that was deleted or overwritten while the model ran.
@@ -42,16 +41,13 @@ def embed_jobs(tables: Tables, jobs: Sequence[Job]) -> Apply:
     ]
     texts = list(dict.fromkeys(text for *_, text in work if text.strip()))
     vectors = tables.embedding.embed(texts) if texts else None
-    packed = {} if vectors is None else dict(zip(texts, map(pack, vectors), strict=True))
+    stored = () if vectors is None else map(tables.pack_vector, vectors)
+    columns = dict(zip(texts, stored, strict=False))
 
     def apply(tx: Tx) -> None:
         for statement in (_STORE_TURN, _STORE_ITEM):
-            rows = [
-                (tables.embedding.name, codec.pack(packed[text], compress=False), *row)
-                for sql, row, text in work
-                if sql == statement and text in packed
-            ]
-            tx.many(statement, rows)
+            rows = ((row, text) for sql, row, text in work if sql == statement and text in columns)
+            tx.many(statement, [(*columns[text], *row) for row, text in rows])
 
     return apply
 
@@ -59,15 +55,17 @@ def embed_jobs(tables: Tables, jobs: Sequence[Job]) -> Apply:
 def request(tables: Tables, corpus: TurnCorpus | ItemCorpus, row_ids: Sequence[int]) -> None:
     """Queue those of the rows that have no job: they were written under another model, or none."""
 
-    def neglected(row_ids: Sequence[int]) -> list[int]:
+    def without_jobs(row_ids: Sequence[int]) -> list[int]:
         sql = "SELECT subject FROM jobs WHERE user_id = ? AND kind = 'index'"
         queued = {subject for (subject,) in tables.db.query(sql, corpus.user_id)}
         return [row_id for row_id in row_ids if corpus.subject(row_id) not in queued]
 
-    row_ids = neglected(row_ids) if row_ids else []
+    row_ids = without_jobs(row_ids) if row_ids else []
     # A job that was not found may have just ended.
     embedded = corpus.embeddings(row_ids)
     if row_ids := [row_id for row_id in row_ids if row_id not in embedded]:
         with tables.db.write() as tx:
             if users.lock_id(tx, corpus.user_id):
-                tables.jobs.index(tx, corpus.user_id, map(corpus.subject, neglected(row_ids)), None)
+                tables.jobs.index(
+                    tx, corpus.user_id, map(corpus.subject, without_jobs(row_ids)), None
+                )

@@ -9,6 +9,7 @@ from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Reader
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, read_item
 from turnkeep_backends.sql.memory import SqlMemory
+from turnkeep_backends.sql.memory.transfer import dump
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
 from turnkeep_backends.sql.turns import SELECT_TURNS, read_turn
 from turnkeep_backends.transfer.entries import (
@@ -81,7 +82,7 @@ class Exporter:
             if text := self._codec.unpack_text(content):
                 yield _remark("turn", session, text, _write_time(said_at))
         for (user_id,) in self._db.query(f"SELECT DISTINCT u.id FROM sayings t {theirs}", *speaker):
-            for each in self._memory.dump(self._db, user_id):
+            for each in dump(self._memory, self._db, user_id):
                 if each.get("speaker") == speaker.user:
                     yield _remark("saying", each.get("session_id"), each["text"], each["said_at"])
 
@@ -97,7 +98,7 @@ class Exporter:
         yield from self._items("user_id", user_id)
         # Before the tombstones, which bar the words of the jobs that are queued ahead of them.
         yield from self._extractions(user_id)
-        yield from self._memory.dump(self._db, user_id)
+        yield from dump(self._memory, self._db, user_id)
 
     def _sessions(self, user_id: int) -> Iterator[Entry]:
         for _, name, source, revision, pinned, claim, created_at, updated_at in self._db.paged(

@@ -10,11 +10,12 @@ from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Reader, Tx
 from turnkeep_backends.sql.items import pack_namespace
 from turnkeep_backends.sql.memory import SqlMemory
+from turnkeep_backends.sql.memory.transfer import load
 from turnkeep_backends.sql.queue import IS_EXTRACTION, ExtractionInput
 from turnkeep_backends.sql.state import SqlState
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.threads import insert_claim, put_records
-from turnkeep_backends.sql.turns import SessionRow, insert_turn, open_session, pack_turn
+from turnkeep_backends.sql.turns import SessionRow, encode_turn, insert_turn, open_session
 from turnkeep_backends.transfer.checking import different_thread
 from turnkeep_backends.transfer.disk_map import DiskMap
 from turnkeep_backends.transfer.entries import END, HEADER, MEMORY_TYPES, read_entry
@@ -228,7 +229,7 @@ class Loader:
         if (
             turn_id := self._seen.first(_turn_identity(session, *same.values()), remove=True)
         ) is None:
-            packed = pack_turn(
+            encoded = encode_turn(
                 self._tables,
                 session.source,
                 **same,
@@ -241,7 +242,7 @@ class Loader:
                 speaker=entry["speaker"],
                 parts_json=entry["parts"],
             )
-            row_id = insert_turn(self._tables, tx, session, packed)
+            row_id = insert_turn(self._tables, tx, session, encoded)
             turn_id = None if row_id is None else ids.turn_id(row_id)
             if entry["seq"] is not None and entry["seq"] > session.top_seq:
                 tx.query("UPDATE sessions SET top_seq = ? WHERE id = ?", entry["seq"], session.id)
@@ -301,7 +302,7 @@ class Loader:
         if entries := self._gathered:
             cited = {source_id for entry in entries for source_id in cited_ids(entry)}
             new_ids = {old: new for old in cited if old and (new := self._new_id(old))}
-            stored = self._memory.load(tx, self._user_id, entries, new_ids)
+            stored = load(self._memory, tx, self._user_id, entries, new_ids)
             sayings = sum(entry["type"] == "saying" for entry in entries)
             self.stored["saying"] += stored
             self.present += sayings - stored

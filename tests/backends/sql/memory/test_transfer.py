@@ -10,6 +10,7 @@ import turnkeep
 from turnkeep._backend import Owner
 from turnkeep_backends.sql import users
 from turnkeep_backends.sql.keys import engine_of
+from turnkeep_backends.sql.memory import transfer
 
 pytestmark = pytest.mark.backends("sqlite", "postgres")
 ANN = Owner("default", "ann")
@@ -27,13 +28,17 @@ def say(keep, number):
 def dump(keep):
     engine = engine_of(keep)
     with engine.tables.db.snapshot() as tx:
-        return json.loads(json.dumps(list(engine.memory.dump(tx, users.find(tx, ANN).id))))
+        return json.loads(
+            json.dumps(list(transfer.dump(engine.memory, tx, users.find(tx, ANN).id)))
+        )
 
 
 def load(keep, entries, source_ids=()):
     engine = engine_of(keep)
     with engine.tables.db.write() as tx:
-        return engine.memory.load(tx, users.lock(tx, ANN).id, entries, {i: i for i in source_ids})
+        return transfer.load(
+            engine.memory, tx, users.lock(tx, ANN).id, entries, {i: i for i in source_ids}
+        )
 
 
 def picture(keep):

@@ -1,11 +1,8 @@
 """Turnkeep's own routes, for what the MemorySync API lacks. Over a limit they answer 402."""
 
-from typing import Annotated
-
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from turnkeep import _check
 from turnkeep._backend import BriefRequest
 from turnkeep._brief import Line
 from turnkeep._types import Category, Fact, Hit, Relation, Removed, Turn
@@ -22,9 +19,9 @@ from turnkeep_tools.server.fields import (
     JsonObject,
     Name,
     Query,
+    Seconds,
     Time,
     Waiting,
-    checked,
 )
 from turnkeep_tools.server.replies import own_routes
 
@@ -110,7 +107,7 @@ class EraseTenant(ForTenant):
 
 
 class SweepTenant(EraseTenant):
-    idle: Annotated[float, Field(ge=0), checked(_check.seconds)] | None = None
+    idle: Seconds | None = None
 
 
 class OneFact(TypedDict):
@@ -157,7 +154,7 @@ class Waited(TypedDict):
 def list_facts(caller: Calling, body: ListFacts) -> Facts:
     """List the current facts, newest first. One retrieval."""
     owner, memory = caller.reader(body), caller.engine.memory
-    return {"facts": memory.list(owner, body.limit, body.offset, body.as_of, body.patience)}
+    return {"facts": memory.list(owner, body.limit, body.offset, body.as_of, body.job_wait)}
 
 
 @routes.post("/memory/get")
@@ -170,21 +167,21 @@ def get_fact(caller: Calling, body: ForFact) -> OneFact:
 def search_facts(caller: Calling, body: SearchFacts) -> FactHits:
     """Rank the current facts, best first. One retrieval."""
     owner, memory = caller.reader(body), caller.engine.memory
-    return {"hits": memory.search(owner, body.query, body.limit, body.as_of, body.patience)}
+    return {"hits": memory.search(owner, body.query, body.limit, body.as_of, body.job_wait)}
 
 
 @routes.post("/memory/recall")
 def recall_fact(caller: Calling, body: RecallFact) -> OneFact:
     """Find the one best fact, or null when nothing fits. One retrieval."""
     owner, memory = caller.reader(body), caller.engine.memory
-    return {"fact": memory.recall(owner, body.query, body.as_of, body.patience)}
+    return {"fact": memory.recall(owner, body.query, body.as_of, body.job_wait)}
 
 
 @routes.post("/memory/context")
 def build_context(caller: Calling, body: BuildContext) -> Context:
     """Write the facts that bear on a query as text for a prompt. One retrieval."""
     owner, memory = caller.reader(body), caller.engine.memory
-    return {"context": memory.context(owner, body.query, body.tokens, body.as_of, body.patience)}
+    return {"context": memory.context(owner, body.query, body.tokens, body.as_of, body.job_wait)}
 
 
 @routes.post("/memory/brief")
@@ -198,7 +195,7 @@ def build_brief(caller: Calling, body: BuildBrief) -> Lines:
         shown=frozenset(body.shown),
         shown_session=body.shown_session,
     )
-    brief = caller.engine.memory.brief(caller.reader(body), request, body.patience)
+    brief = caller.engine.memory.brief(caller.reader(body), request, body.job_wait)
     return {"lines": list(brief.lines)}
 
 
@@ -267,7 +264,7 @@ def list_relations(caller: Calling, body: ForFact) -> Relations:
 def search_turns(caller: Calling, body: SearchTurns) -> TurnHits:
     """Find turns by words and meaning, in one session or in all. One retrieval."""
     owner, history = caller.reader(body), caller.engine.history
-    return {"hits": history.search(owner, body.query, body.session_id, body.limit, body.patience)}
+    return {"hits": history.search(owner, body.query, body.session_id, body.limit, body.job_wait)}
 
 
 @routes.post("/history/summary")

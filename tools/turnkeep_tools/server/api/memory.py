@@ -184,7 +184,7 @@ def recall_memories(caller: Calling, body: RecallMemories, options: Options) -> 
         body.prompt,
         tokens,
         options.as_of,
-        options.patience,
+        options.job_wait,
         limit=limit,
         categories=[c for c in get_args(Category) if c in body.types] if body.types else None,
     )
@@ -200,12 +200,12 @@ def query_memories(caller: Calling, body: QueryMemories, options: Options) -> Qu
     limit = body.k if options.limit is None else options.limit
     if options.turns:
         search = caller.engine.plain.history.search
-        turns = search(owner, body.prompt, options.session_id, limit, options.patience)
+        turns = search(owner, body.prompt, options.session_id, limit, options.job_wait)
         return {"memories": [], "turns": turns}
     if options.best:
-        fact = memory.recall(owner, body.prompt, options.as_of, options.patience)
+        fact = memory.recall(owner, body.prompt, options.as_of, options.job_wait)
         return {"memories": [_entry(fact, options)] if fact else []}
-    hits = memory.search(owner, body.prompt, limit, options.as_of, options.patience)
+    hits = memory.search(owner, body.prompt, limit, options.as_of, options.job_wait)
     return {"memories": _scored(hits, options)}
 
 
@@ -223,5 +223,5 @@ def list_memories(
     owner, memory = Owner(caller.tenant(tenant_id), user_id), caller.engine.memory
     if not caller.may_retrieve():
         return {"memories": []}
-    facts = memory.list(owner, limit or None, offset, options.as_of, options.patience)
+    facts = memory.list(owner, limit or None, offset, options.as_of, options.job_wait)
     return {"memories": [_entry(fact, options) for fact in facts]}

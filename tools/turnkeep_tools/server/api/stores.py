@@ -301,7 +301,7 @@ def list_items(caller: Calling, body: ListItems) -> ItemPage:
 def search_items(caller: Calling, body: SearchItems) -> ItemHits:
     """Rank the items under a prefix, by cosine if embedded and else by words. One retrieval."""
     owner, query = caller.reader(body), replace(_query(body), limit=body.limit)
-    hits = caller.engine.state.search(owner, body.query, query, body.patience)
+    hits = caller.engine.state.search(owner, body.query, query, body.job_wait)
     return {"hits": [{"item": wire.write_item(hit.item), "score": hit.score} for hit in hits]}
 
 
