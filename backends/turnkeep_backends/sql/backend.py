@@ -99,10 +99,9 @@ class Engine:
         return "default"
 
     def erase_user(self, owner: Owner) -> Removed:
-        removed = erase_speaker(
-            self.tables, self.memory, self.plain, owner
-        ) + self.packed.records_of(owner)
-        removed += self._removal.erase_user(owner)
+        elsewhere = erase_speaker(self.tables, self.memory, self.plain, owner)
+        removed = elsewhere + self.packed.records_of(owner)
+        removed += self._removal.erase_user(owner, spoke=elsewhere != Removed())
         self.packed.state.caches.drop()
         return removed
 

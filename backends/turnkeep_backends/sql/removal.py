@@ -111,7 +111,8 @@ class Removal:
             fact_ids += self.facts_of(tx, owner_id, item_ids) if with_facts else []
         return Deleted([ids.item_id(row_id) for row_id, _ in sorted(rows)], fact_ids)
 
-    def erase_user(self, owner: Owner) -> Removed:
+    def erase_user(self, owner: Owner, *, spoke: bool) -> Removed:
+        """`spoke` says that the user's words were just erased from other users' sessions."""
         with self._db.write() as tx:
             shared = users.lock_existing(tx, Owner(owner.tenant, SHARED_USER))
             user = users.lock_existing(tx, owner)
@@ -121,7 +122,7 @@ class Removal:
             if shared and removed.items:
                 tx.after_commit.append(partial(self._drop_caches, shared.id))
             # A sweep deletes a guest's row, and leaves the bytes.
-            remains = self._db.request_scrub(tx) if user or owner.is_guest else ()
+            remains = self._db.request_scrub(tx) if user or spoke or owner.is_guest else ()
         return self._scrubbed(removed, remains)
 
     def erase_tenant(self, tenant: str) -> Removed:

@@ -50,6 +50,12 @@ def test_many_erasures_share_one_later_rewrite(place):
     assert not is_on_disk(place, "bob")
 
 
+def test_a_speaker_with_no_session_of_their_own_is_told_that_bytes_remain(place):
+    keep = place.connect(embedder=None, scrub=False)
+    keep.user("ann").history.append("s", [{"role": "user", "name": "bob", "content": "Hello."}])
+    assert "keep.scrub()" in keep.user("bob").erase().not_removed[-1]
+
+
 def test_a_slow_read_puts_off_the_rewrite_and_holds_up_no_writer(place, monkeypatch):
     monkeypatch.setattr(sqlite, "_READERS_SECONDS", 2.0)
     say(keep := place.connect(embedder=None), "ann")
