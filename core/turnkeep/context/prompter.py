@@ -26,7 +26,7 @@ from turnkeep.context.recall import Recall, Run
 from turnkeep.context.receipts import Receipt, StoredReceipts, carried
 from turnkeep.context.request import Request
 from turnkeep.context.session import Session
-from turnkeep.context.steps import Step, describe
+from turnkeep.context.steps import describe
 
 logger = logging.getLogger("turnkeep")
 
@@ -172,14 +172,12 @@ class Prompter(Generic[M]):
         request = Request(sources, self._codec, self._budget, preamble)
         if user is None:
             # With no notes and no receipts, earlier prompts follow from the history alone.
-            messages, receipt = request.write(None if store else self._carried(request))
-            return Prompt(messages, receipt.to_json())
+            return self._without_memory(request, has_receipts=not store)
 
         key = _checked(user, "user")._scope.names, session_id, run_id, request.turn
         run = user._scope.recalls.get(key, Run, fresh=run_id is None and request.starts_turn)
         if run.has_failed and self._on_recall_error == "continue":
-            messages, receipt = request.write(self._carried(request))
-            return Prompt(messages, receipt.to_json())
+            return self._without_memory(request)
         try:
             messages, receipt = self._with_memory(request, user, session_id, run, store)
         except Exception as error:
@@ -187,12 +185,17 @@ class Prompter(Generic[M]):
                 raise
             logger.warning("A prompt goes without memory, which failed: %r", error)
             run.has_failed = True
-            request = Request(sources, self._codec, self._budget, preamble)
-            messages, receipt = request.write(self._carried(request))
+            # The failed attempt may have used the request up.
+            return self._without_memory(Request(sources, self._codec, self._budget, preamble))
         brief = notes.recalled(line for line in request.new_lines if line.ref not in run.reported)
         if self._on_recall and brief.lines:
             run.reported.update(line.ref for line in brief.lines)
             self._on_recall(brief)
+        return Prompt(messages, receipt.to_json())
+
+    def _without_memory(self, request: Request, *, has_receipts: bool = True) -> Prompt[M]:
+        receipts = carried(request.steps, self._codec) if has_receipts else None
+        messages, receipt = request.write(receipts)
         return Prompt(messages, receipt.to_json())
 
     def _with_memory(
@@ -211,16 +214,13 @@ class Prompter(Generic[M]):
         if store and not keeps_receipts:
             return request.write(None, recall, session)
         if not (store and session):
-            return request.write(self._carried(request), recall, session)
+            return request.write(carried(request.steps, self._codec), recall, session)
 
         stored = StoredReceipts(session._thread, request.steps)
         messages, receipt = request.write(stored.found, recall, session)
         if needs_hash or receipt.note:
             stored.add(receipt)
         return messages, receipt
-
-    def _carried(self, request: Request) -> dict[Step, Receipt]:
-        return carried(request.steps, self._codec)
 
 
 def _checked(user: object, what: str) -> User:
