@@ -1,35 +1,28 @@
 """Tells from a run's writes that a guardrail refused the user's message.
 
 A refusal is an error that is no outage, a hook's jump to the end, or a reply that no model wrote.
-Outside a guardrail's usual hooks, these count only if no chat model was given the message. A saver
-cannot see that, so a callback handler watches, which LangChain can only add to the whole process.
+Outside a guardrail's usual hooks, these count only if no chat model was given the message.
 """
 
 from collections.abc import Mapping
 from contextlib import suppress
-from contextvars import ContextVar
-from functools import cache
 from itertools import takewhile
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tracers.context import register_configure_hook
 from langgraph.checkpoint.serde.types import ERROR
 
 from turnkeep import DataError
-from turnkeep.kit import SharedCache, block_turns, is_outage, unblock_turns
+from turnkeep.kit import block_turns, is_outage, unblock_turns
 from turnkeep_langgraph import _branches, _exit_mode
 from turnkeep_langgraph._branches import Message
 from turnkeep_langgraph._compat import HOOK_PATHS, MODEL_PATH, DeltaSnapshot, is_agent
 from turnkeep_langgraph._records import CheckpointRecords, Refusal, StoredCheckpoint
+from turnkeep_langgraph._run_hooks import was_given_to_model
 from turnkeep_langgraph._shapes import as_list, is_from_model
 
 _MARK = "turnkeep_refusal"
-_MOST_QUESTIONS = 16_384
-
-_given_to_model: SharedCache[str, bool] = SharedCache(_MOST_QUESTIONS)
 
 
 def refusal(text: str) -> AIMessage:
@@ -38,25 +31,6 @@ def refusal(text: str) -> AIMessage:
     It is for a guardrail that cannot be told from an answer, such as a node of your own graph.
     """
     return AIMessage(text, response_metadata={_MARK: True})
-
-
-class _ModelCalls(BaseCallbackHandler):
-    run_inline = True
-    ignore_chain = ignore_llm = ignore_retriever = ignore_agent = ignore_custom_event = True
-
-    def on_chat_model_start(
-        self, serialized: Any, messages: list[list[BaseMessage]], **_: Any
-    ) -> None:
-        for prompt in messages:
-            for message in takewhile(lambda each: each.type != "ai", reversed(prompt)):
-                if message.id:
-                    _given_to_model.put(message.id, True)
-
-
-@cache
-def watch_models() -> None:
-    handler = _ModelCalls()
-    register_configure_hook(ContextVar("turnkeep_models", default=handler), inheritable=False)
 
 
 def refusal_in(config: RunnableConfig, writes: Mapping[str, Any], path: str) -> Refusal | None:
@@ -123,6 +97,6 @@ def refuse_run(records: CheckpointRecords, ns: str, checkpoint_id: str, kind: Re
 def _block(records: CheckpointRecords, conversation: list[Message], kind: Refusal) -> None:
     asked = list(takewhile(lambda message: message.role == "user", reversed(conversation)))
     if kind == "unless seen":
-        asked = [each for each in asked[:1] if each.id and not _given_to_model.get(each.id)]
+        asked = [each for each in asked[:1] if each.id and not was_given_to_model(each.id)]
     for message in asked:
         block_turns(records.draft, records.turns.refs_of(message.id, message.text))

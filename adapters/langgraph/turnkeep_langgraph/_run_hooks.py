@@ -1,41 +1,53 @@
-"""Ends a thread's exchange when its run ends.
+"""Watches what a saver is not told: which messages a model was given, and when a run ends.
 
-A saver cannot tell the end of a run from its arguments, so callback handlers watch. LangChain only
-offers a process-wide way to add them, so they are installed by the first saver that batches.
+LangChain only offers a process-wide way to add callback handlers. The first saver adds one, and the
+first that batches adds a second, which sends a run's held writes off the event loop.
 """
 
 from contextvars import ContextVar
 from functools import cache
+from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
 
-from turnkeep.kit import Exchange
+from turnkeep.kit import Exchange, SharedCache
+
+_MOST_QUESTIONS = 16_384
 
 # A graph reads its thread straight after it starts, so the run last started is the reader.
 _last_started: ContextVar[UUID | None] = ContextVar("turnkeep_run", default=None)
 _open_runs: dict[UUID | None, list[Exchange]] = {}
+_given_to_model: SharedCache[str, bool] = SharedCache(_MOST_QUESTIONS)
 
 
-class _ChainHandler(BaseCallbackHandler):
-    # A send that fails must reach the caller of the run.
-    raise_error = True
-    ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_custom_event = True
-
-
-class _Starts(_ChainHandler):
+class _Starts(BaseCallbackHandler):
     # Any other handler of an async run gets a copy of its context.
     run_inline = True
+    ignore_chain = ignore_llm = ignore_retriever = ignore_agent = ignore_custom_event = True
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], **_: Any
+    ) -> None:
+        for prompt in messages:
+            for message in takewhile(lambda each: each.type != "ai", reversed(prompt)):
+                if message.id:
+                    _given_to_model.put(message.id, True)
 
     def on_chain_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
         _open_runs.setdefault(run_id, [])
         _last_started.set(run_id)
 
 
-class _Ends(_ChainHandler):
+class _Ends(BaseCallbackHandler):
     """Not inline, or its send would block the event loop."""
+
+    # A send that fails must reach the caller of the run.
+    raise_error = True
+    ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_custom_event = True
 
     def on_chain_end(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
         for exchange in _open_runs.pop(run_id, ()):
@@ -45,9 +57,21 @@ class _Ends(_ChainHandler):
 
 
 @cache
-def watch_runs() -> None:
-    for handler in (_Starts(), _Ends()):
-        register_configure_hook(ContextVar("turnkeep_handler", default=handler), inheritable=False)
+def _install(cls: type[BaseCallbackHandler]) -> None:
+    handler = cls()
+    register_configure_hook(ContextVar("turnkeep_handler", default=handler), inheritable=False)
+
+
+def watch(*, runs: bool) -> None:
+    """Start watching model calls and, with `runs`, the start and end of each run too."""
+    _install(_Starts)
+    if runs:
+        _install(_Ends)
+        _Starts.ignore_chain = False
+
+
+def was_given_to_model(message_id: str) -> bool:
+    return bool(_given_to_model.get(message_id))
 
 
 def hold_until_run_ends(exchange: Exchange) -> None:

@@ -107,9 +107,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         self._delta_writes, self._root_states = _exit_mode.DeltaWrites(), _exit_mode.RootStates()
         # A write to one of these is the last of its run, or the next checkpoint waits for it.
         self._urgent_channels = set(WRITES_IDX_MAP)
-        _guardrails.watch_models()
-        if keep.batch:
-            _run_hooks.watch_runs()
+        _run_hooks.watch(runs=keep.batch)
 
     @retry_stale_reads
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
