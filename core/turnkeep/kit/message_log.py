@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial, wraps
-from itertools import takewhile
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -22,7 +21,6 @@ from turnkeep._types import ThreadTurn
 from turnkeep._undated import undated
 from turnkeep.kit.branches import Transcript, follow_conversation
 from turnkeep.kit.exchange import Exchange, retry_stale_reads
-from turnkeep.kit.guardrails import block_turns
 from turnkeep.kit.listing import Listing
 from turnkeep.kit.migration import remainder
 from turnkeep.kit.users import UserOption, resolve_user
@@ -236,15 +234,6 @@ class MessageLog(ABC, Generic[M]):
         asked = (i for i, ref in enumerate(listing.refs) if listing.turns[ref].role == "user")
         return listing.refs[max(asked, default=len(listing.refs)) :]
 
-    def block(self) -> None:
-        """Keep the user's unanswered last messages out of memory, for a guardrail refused them."""
-
-        def change(draft: Draft, listing: Listing) -> None:
-            newest_first = reversed(listing.refs)
-            block_turns(draft, takewhile(lambda r: listing.turns[r].role == "user", newest_first))
-
-        self.update(change, through=False)
-
     def clear(self) -> builtins.list[M] | None:
         """List nothing, and leave history alone. Return what was listed, or None for no list."""
 
@@ -331,7 +320,6 @@ class MessageLog(ABC, Generic[M]):
     aappend = _overridable_twin(append)
     areplace = _overridable_twin(replace)
     acopy_in = _overridable_twin(copy_in)
-    ablock = _overridable_twin(block)
     aclear = _overridable_twin(clear)
     aremove = _overridable_twin(remove)
     apop = _overridable_twin(pop)
