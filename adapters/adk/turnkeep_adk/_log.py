@@ -15,9 +15,9 @@ from google.adk.events import Event, get_active_events
 from google.adk.sessions import Session
 
 from turnkeep import Draft, Keep, View
+from turnkeep.kit import copier
 from turnkeep_adk import _events
 from turnkeep_adk._compat import get_version, is_in_tool, set_version
-from turnkeep_adk._copies import copier
 
 _HEAD, _RETRACTED, _EVENT = "head", "retracted", "event/"
 

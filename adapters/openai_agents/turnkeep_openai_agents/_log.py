@@ -6,7 +6,15 @@ from typing import Any, TypeVar
 
 from turnkeep import Attachment, Draft, ThreadTurn, ToolCall, ToolResult, User
 from turnkeep.context import DictCodec
-from turnkeep.kit import Exchange, Listing, MessageLog, as_speaker, message_parts, retry_stale_reads
+from turnkeep.kit import (
+    Exchange,
+    Listing,
+    MessageLog,
+    as_speaker,
+    copier,
+    message_parts,
+    retry_stale_reads,
+)
 from turnkeep_openai_agents._runs import Run
 from turnkeep_openai_agents._turns import Item, arguments_key, role_of, to_item, to_turn, tool_name
 
@@ -91,7 +99,7 @@ class ItemLog(MessageLog[Item]):
                 if ref not in decoded:
                     turn = listing.turns[ref]
                     item = to_item(turn.content, payload := turn.payload)
-                    decoded[ref] = _copier(item), payload.get("receipt")
+                    decoded[ref] = copier(item), payload.get("receipt")
             return [decoded[ref] for ref in refs]
 
     def add(self, items: Sequence[Item], run: Run | None) -> bool:
@@ -135,20 +143,6 @@ class ItemLog(MessageLog[Item]):
         if not (goes_on := is_run and not waiting and not self.is_answer(items[-1])):
             exchange.end()
         return goes_on
-
-
-def _copier(value: Any) -> Callable[[], Any]:
-    """Return a function that deep-copies a dict or a list of JSON, faster than parsing it again."""
-    children = value.items() if isinstance(value, dict) else enumerate(value)
-    nested = [(key, _copier(child)) for key, child in children if isinstance(child, dict | list)]
-
-    def copy() -> Any:
-        new = value.copy()
-        for key, copy_child in nested:
-            new[key] = copy_child()
-        return new
-
-    return copy if nested else value.copy
 
 
 def _calls(items: Sequence[Item]) -> tuple[list[dict[str, Any]], set[str | None]]:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from agents import SessionABC, SessionSettings, TResponseInputItem
 
 from turnkeep import async_twin
+from turnkeep.context import NOTE_CLOSE, NOTE_OPEN
 from turnkeep.kit import UserOption, as_id, checks_flags, resolve_user
 from turnkeep_openai_agents._compat import CompactionSnapshot
 from turnkeep_openai_agents._log import ItemLog
@@ -17,7 +18,7 @@ from turnkeep_openai_agents._turns import Item, plain, role_of
 
 T = TypeVar("T")
 
-_NOTE = re.compile(r"\A<turnkeep_note>\n.*?\n</turnkeep_note>\s*", re.DOTALL)
+_NOTE = re.compile(rf"\A{NOTE_OPEN}.*?{NOTE_CLOSE}\s*", re.DOTALL)
 
 
 class TurnkeepSession(SessionABC):

@@ -8,6 +8,7 @@ from turnkeep._message_parts import message_parts
 from turnkeep._parts import Part, as_json
 from turnkeep._shared_cache import SharedCache
 from turnkeep.kit.branches import follow_conversation
+from turnkeep.kit.copies import copier
 from turnkeep.kit.exchange import DirectoryExchange, Exchange, retry_stale_reads
 from turnkeep.kit.guardrails import block_turns, is_outage, unblock_turns
 from turnkeep.kit.listing import Listing
@@ -52,6 +53,7 @@ __all__ = [
     "class_name",
     "class_named",
     "compile_filter",
+    "copier",
     "follow_conversation",
     "is_outage",
     "message_parts",

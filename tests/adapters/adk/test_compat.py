@@ -10,8 +10,8 @@ from google.genai.types import Part
 
 from tests.adapters.adk.runs import agent, call, content, runner, say
 from tests.adapters.adk.test_sessions import samples
+from turnkeep.kit import copier
 from turnkeep_adk import _compat
-from turnkeep_adk._copies import copier
 
 pytestmark = pytest.mark.backends("sqlite")
 

@@ -1,6 +1,6 @@
-"""Deep copies of a decoded event, several times as fast as `deepcopy` or decoding it again.
+"""Deep copies of a decoded message, several times as fast as `deepcopy` or decoding it again.
 
-Each run needs its own copy of every event, and most of an event's fields are None. So an event is
+Each run needs its own copy of every message, and most of a message's fields are immutable. So it is
 walked once, and a copy then visits only what can be changed in place.
 """
 
@@ -27,7 +27,10 @@ _set_fields, _set_given, _set_extra, _set_private = (
 
 
 def copier(value: T) -> Callable[[], T]:
-    """Return a function that copies a model or a container from JSON that never changes."""
+    """Return a function that deep-copies `value`: JSON, or a Pydantic model validated from JSON.
+
+    `value` is a dict, a list or a model, and must never change afterwards.
+    """
     container: Any = vars(value) if isinstance(value, BaseModel) else value
     items = container.items() if isinstance(container, dict) else enumerate(container)
     children = [(key, copier(child)) for key, child in items if isinstance(child, _MUTABLE)]
