@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from turnkeep._parts import Attachment, Part, ToolCall, ToolResult
+from turnkeep._parts import Attachment, ToolCall, ToolResult, TurnPart
 
 _TEXT_BLOCKS = frozenset({"text", "input_text", "output_text"})
 _FILE_BLOCKS = frozenset(
@@ -12,7 +12,7 @@ _FILE_BLOCKS = frozenset(
 )
 
 
-def message_parts(message: Mapping[str, Any]) -> list[Part]:
+def message_parts(message: Mapping[str, Any]) -> list[TurnPart]:
     """Return the parts of a Chat Completions or Messages message, or of a Responses item."""
     role, content = message.get("role"), message.get("content")
     if role is None:
@@ -50,7 +50,7 @@ def _string(fields: Mapping[str, Any], *names: str) -> str | None:
     return next((fields[name] for name in names if isinstance(fields.get(name), str)), None)
 
 
-def _of_block(block: Mapping[str, Any]) -> Iterator[Part]:
+def _of_block(block: Mapping[str, Any]) -> Iterator[TurnPart]:
     kind = str(block.get("type"))
     if kind.endswith("tool_use") or kind in ("function_call", "custom_tool_call"):
         yield _call(_string(block, "call_id", "id"), block)
@@ -66,7 +66,7 @@ def _call(call_id: Any, fields: Mapping[str, Any]) -> ToolCall:
     return ToolCall(id=call_id, name=_string(fields, "name") or "", arguments=arguments)
 
 
-def _result(fields: Mapping[str, Any], call_id: Any, output: Any) -> Iterator[Part]:
+def _result(fields: Mapping[str, Any], call_id: Any, output: Any) -> Iterator[TurnPart]:
     files = [p for block in _dicts(output) for p in _of_block(block) if type(p) is Attachment]
     if isinstance(output, list) and 0 < len(texts(output)) + len(files) == len(output):
         output = "\n".join(texts(output))

@@ -48,16 +48,16 @@ class Attachment:
     name: str | None = field(default=None, repr=False)
 
 
-Part: TypeAlias = ToolCall | ToolResult | Attachment
+TurnPart: TypeAlias = ToolCall | ToolResult | Attachment
 
-_TYPES: dict[str, type[Part]] = {"call": ToolCall, "result": ToolResult, "file": Attachment}
+_TYPES: dict[str, type[TurnPart]] = {"call": ToolCall, "result": ToolResult, "file": Attachment}
 _NAMES = {cls: name for name, cls in _TYPES.items()}
 _BULKY = ("arguments", "output", "url", "data")
 # A pointer takes about as much room as a value of this length.
 _SHORT = 32
 
 
-def pack(parts: Iterable[Part], content: str, payload: Any) -> str | None:
+def pack(parts: Iterable[TurnPart], content: str, payload: Any) -> str | None:
     """Return the stored form of a turn's parts. A value that is not JSON is kept as its `str`."""
     packed = []
     for part in parts:
@@ -90,7 +90,7 @@ def as_json(value: Any) -> Any:
     return f"<{type(value).__name__}>"
 
 
-def _without_data_url(part: Part) -> Part:
+def _without_data_url(part: TurnPart) -> TurnPart:
     if isinstance(part, Attachment) and isinstance(part.url, str) and part.url.startswith("data:"):
         header, found, data = part.url.partition(";base64,")
         if found:
@@ -120,7 +120,7 @@ def _nodes(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int],
             yield from _nodes(child, [*path, step])
 
 
-def unpack(packed: str, content: str, payload: Any) -> list[Part]:
+def unpack(packed: str, content: str, payload: Any) -> list[TurnPart]:
     """Undo `pack`. Types and fields from a newer version are left out."""
     parts = []
     try:
@@ -138,7 +138,7 @@ def unpack(packed: str, content: str, payload: Any) -> list[Part]:
     return parts
 
 
-def _normalised(part: Part) -> Part:
+def _normalised(part: TurnPart) -> TurnPart:
     if isinstance(part, ToolCall) and isinstance(part.arguments, str | None):
         with suppress(ValueError, RecursionError):
             return replace(part, arguments=json.loads(part.arguments or "{}"))

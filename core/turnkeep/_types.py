@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from turnkeep import _json, _parts
 from turnkeep._message_parts import message_parts
-from turnkeep._parts import Attachment, Part, ToolCall, ToolResult
+from turnkeep._parts import Attachment, ToolCall, ToolResult, TurnPart
 
 T = TypeVar("T", covariant=True)
 
@@ -44,7 +44,7 @@ class Turn:
     """The stored form of the tool calls, results and attachments that its writer named."""
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[TurnPart]:
         """Its tool calls, tool results and attachments, in order."""
         packed, message = self.parts_json, self.payload
         # `History.append` keeps a provider's message whole, and that is then its own description.
@@ -104,7 +104,7 @@ class ThreadTurn:
         return _json.decode(self.payload_json)
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[TurnPart]:
         """The tool calls, tool results and attachments that it was added with."""
         return _parts.unpack(self.parts_json, self.content, self.payload) if self.parts_json else []
 

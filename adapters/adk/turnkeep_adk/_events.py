@@ -10,7 +10,7 @@ import pydantic
 from google.adk.events import Event
 
 from turnkeep import Attachment, DataError, ThreadTurn, ToolCall, ToolResult, ValidationError
-from turnkeep.kit import TextSpans, paste_text
+from turnkeep.kit import TextSpans, TurnPart, paste_text
 
 METADATA_KEY = "turnkeep"
 """The key in a reply's `custom_metadata` of its receipt, or of `BLOCKED`."""
@@ -77,7 +77,7 @@ def split(data: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return text.text, {"event": data, "spans": text.spans}
 
 
-def tool_parts(data: dict[str, Any]) -> Iterator[ToolCall | ToolResult | Attachment]:
+def tool_parts(data: dict[str, Any]) -> Iterator[TurnPart]:
     """Yield the calls, results and files in an event's JSON."""
     for _, part in _parts(data):
         result = part.get("function_response", {})

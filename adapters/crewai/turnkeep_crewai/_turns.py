@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 from crewai.hooks import ToolCallHookContext
 
 from turnkeep import Attachment, DataError, Draft, ThreadTurn, ValidationError
-from turnkeep.kit import Part, as_speaker, follow_conversation, message_parts
+from turnkeep.kit import TurnPart, as_speaker, follow_conversation, message_parts
 from turnkeep_crewai._tool_calls import add_tool_calls
 from turnkeep_crewai._values import decode, encode, is_plain_dict
 
@@ -117,7 +117,7 @@ def store(
     return refs
 
 
-def _parts(message: Message) -> list[Part]:
+def _parts(message: Message) -> list[TurnPart]:
     files: Any = message.get("files")
     names = files if is_plain_dict(files) else ()
     return [*message_parts(message), *(Attachment(name=name) for name in names)]

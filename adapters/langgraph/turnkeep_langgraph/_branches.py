@@ -23,7 +23,7 @@ from turnkeep_langgraph._compat import (
 )
 from turnkeep_langgraph._input import MESSAGES
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
-from turnkeep_langgraph._shapes import as_list, id_of, is_message, is_pair, speaker_of, text_of
+from turnkeep_langgraph._shapes import as_list, id_of, is_message, is_pair, role_of, text_of
 
 
 class Message(NamedTuple):
@@ -143,7 +143,7 @@ def read(
 
 
 def _describe(item: Any) -> Message:
-    return Message(id_of(item), speaker_of(item), text_of(item))
+    return Message(id_of(item), role_of(item), text_of(item))
 
 
 def load_items(records: CheckpointRecords, stored: StoredCheckpoint) -> list[Any]:

@@ -9,7 +9,7 @@ from turnkeep_langgraph._shapes import (
     is_from_model,
     is_message,
     is_pair,
-    speaker_of,
+    role_of,
     text_of,
 )
 from turnkeep_langgraph._values import Shorthand
@@ -28,7 +28,7 @@ def examples_in(values: Any, channels: Collection[str] = (), *, is_input: bool =
     if MESSAGES in fields or MESSAGES in channels:
         main = [lists.get(MESSAGES, [])]
     else:
-        main = [one for one in lists.values() if speaker_of(one[-1]) == "user"] or [*lists.values()]
+        main = [one for one in lists.values() if role_of(one[-1]) == "user"] or [*lists.values()]
     return _human_texts(lists.values()) - _human_texts([_typed(one, is_input) for one in main])
 
 
@@ -37,8 +37,8 @@ def _typed(messages: list[Any], is_input: bool) -> list[Any]:
 
     A template opens with a system message, and its replies were written by hand.
     """
-    replies = [i for i, message in enumerate(messages) if speaker_of(message) == "assistant"]
-    is_template = is_input and replies and speaker_of(messages[0]) == "system"
+    replies = [i for i, message in enumerate(messages) if role_of(message) == "assistant"]
+    is_template = is_input and replies and role_of(messages[0]) == "system"
     if is_template and not any(is_from_model(messages[i]) for i in replies):
         messages = messages[replies[-1] :]
     return [message for message in messages if not is_example(message)]
@@ -59,4 +59,4 @@ def _in(value: Any) -> list[Any]:
 
 
 def _human_texts(lists: Collection[list[Any]]) -> set[str]:
-    return {text_of(message) for one in lists for message in one if speaker_of(message) == "user"}
+    return {text_of(message) for one in lists for message in one if role_of(message) == "user"}

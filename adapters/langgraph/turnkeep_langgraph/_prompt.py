@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from turnkeep import ValidationError
 from turnkeep.context import Codec, DictCodec, Part
-from turnkeep_langgraph._shapes import speaker_of
+from turnkeep_langgraph._shapes import role_of
 
 RECEIPT = "turnkeep"
 """The key of a reply's receipt in its `response_metadata`, which no provider is sent."""
@@ -26,7 +26,7 @@ class MessageCodec(Codec[BaseMessage]):
         if not isinstance(message, BaseMessage):
             raise ValidationError(f"it is a {type(message).__name__}, not a LangChain message")
         parts = _DICTS.describe(_as_dict(message))
-        if speaker_of(message) in ("summary", "other"):
+        if role_of(message) in ("summary", "other"):
             return [replace(part, kind="note") if part.kind == "user" else part for part in parts]
         if isinstance(message, AIMessage) and isinstance(message.content, list):
             return _with_binding(parts, message)
@@ -73,7 +73,7 @@ def _with_binding(parts: list[Part], reply: AIMessage) -> list[Part]:
 
 
 def _as_dict(message: BaseMessage) -> dict[str, Any]:
-    speaker, extras = speaker_of(message), message.additional_kwargs
+    speaker, extras = role_of(message), message.additional_kwargs
     role = "user" if speaker in ("summary", "other") else speaker
     fields: dict[str, Any] = {"role": role, "content": message.content}
     if message.name:

@@ -6,10 +6,10 @@ from typing import Any
 from langchain_core.messages import LC_ID_PREFIX, BaseMessage, RemoveMessage
 
 from turnkeep import ToolCall
-from turnkeep.kit import Part, TextSpans, message_parts
+from turnkeep.kit import TextSpans, TurnPart, message_parts
 
 _CALL_FIELDS = ("tool_calls", "invalid_tool_calls")
-_SPEAKERS = {
+_ROLES = {
     "human": "user",
     "user": "user",
     "ai": "assistant",
@@ -26,7 +26,7 @@ def is_message(value: Any) -> bool:
         role = value.get("role", value.get("type"))
         return (
             type(role) is str
-            and role in _SPEAKERS
+            and role in _ROLES
             and type(value.get("content", 0)) in (str, list, NoneType)
             and all(type(key) is str for key in value)
         )
@@ -41,7 +41,7 @@ def is_pair(value: Any) -> bool:
         type(value) in (tuple, list)
         and len(value) == 2
         and type(value[0]) is type(value[1]) is str
-        and value[0] in _SPEAKERS
+        and value[0] in _ROLES
     )
 
 
@@ -83,19 +83,19 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if type(value) in (list, tuple) and not is_pair(value) else [value]
 
 
-def speaker_of(message: Any) -> str:
+def role_of(message: Any) -> str:
     """Return `user`, `assistant`, `system`, `tool`, `summary` or `other`."""
     fields = _fields(message)
     marks = fields.get("additional_kwargs")
     if isinstance(marks, dict) and marks.get("lc_source") == "summarization":
         return "summary"
     role = str(fields.get("role") or fields.get("type"))
-    return _SPEAKERS.get(role.removesuffix("MessageChunk").lower(), "other")
+    return _ROLES.get(role.removesuffix("MessageChunk").lower(), "other")
 
 
-def parts_of(message: Any) -> list[Part]:
+def parts_of(message: Any) -> list[TurnPart]:
     """Return a message's tool calls, tool result and attachments."""
-    fields, role = _fields(message), speaker_of(message)
+    fields, role = _fields(message), role_of(message)
     calls = [c for name in _CALL_FIELDS if type(fields.get(name)) is list for c in fields[name]]
     if not calls and role != "tool" and type(fields.get("content")) is str:
         return []

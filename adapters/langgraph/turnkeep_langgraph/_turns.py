@@ -22,7 +22,7 @@ from langchain_core.messages import BaseMessage
 from ormsgpack import unpackb
 
 from turnkeep import DataError, Draft, ThreadTurn, View
-from turnkeep.kit import Part, UnstorableError, as_speaker
+from turnkeep.kit import TurnPart, UnstorableError, as_speaker
 from turnkeep_langgraph import _payloads
 from turnkeep_langgraph._collector import gc_paused
 from turnkeep_langgraph._compat import restore_model
@@ -32,7 +32,7 @@ from turnkeep_langgraph._shapes import (
     is_pair,
     name_of,
     parts_of,
-    speaker_of,
+    role_of,
     text_of,
 )
 from turnkeep_langgraph._values import SerdeOptions, Values, pack_plain
@@ -102,7 +102,7 @@ class MessageIndex:
     maybe_aside: set[str] = field(default_factory=set)
     """The pointers whose turns may have yet to join the current chat."""
     awaiting_id: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By speaker and text, the new turns that a reducer may yet give an id."""
+    """By role and text, the new turns that a reducer may yet give an id."""
     last_input: tuple[str, bytes] | None = None
     """The checkpoint id and fingerprint of the latest input that was a lone message with no id."""
     last_list: tuple[bytes, list[str]] = (b"", [])
@@ -212,34 +212,34 @@ class MessageTurns:
 
     def _add(self, message: Any) -> str:
         index, codec = self._index, self._codec
-        name, speaker, text = id_of(message), speaker_of(message), text_of(message)
+        name, role, text = id_of(message), role_of(message), text_of(message)
         earlier = index.by_id.get(name or "", {})
         ref, is_edit = earlier.get(text), bool(earlier)
         if name and not is_edit:
-            ref = index.awaiting_id.pop((speaker, text), None)
+            ref = index.awaiting_id.pop((role, text), None)
         if ref and text and not self._has_other_calls(message, ref):
             return f"{ref}:{self._as_text(_payloads.encode(message, codec)[1])}"
 
         authorship, replaced = self.authorship, self._user_turns_of(name)
         edited = index.user_turns[replaced[0]] if replaced else None
-        if speaker == "user" and edited:
+        if role == "user" and edited:
             # A node that wraps the user's words, as in retrieved context, takes none of them back.
             if authorship.typed != "all" and any(
                 index.user_turns[r].text in text for r in replaced
             ):
-                speaker = "prompt"
-        elif speaker == "user" and not authorship.is_users(text):
-            speaker = "prompt"
+                role = "prompt"
+        elif role == "user" and not authorship.is_users(text):
+            role = "prompt"
         if codec.serde is None:
             content, payload = _payloads.encode(message, codec)
         else:
             content, payload = "", {"sealed": _payloads.to_text(message, codec)}
-        if speaker == "user":
+        if role == "user":
             ref = self._add_user_turn(message, content, payload, edited, is_edit)
             self._draft.retract(replaced)
         else:
             ref = self._draft.add(
-                speaker,
+                role,
                 content,
                 payload,
                 occurred_at=authorship.said_at,
@@ -247,10 +247,10 @@ class MessageTurns:
                 aside=self.aside,
             )
         if name is None:
-            index.awaiting_id[speaker_of(message), text] = ref
+            index.awaiting_id[role_of(message), text] = ref
         return ref
 
-    def _parts(self, message: Any) -> list[Part]:
+    def _parts(self, message: Any) -> list[TurnPart]:
         # Nothing is stored outside a serializer of the user's own, which may encrypt.
         return parts_of(message) if self._codec.serde is None else []
 

@@ -8,7 +8,7 @@ from llama_index.core.base.llms.types import ChatMessage, TextBlock, ToolCallBlo
 from pydantic import BaseModel
 
 from turnkeep import Attachment, ToolCall, ToolResult
-from turnkeep.kit import Part, message_parts
+from turnkeep.kit import TurnPart, message_parts
 from turnkeep_llamaindex._tool_calls import outcome_of
 from turnkeep_llamaindex._turns import role_of
 from turnkeep_llamaindex._values import block_fields
@@ -17,7 +17,7 @@ from turnkeep_llamaindex._values import block_fields
 _DATA = {"image": "image", "audio": "audio", "video": "video", "document": "data"}
 
 
-def parts_of(message: ChatMessage) -> Iterator[Part]:
+def parts_of(message: ChatMessage) -> Iterator[TurnPart]:
     extras = message.additional_kwargs
     calls = [block for block in message.blocks if isinstance(block, ToolCallBlock)]
     for call in calls:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from turnkeep import Attachment, Draft, ThreadTurn, ToolCall, ToolResult, User
+from turnkeep import Draft, ThreadTurn, ToolCall, User
 from turnkeep.context import DictCodec
 from turnkeep.kit import (
     Exchange,
     Listing,
     MessageLog,
+    TurnPart,
     as_speaker,
     copier,
     message_parts,
@@ -49,7 +50,7 @@ class ItemLog(MessageLog[Item]):
     def speaker(self, message: Item) -> str | None:
         return as_speaker(message.get("name"))
 
-    def parts(self, message: Item) -> Iterable[ToolCall | ToolResult | Attachment]:
+    def parts(self, message: Item) -> Iterable[TurnPart]:
         if calls := _calls([message])[0]:
             arguments = message.get(arguments_key(message))
             return [ToolCall(id=calls[0]["call_id"], name=calls[0]["name"], arguments=arguments)]

@@ -32,7 +32,7 @@ from pydantic_ai.messages import (
 from pydantic_core import to_jsonable_python
 
 from turnkeep import Attachment, DataError, ToolCall, ToolResult, ValidationError
-from turnkeep.kit import Part, TextSpans, paste_text
+from turnkeep.kit import TextSpans, TurnPart, paste_text
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class TranscriptLine:
     content: TextSpans = field(default_factory=TextSpans)
     extract: bool = True
     is_copy: bool = False
-    parts: list[Part] = field(default_factory=list)
+    parts: list[TurnPart] = field(default_factory=list)
 
 
 def split(
@@ -85,7 +85,7 @@ def split(
     return rest, lines
 
 
-def _parts_of(part: object, fields: dict[str, Any]) -> Iterator[Part]:
+def _parts_of(part: object, fields: dict[str, Any]) -> Iterator[TurnPart]:
     """Yield the calls, results and files in a message's part, given its JSON before any cut."""
     content = fields.get("audio" if isinstance(part, SpeechPart) else "content")
     items: list[Any] = content if isinstance(content, list) else [content]

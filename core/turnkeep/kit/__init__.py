@@ -5,7 +5,7 @@ from turnkeep._check import name as check_name
 from turnkeep._classes import class_name, class_named
 from turnkeep._filters import compile_filter
 from turnkeep._message_parts import message_parts
-from turnkeep._parts import Part, as_json
+from turnkeep._parts import TurnPart, as_json
 from turnkeep._shared_cache import SharedCache
 from turnkeep.kit.branches import follow_conversation
 from turnkeep.kit.copies import copier
@@ -36,9 +36,9 @@ __all__ = [
     "MessageLog",
     "Migrated",
     "Migration",
-    "Part",
     "SharedCache",
     "TextSpans",
+    "TurnPart",
     "UnstorableError",
     "UserOption",
     "ValueCodec",

@@ -16,7 +16,7 @@ from turnkeep import _check
 from turnkeep._async import async_twin
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
-from turnkeep._parts import Part
+from turnkeep._parts import TurnPart
 from turnkeep._types import ThreadTurn
 from turnkeep._undated import undated
 from turnkeep.kit.branches import Transcript, follow_conversation
@@ -98,7 +98,7 @@ class MessageLog(ABC, Generic[M]):
         """Return who said a user's message, if it names them. By default it is the log's user."""
         return None
 
-    def parts(self, message: M) -> Iterable[Part]:
+    def parts(self, message: M) -> Iterable[TurnPart]:
         """Return the message's tool calls, tool results and attachments. By default it has none."""
         return ()
 

@@ -132,7 +132,7 @@ class Draft(View):
         ref: str | None = None,
         occurred_at: _check.When | None = None,
         speaker: str | None = None,
-        parts: Iterable[_parts.Part] = (),
+        parts: Iterable[_parts.TurnPart] = (),
         aside: bool = False,
     ) -> str:
         """Add a turn and return its ref. One under a `ref` that is taken is not stored again.
