@@ -1,4 +1,8 @@
-"""Keeps memory in step with a conversation that is edited, forked or rolled back."""
+"""Keeps memory in step with a conversation that is edited, forked or rolled back.
+
+This decides which of the user's words still teach facts, and compares texts. `threads.chat` decides
+which turns a reader of the chat sees, and compares refs.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
@@ -57,29 +61,34 @@ def _refs(draft: Draft, words: Collection[_Words]) -> list[str]:
 def _taken_back(
     before: Transcript, now: Transcript, rewound: bool, redacted: bool
 ) -> Iterator[_Words]:
+    """Yield the text and speaker of each user turn that was edited, redacted or rolled back."""
     # Only the user's turns are aligned, because a model repeats itself ("Done.").
     old, new = ([i for i, turn in enumerate(turns) if turn[0] == "user"] for turns in (before, now))
     matcher = SequenceMatcher(None, [before[i] for i in old], [now[j] for j in new])
     for change, i1, i2, j1, j2 in matcher.get_opcodes():
         if change in ("equal", "insert"):
             continue
-        left, came = old[i1:i2], new[j1:j2]
-        one_for_one = _next_roles(before, left) == _next_roles(now, came)
+        removed, added = old[i1:i2], new[j1:j2]
+        one_for_one = _next_roles(before, removed) == _next_roles(now, added)
         lead, old_lead = _lead(now, new, j1), _lead(before, old, i1)
-        if i2 < len(old) and not came:
+        if i2 < len(old) and not added:
+            # A gap before later turns is a trim, unless the application asked for the deletion.
             is_taken_back = redacted and i1 > 0 and all(turn in before for turn in lead)
         elif i2 < len(old):
+            # Other words before later turns are an edit if the chat has kept its shape.
             is_taken_back = one_for_one and lead == old_lead
         elif rewound:
             is_taken_back = True
-        elif not one_for_one and _next_roles(now, came[:1]) == [["user"]]:
+        elif not one_for_one and _next_roles(now, added[:1]) == [["user"]]:
             is_taken_back = False  # A summary in the user's role, and then the next question.
         elif i1 == 0:
-            is_taken_back = bool(came) and lead == old_lead
+            # All are gone: an edit of the first if the chat opens as before, else a reset.
+            is_taken_back = bool(added) and lead == old_lead
         else:
+            # The last turns are gone: a rollback, unless a new summary stands for them.
             is_taken_back = all(t in old_lead or t[0] not in ("system", "summary") for t in lead)
         if is_taken_back:
-            yield from (before[i][1:] for i in left)
+            yield from (before[i][1:] for i in removed)
 
 
 def _next_roles(turns: Transcript, places: list[int]) -> list[list[str]]:

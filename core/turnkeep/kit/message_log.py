@@ -34,7 +34,7 @@ _Key = tuple[str, str, bytes]
 
 _RECEIPT = "receipt"
 _RUN_TIME = timedelta(minutes=2)
-"""For so long after its last message, an unanswered exchange may still be running."""
+"""How long after its last message an unanswered exchange may still be running."""
 _COPIED_AT_ONCE = 200
 
 # The threads that each `run` has written to.

@@ -8,7 +8,7 @@ read from the places of that page's turns alone.
 |---|---|
 | `aside` | The turn has never been in the conversation. It may be a sub-agent's |
 | `left_after` | It is on an abandoned branch, where it followed this ref, or null |
-| `host`, `rank` | It is shown `-rank` turns before that one, as an edit of an early message is |
+| `host`, `rank` | It is shown `-rank` turns before the turn `host`, as an early edit is |
 | `guests` | The refs whose `host` this turn is |
 | `cleared` | The chat was cleared after this turn |
 """
@@ -38,7 +38,7 @@ def is_live(place: Place) -> bool:
 
 
 def position(ref: str, places: Places, stored: Mapping[str, K]) -> tuple[K, int]:
-    """Return a turn's sort key, given where each is stored. A deleted host has no guests."""
+    """Return a turn's sort key, given where each is stored. It ignores a deleted `host`."""
     place = places.get(ref, {})
     return (
         (stored[place["host"]], place["rank"]) if place.get("host") in stored else (stored[ref], 0)

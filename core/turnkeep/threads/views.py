@@ -62,7 +62,7 @@ class View:
 
     @property
     def details(self) -> dict[str, Any]:
-        """In the thread `History.details_thread`, the `title` and `metadata` if they were set."""
+        """The session's `title` and `metadata`, if set. Only `History.details_thread` has them."""
         return dict(self._mark(marks.DETAILS) or {})
 
     def _mark(self, key: str) -> Any:
