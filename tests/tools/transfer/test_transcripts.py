@@ -88,6 +88,7 @@ def test_a_file_as_people_save_it_gives_the_same_turns(load, data):
         (b'{"role": "user", "content": "a", "content": "b"}', "twice"),
         (b'{"role": "user", "content": "K\xf6ln"}', "UTF-8"),
         (b'{"role": "user", "content": "x", "time": "01/02/2024"}', "--day-first"),
+        (b'{"role": "user", "content": "x", "time": "2204-03-14"}', "in the future"),
         (b'{"a":' * 100_000, "too deeply"),
         (b"role,content", "JSON object"),
     ],

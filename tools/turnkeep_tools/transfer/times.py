@@ -36,8 +36,14 @@ def _unwrap(value: object) -> object:
 def read_time(value: object, *, day_first: bool | None) -> datetime | None:
     """Return a time in UTC, or None for a blank. Refuse what could mean two different times."""
     text = "" if value is None else str(value).strip()
-    if not text:
-        return None
+    when = _read(text, day_first) if text else None
+    # Its facts would override all that is said until then. A local time may be hours ahead.
+    if when and when > datetime.now(UTC) + timedelta(days=1):
+        raise ValidationError(f"the time {text!r:.60} is in the future")
+    return when
+
+
+def _read(text: str, day_first: bool | None) -> datetime | None:
     with suppress(ValueError, OverflowError):
         if _UNIX_TIME.fullmatch(text) and len(text) != len("YYYYMMDDhhmmss"):
             # The digit count tells seconds from milli-, micro- and nanoseconds.
