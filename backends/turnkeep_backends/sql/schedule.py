@@ -43,12 +43,12 @@ class Schedule:
         Backlogs get at least one worker of several, and leave a quarter of them to the others.
         """
         backlogs = sum(user.jobs > _BACKLOG_JOBS for user in self.running.values())
-        most = max(1, self._workers * 3 // 4)
+        backlogged = self._backlogged if backlogs < max(1, self._workers * 3 // 4) else {}
         for user in chain(
-            filter(None, (self._live.get(n) or self._backlogged.get(n) for n in awaited)),
-            self._backlogged.values() if not backlogs and self._workers > 1 else (),
+            filter(None, (self._live.get(n) or backlogged.get(n) for n in awaited)),
+            backlogged.values() if not backlogs and self._workers > 1 else (),
             self._live.values(),
-            self._backlogged.values() if backlogs < most else (),
+            backlogged.values(),
         ):
             if user.id not in self.running and (suspects or not user.is_suspect):
                 self._live.pop(user.id, None)

@@ -172,6 +172,23 @@ def test_backfills_leave_workers_for_a_live_user(place, release):
     eventually(lambda: keep.user("live").memory.list(wait=0))
 
 
+@pytest.mark.backends("sqlite")
+def test_backfills_that_reads_wait_for_also_leave_a_worker(place, release):
+    with place.connect(worker=False, embedder=None) as importer:
+        for name in "ab":
+            importer.user(name).history.append("s", [{"role": "user", "content": "Old"}] * 20)
+    keep = place.connect(
+        extractor=lambda text: [text] if text != "Old" or release.wait() else [],
+        embedder=None,
+        workers=2,
+    )
+    for name in "ab":
+        keep.user(name).memory.list(wait=1)
+    say(keep.user("live"), "I am vegan.")
+    assert keep.user("live").memory.list(wait=10)
+    release.set()
+
+
 def test_a_job_that_hangs_fails_at_its_deadline_and_its_late_result_is_dropped(place, release):
     def extract(text):
         return [text] if "dog" not in text or release.wait() else []
