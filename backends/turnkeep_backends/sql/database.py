@@ -15,11 +15,13 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
+from turnkeep._errors import UnavailableError
 from turnkeep._process import ProcessAware
 
 Row: TypeAlias = tuple[Any, ...]
 
 _CHUNK = 500
+MAX_EXPORTS = 4
 _PAGE = 100
 
 
@@ -100,8 +102,14 @@ class Database(Reader, ProcessAware):
     has_one_connection = False
     """Whether an open transaction keeps every other call waiting."""
 
+    _timeout: float
+
     def __init__(self) -> None:
         self._current = _Current()
+        self._exports = threading.Semaphore(MAX_EXPORTS)
+
+    def after_fork_in_child(self) -> None:
+        self._exports = threading.Semaphore(MAX_EXPORTS)
 
     def query(self, sql: str, *params: Any) -> list[Row]:
         """Run a statement that only reads, in this thread's transaction if one is open."""
@@ -131,9 +139,21 @@ class Database(Reader, ProcessAware):
         """Open a transaction whose reads all see one moment."""
         return self._joined(write=False, durable=True)
 
-    def own_snapshot(self) -> AbstractContextManager[Tx]:
-        """Like `snapshot`, but nothing joins it, so a generator may hold it in any thread."""
-        return self._transaction(write=False, durable=True)
+    @contextmanager
+    def own_snapshot(self) -> Iterator[Tx]:
+        """Like `snapshot`, but nothing joins it, so an export may hold it in any thread.
+
+        Each keeps a connection for as long as its reader takes, so only a few are open at once.
+        """
+        if not (exports := self._exports).acquire(
+            timeout=min(self._timeout, threading.TIMEOUT_MAX)
+        ):
+            raise UnavailableError(f"{MAX_EXPORTS} exports are open. Finish or close one first.")
+        try:
+            with self._transaction(write=False, durable=True) as tx:
+                yield tx
+        finally:
+            exports.release()
 
     @contextmanager
     def _joined(self, *, write: bool, durable: bool) -> Iterator[Tx]:

@@ -30,8 +30,18 @@ def open_database(
     return db
 
 
+def back_up(url: str, path: Path, *, schema: str | None, timeout: float) -> None:
+    """Copy a database as it is: in its own format, and without needing its encryption key."""
+    with closing(_connect(url, schema, timeout)) as db:
+        stored_format(db)  # This refuses another program's file.
+        db.backup(path)
+
+
 def restore(backup: Path, url: str, *, timeout: float) -> None:
-    """Put a backup in the place of a SQLite database, which other processes may have open."""
+    """Put a backup in the place of a SQLite database, which other processes may have open.
+
+    API keys that were revoked since the backup are revoked again.
+    """
     if (path := sqlite_path(url)) is None:
         raise UnsupportedError("This restores SQLite files. For PostgreSQL, use `pg_restore`.")
     if not backup.is_file():
@@ -44,7 +54,10 @@ def restore(backup: Path, url: str, *, timeout: float) -> None:
         with closing(Sqlite(path, timeout=timeout)) as target:
             # This refuses another program's file.
             migrate(target)
+            revoked = target.query("SELECT revoked_at, id FROM api_keys WHERE revoked_at > 0")
             target.restore(source)
+            with target.write() as tx:
+                tx.many("UPDATE api_keys SET revoked_at = ? WHERE id = ?", revoked)
             migrate(target)
 
 

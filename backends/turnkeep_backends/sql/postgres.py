@@ -310,6 +310,7 @@ class Postgres(Database):
             pool.close()
 
     def after_fork_in_child(self) -> None:
+        super().after_fork_in_child()
         _inherited.append(self._pool)
         self._lock, self._pool = threading.Lock(), None
 

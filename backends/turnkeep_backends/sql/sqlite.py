@@ -1,5 +1,6 @@
 """The SQLite dialect: one file in WAL mode, fully synchronous."""
 
+import secrets
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -322,6 +323,7 @@ class Sqlite(Database):
             self._pool.notify_all()
 
     def after_fork_in_child(self) -> None:
+        super().after_fork_in_child()
         self._make_locks()
         self._lent, self._allowed = 0, self._capacity
 
@@ -338,11 +340,17 @@ def _vacuum(connection: sqlite3.Connection) -> None:
     # Erasures that end together share one rewrite.
     if erasures:
         connection.execute("VACUUM")
-        connection.execute(
-            "UPDATE turnkeep_format SET vacuumed_version = ?, vacuumed_generation = ?,"
-            " unscrubbed = CASE unscrubbed WHEN ? THEN 0 ELSE unscrubbed END",
-            (version, generation, erasures),
-        )
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            # A backup carries `vacuumed_version` to other files, whose own count must not meet it.
+            unique = 2**20 + secrets.randbits(30)
+            if connection.execute("PRAGMA schema_version").fetchone() == (version,):
+                connection.execute(f"PRAGMA schema_version = {unique}")
+            connection.execute(
+                "UPDATE turnkeep_format SET vacuumed_version = ?, vacuumed_generation = ?,"
+                " unscrubbed = CASE unscrubbed WHEN ? THEN 0 ELSE unscrubbed END",
+                (unique, generation, erasures),
+            )
 
 
 def _code(error: BaseException) -> int:

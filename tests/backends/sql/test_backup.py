@@ -1,3 +1,4 @@
+import gzip
 import sqlite3
 import threading
 from contextlib import closing
@@ -8,6 +9,7 @@ import pytest
 import turnkeep
 from tests.support.cli import run
 from turnkeep import UnavailableError, UnsupportedError, ValidationError
+from turnkeep_backends.sql.keys import Keys, engine_of
 
 pytestmark = pytest.mark.backends("sqlite")
 
@@ -61,6 +63,28 @@ def test_the_commands_back_up_and_restore_under_a_running_app(place, tmp_path):
     assert run(None, "restore", file, "--url", tmp_path / "new.db", "--yes").code == 0
     with turnkeep.connect(tmp_path / "new.db", embedder=None) as new:
         assert said(new) == ["kayaks"]
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-encrypted"])
+def test_the_backup_before_an_upgrade_upgrades_nothing_and_needs_no_key(name, tmp_path):
+    old, copy = tmp_path / "old.db", tmp_path / "copy.db"
+    old.write_bytes(
+        gzip.decompress((Path(__file__).parents[2] / f"data/{name}.db.gz").read_bytes())
+    )
+    assert run(None, "backup", copy, "--url", old).code == 0
+    for file in (old, copy):
+        with closing(sqlite3.connect(file)) as db:
+            assert db.execute("SELECT version FROM turnkeep_format").fetchall() == [(1,)]
+
+
+def test_a_restore_does_not_bring_back_a_revoked_key(place, tmp_path):
+    keys = Keys(engine_of(keep := place.connect(embedder=None)).tables.db)
+    leaked, good = keys.create(), keys.create()
+    keep.backup(tmp_path / "backup")
+    keys.revoke(leaked)
+    assert run(place, "restore", tmp_path / "backup", "--yes").code == 0
+    assert keys.find(good)
+    assert keys.find(leaked) is None
 
 
 def test_what_is_no_backup_restores_nothing(place, tmp_path):

@@ -22,30 +22,34 @@ def is_on_disk(place, name):
     return subprocess.run(["grep", "-qs", f"{name}-the-secret", *files]).returncode == 0
 
 
-def rewrites(keep):
+def file_version(keep):
+    """Return a number that every rewrite changes."""
     return keep._backend.tables.db.value("PRAGMA schema_version")
 
 
 def test_erasing_nobody_rewrites_nothing(place):
     say(keep := place.connect(embedder=None), "ann")
-    before = rewrites(keep)
+    before = file_version(keep)
     assert keep.user("nobody").erase().not_removed == keep.erase("nowhere").not_removed == ()
     assert keep.scrub() == ()
-    assert rewrites(keep) == before
+    assert file_version(keep) == before
 
 
 def test_many_erasures_share_one_later_rewrite(place):
     keep = place.connect(embedder=None, scrub=False)
     for name in ("ann", "bob"):
         say(keep, name)
-    before = rewrites(keep)
+    before = file_version(keep)
     assert "scrub" in keep.user("ann").erase().not_removed[0]
     assert run(place, "erase", "--user", "bob", "--no-scrub", "--yes", "--json").json["not_removed"]
     assert keep.user("bob").history.list("s") == []
     assert is_on_disk(place, "ann")
+    assert file_version(keep) == before
 
-    assert run(place, "scrub").code == run(place, "scrub").code == 0
-    assert rewrites(keep) == before + 1
+    assert run(place, "scrub").code == 0
+    assert (rewritten := file_version(keep)) != before
+    assert run(place, "scrub").code == 0
+    assert file_version(keep) == rewritten
     assert not is_on_disk(place, "ann")
     assert not is_on_disk(place, "bob")
 

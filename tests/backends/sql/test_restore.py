@@ -5,6 +5,7 @@ import pytest
 
 import turnkeep
 from tests.support.backups import Backup
+from tests.support.cli import run
 from tests.support.server import running_server
 from turnkeep import ConflictError, UnavailableError
 
@@ -146,3 +147,29 @@ def test_a_read_that_spans_a_restore_fails(place, tmp_path):
     ann.history.append("s", [{"role": "user", "content": "I love kayaks."}])
     with pytest.raises(UnavailableError, match="restored"):
         ann.history.search("love", wait=0)
+
+
+@pytest.mark.backends("sqlite")
+def test_a_backup_of_a_rewritten_file_is_noticed_in_another_file(place, tmp_path):
+    with turnkeep.connect(tmp_path / "other.db", embedder=None) as other:
+        write(other.user("erased"), "tulips")
+        other.user("erased").erase()
+        write(other.user("ann"), "violins")
+        other.backup(tmp_path / "backup")
+    keep = place.connect(embedder=None)
+    write(keep.user("erased"), "tulips")
+    write(keep.user("ann"), "kayaks")
+    assert_holds_only(keep.user("ann"), "kayaks")
+    assert run(place, "restore", tmp_path / "backup", "--yes").code == 0
+    assert_holds_only(keep.user("ann"), "violins")
+
+
+def test_a_load_that_spans_a_restore_fails_and_can_be_run_again(place, tmp_path):
+    with turnkeep.connect(":memory:", embedder=None) as source:
+        source.user("ann").history.append("s", [{"role": "tool", "content": "x"}] * 510)
+        entries = list(source.export())
+    keep, backup = place.connect(embedder=None), Backup(place, tmp_path)
+    with pytest.raises(UnavailableError, match="restored"):
+        keep.load(entries, progress=lambda loaded: loaded.stored and backup.restore())
+    keep.load(entries)
+    assert len(keep.user("ann").history.list("s")) == 510

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from turnkeep._connect import resolve_url
-from turnkeep._errors import TurnkeepError, ValidationError
+from turnkeep._connect import is_service, resolve_url
+from turnkeep._errors import TurnkeepError, UnsupportedError, ValidationError
 from turnkeep_backends.sql import opening
 from turnkeep_backends.sql.backend import Engine
 from turnkeep_backends.sql.keys import Keys
@@ -25,7 +25,6 @@ from turnkeep_tools.cli.options import (
     Url,
     Yes,
     open_engine,
-    open_keep,
     require_database,
 )
 from turnkeep_tools.cli.output import confirm, print_json, print_stderr, print_table, progress
@@ -142,8 +141,12 @@ def backup(
     schema: Schema = None,
 ) -> None:
     """Copy one moment of a SQLite database, even while it is in use."""
-    with open_keep(url, schema) as keep, progress("Copying"):
-        keep.backup(file)
+    from turnkeep_backends.sql import opening
+
+    if is_service(url := require_database(url, create=False)):
+        raise UnsupportedError("A service is backed up by whoever runs it")
+    with progress("Copying"):
+        opening.back_up(url, file.expanduser(), schema=schema, timeout=30)
     typer.echo(f"Backed up to {file}.")
 
 

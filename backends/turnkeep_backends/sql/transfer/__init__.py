@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 
+from turnkeep._errors import UnavailableError
 from turnkeep._transfer import Entry, Loaded
 from turnkeep_backends.sql.memory import SqlMemory
 from turnkeep_backends.sql.state import SqlState
@@ -45,6 +46,8 @@ class SqlTransfer:
         pay: Callable[[int], None] = lambda adds: None,
     ) -> Iterator[Loaded]:
         tables, notes = self._tables, dict[str, str]()
+        select_generation = f"SELECT {tables.db.generation}"
+        generation = tables.db.value(select_generation)
         checked = check_entries(entries, tenant, partial(check_session, tables.db))
         wanted = loadable(checked, notes, keys=keys and not tenant)
         with Spool(wanted) as spool, DiskMap() as seen:
@@ -54,6 +57,11 @@ class SqlTransfer:
             for batch in spool.batches():
                 remaining -= len(batch)
                 with tables.db.write() as tx:
+                    # Earlier batches would be lost, and the ids that `seen` holds may be others'.
+                    if tx.value(select_generation) != generation:
+                        raise UnavailableError(
+                            "The database was restored or restarted during the load. Run it again."
+                        )
                     loader.store(tx, batch, is_last=not remaining)
                     pay(due := cost_of_entries(loader.stored) - paid)
                 paid += due
