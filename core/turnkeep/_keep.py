@@ -254,7 +254,7 @@ class Keep:
 
         If a send fails this raises and stays connected, so that it can be called again.
         """
-        self._threads.send_all()
+        self._threads.send_all(closing=True)
         self._backend.close()
 
     aerase = async_twin(erase)

@@ -5,13 +5,15 @@ import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from unittest.mock import patch
 
 import pytest
 
 import turnkeep
 from tests.support.proxy import running_proxy
 from tests.support.tcp import running_tcp_proxy
+from turnkeep_backends.http.pacer import Pacer
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -92,3 +94,53 @@ def test_waiting_for_a_model_or_for_the_callers_code_does_not_count(place):
     ann = place.connect(timeout=1, embedder=None, extractor=slowly).user("ann")
     ann.thread("t", source="test").update(lambda draft: draft.add("user", slowly("I am vegan.")))
     assert [fact.text for fact in ann.memory.list(wait=20)] == ["I am vegan."]
+
+
+@pytest.mark.backends("sqlite")
+def test_a_busy_thread_holds_up_only_its_own_user_and_for_one_timeout(place):
+    keep = place.connect(timeout=0.3, embedder=None)
+    ann, bob = keep.user("ann"), keep.user("bob")
+    ann.history.append("s", HELLO)
+    thread = bob.thread("t", source="test")
+    with ThreadPoolExecutor(1) as pool, thread.read() as view:
+        view.memo["cached"] = True
+
+        def elsewhere(call):
+            return pool.submit(call).result(10)
+
+        entries = elsewhere(lambda: list(keep.export()))
+        assert elsewhere(ann.erase).turns == 1
+        assert elsewhere(lambda: keep.load(entries)).stored
+        with gives_up(within=3):
+            elsewhere(lambda: bob.history.delete("t"))
+        with gives_up(within=3):
+            elsewhere(lambda: bob.history.update("t", remember=False))
+    with thread.read(cached=True) as view:
+        assert not view.memo
+
+
+@pytest.mark.backends("sqlite", "postgres")
+def test_exports_that_are_left_open_leave_connections_for_other_calls(place):
+    ann = place.connect(timeout=1, embedder=None, worker=False).user("ann")
+    with ExitStack() as exports:
+        with pytest.raises(turnkeep.UnavailableError, match="exports are open"):
+            for _ in range(20):
+                next(exports.enter_context(closing(ann.export())))
+        assert ann.history.append("s", HELLO)
+    assert list(ann.export())
+
+
+@pytest.mark.backends("http")
+def test_a_tenants_stalled_exports_slow_neither_its_other_calls_nor_other_tenants(place, server):
+    ann = place.connect().user("ann")
+    # More than the sockets' buffers take, so that the server has to wait for the reader.
+    ann.history.append("s", [{"role": "tool", "content": "x" * 100_000}] * 150)
+    impatient = place.connect(timeout=1.5)
+    with ExitStack() as stack, patch.object(Pacer, "refused") as refused:
+        for _ in range(2):
+            next(stack.enter_context(closing(ann.export())))
+        with pytest.raises(turnkeep.UnavailableError, match="Too many exports"):
+            next(impatient.user("ann").export())
+        refused.assert_not_called()
+        other = stack.enter_context(turnkeep.connect(server.url, api_key=server.new_key("other")))
+        assert list(other.user("bob").export())

@@ -150,7 +150,9 @@ class Transport(ProcessAware):
             try:
                 reply = self._send(request, repeated, None if stream else deadline)
             except _RateError:
-                self._pacer.refused(booked_at)
+                # Exports have a limit of their own, which says nothing about other requests.
+                if not stream:
+                    self._pacer.refused(booked_at)
                 raise
             except _AttemptError as failure:
                 failures.append(failure)

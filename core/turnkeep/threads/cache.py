@@ -50,13 +50,19 @@ class ThreadCache(ProcessAware):
         with self._lock:
             if (replica := self._alive.get(key)) is None:
                 replica = self._alive[key] = Replica(self._backend.thread(key), self._start_sender)
-        with one_call():
-            acquire(replica.lock, self.timeout, "The thread")
+        with one_call(), self._locked(replica):
             try:
                 yield replica
             finally:
                 self._touch(key, replica, replica.size)
-                replica.lock.release()
+
+    @contextmanager
+    def _locked(self, replica: Replica) -> Iterator[None]:
+        acquire(replica.lock, self.timeout, "The thread")
+        try:
+            yield
+        finally:
+            replica.lock.release()
 
     def _touch(self, key: ThreadKey, replica: Replica, size: int) -> None:
         """Mark a thread as the most recently used, and evict others to make room."""
@@ -100,7 +106,7 @@ class ThreadCache(ProcessAware):
                     and session_id in (None, key.session_id)
                     and (source is None or key.source in (source, WORKING_SOURCE))
                 ):
-                    with replica.lock:
+                    with self._locked(replica):
                         replica.discard()
 
         discard()
@@ -111,38 +117,43 @@ class ThreadCache(ProcessAware):
     @contextmanager
     def erasing(self, speaker: Owner) -> Iterator[None]:
         """Wrap an erasure, so that it reaches a speaker's held and cached turns in any thread."""
-        heard = []
-        for key, replica in self._replicas():
-            with replica.lock, suppress(ConflictError, ValidationError):
-                if key.owner.tenant == speaker.tenant and replica.has_speaker(speaker.user):
-                    heard.append(replica)
-                    replica.send(background=True)
+        heard = [
+            replica
+            for key, replica in self._replicas()
+            if key.owner.tenant == speaker.tenant and replica.has_speaker(speaker.user)
+        ]
+        for replica in heard:
+            with self._locked(replica), suppress(ConflictError, ValidationError):
+                replica.send(background=True)
         yield
         for replica in heard:
-            with replica.lock:
-                replica.invalidate()
+            replica.invalidate_without_waiting()
 
     def invalidate(self, owner: Owner | None = None, session_id: str | None = None) -> None:
         """Drop the caches of all threads, a user's or a session's. Held commits stay."""
         for key, replica in self._replicas():
             if owner in (None, key.owner) and session_id in (None, key.session_id):
-                with replica.lock:
-                    replica.invalidate()
+                replica.invalidate_without_waiting()
 
     def send_held(self, owner: Owner, session_id: str | None = None) -> None:
         """Send a user's or a session's open exchanges, ahead of a write that must follow them."""
         for key, replica in self._replicas():
             if key.owner == owner and session_id in (None, key.session_id):
                 # A refusal is for the exchange's own writer, who is told by its next send.
-                with replica.lock, suppress(ConflictError, ValidationError):
+                with self._locked(replica), suppress(ConflictError, ValidationError):
                     replica.send(background=True)
 
-    def send_all(self) -> None:
-        """Try to send every open exchange, then raise the first failure."""
+    def send_all(self, *, closing: bool = False) -> None:
+        """Try to send every open exchange, then raise the first failure.
+
+        `closing` also waits for the blocks that are under way in threads that hold nothing yet.
+        """
         failure = None
         for _, replica in self._replicas():
+            if replica.send_by is None and not closing:
+                continue
             try:
-                with replica.lock:
+                with self._locked(replica):
                     replica.send(background=True)
             except TurnkeepError as error:
                 failure = failure or error
@@ -175,7 +186,7 @@ class ThreadCache(ProcessAware):
                 logger.warning("An open exchange could not be sent: %s", error)
 
     def at_exit(self) -> None:
-        self.send_all()
+        self.send_all(closing=True)
 
     def after_fork_in_child(self) -> None:
         # The open exchanges are the parent's to send.

@@ -40,6 +40,7 @@ class Replica:
         self.lists = ListCache()
         self._head: Head | None = None
         self._checked_at: float | None = None
+        self._is_stale = False
         self._records = RecordCache()
         # The revision that the cached records are known to be right for.
         self._records_revision: str | None = None
@@ -78,11 +79,13 @@ class Replica:
         return revision
 
     def has_speaker(self, speaker: str) -> bool:
-        """Whether a turn that is cached or held is this speaker's."""
-        return any(turn.speaker == speaker for turn in self._turns.values())
+        """Whether a turn that is cached or held is this speaker's. It needs no lock."""
+        return any(turn.speaker == speaker for turn in list(self._turns.values()))
 
     def check(self, *, cached: bool) -> None:
         """Ask the store where the thread stands, unless an earlier answer may be used."""
+        if self._is_stale:
+            self.invalidate()
         if self._checked_at is not None:
             recent = time.monotonic() - self._checked_at < MAX_HELD_SECONDS
             if cached or (recent and self._began_at is not None):
@@ -124,9 +127,19 @@ class Replica:
 
     def invalidate(self) -> None:
         """Drop the caches, because part of what was read may have been deleted."""
+        self._is_stale = False
         self._drop_caches()
         if self._checked_at is not None:
             self._checked_at -= MAX_HELD_SECONDS
+
+    def invalidate_without_waiting(self) -> None:
+        """`invalidate` for a caller without the lock. If it is taken, the next `check` does it."""
+        self._is_stale = True
+        if self.lock.acquire(blocking=False):
+            try:
+                self.invalidate()
+            finally:
+                self.lock.release()
 
     def discard(self) -> None:
         """Forget a deleted thread. A write that does not look at the store again will conflict."""

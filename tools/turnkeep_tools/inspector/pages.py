@@ -72,7 +72,7 @@ def overview(user: CurrentSubject) -> Response:
 
 @routes.get("/export")
 def export(user: CurrentSubject) -> Response:
-    response = stream_export(user.api.export())
+    response = stream_export(user.api.export(), user.owner.tenant)
     name = quote(f"{user.owner.user}.jsonl", safe="")
     response.headers["content-disposition"] = f"attachment; filename*=UTF-8''{name}"
     return response

@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import AsyncIterator, Generator, Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any
+from weakref import WeakValueDictionary
 
 from anyio import CancelScope, from_thread, to_thread
 from fastapi import APIRouter, HTTPException, Request
@@ -12,6 +14,7 @@ from starlette.responses import StreamingResponse
 from turnkeep._errors import TurnkeepError, ValidationError
 from turnkeep._transfer import Entry
 from turnkeep_backends import wire
+from turnkeep_backends.sql.database import MAX_EXPORTS
 from turnkeep_backends.transfer.lines import MEDIA_TYPE, from_lines, to_lines
 from turnkeep_tools.server.caller import Caller, Calling
 from turnkeep_tools.server.errors import explain
@@ -20,7 +23,9 @@ from turnkeep_tools.server.fields import Label, Name
 routes = APIRouter(prefix=wire.PREFIX, include_in_schema=False)
 
 # Each holds a connection for as long as its client takes, and other requests need some too.
-_exports = threading.Semaphore(4)
+_exports = threading.Semaphore(MAX_EXPORTS)
+_exports_of: WeakValueDictionary[str | None, threading.Semaphore] = WeakValueDictionary()
+"""A tenant's share, so that its slow downloads leave room for the others'."""
 
 
 @routes.post("/export")
@@ -34,19 +39,20 @@ def export(
         caller.charge_retrieval()
         yield from caller.engine.transfer.export(tenant, user_id, keys=False)
 
-    return stream_export(entries())
+    return stream_export(entries(), tenant)
 
 
-def stream_export(entries: Iterable[Entry]) -> StreamingResponse:
+def stream_export(entries: Iterable[Entry], tenant: str | None) -> StreamingResponse:
     """Answer with an export, or with 429, before reading any of it, if too many are running."""
 
     def limited() -> Iterator[Entry]:
-        if not _exports.acquire(blocking=False):
-            raise HTTPException(429, "Too many exports are running.", {"Retry-After": "1"})
-        try:
+        share = _exports_of.setdefault(tenant, threading.Semaphore(MAX_EXPORTS // 2))
+        with ExitStack() as taken:
+            for slots in (share, _exports):
+                if not slots.acquire(blocking=False):
+                    raise HTTPException(429, "Too many exports are running.", {"Retry-After": "1"})
+                taken.callback(slots.release)
             yield from entries
-        finally:
-            _exports.release()
 
     return _stream(to_lines(limited()))
 
