@@ -5,31 +5,20 @@ An edit that keeps its message's id needs no checkpoint: `MessageTurns` sees it 
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import HumanMessage, RemoveMessage
-from langgraph.constants import START
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnkeep import DataError
 from turnkeep.kit import follow_conversation
-from turnkeep_langgraph import _ancestry, _transcripts
 from turnkeep_langgraph._compat import (
     INPUT_PATH,
     NODE_PATH,
-    DeltaSnapshot,
-    TranscriptRef,
-    TranscriptWrite,
 )
+from turnkeep_langgraph._conversation import Message, apply_writes, channel_of, describe, load, read
 from turnkeep_langgraph._input import MESSAGES
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
-from turnkeep_langgraph._shapes import as_list, id_of, is_message, is_pair, role_of, text_of
-
-
-class Message(NamedTuple):
-    id: str | None
-    role: str
-    text: str
+from turnkeep_langgraph._shapes import as_list, id_of
 
 
 def note_writes(records: CheckpointRecords, writes: Iterable[tuple[str, Any]]) -> None:
@@ -64,7 +53,7 @@ def drop_unfinished_edits(
     if not slots:
         return
     with suppress(DataError):
-        edited = {message.id for message in _reduce(records.load(slots, parent.id))} - {None}
+        edited = {message.id for message in apply_writes(records.load(slots, parent.id))} - {None}
         for message in read(records, stored, values):
             if message.id in edited:
                 records.turns.reinstate(HumanMessage(message.text, id=message.id))
@@ -72,16 +61,12 @@ def drop_unfinished_edits(
 
 def follow_fork(records: CheckpointRecords, left: StoredCheckpoint, now: list[Any]) -> None:
     """Follow the thread from the branch that ends at `left` to the conversation `now`."""
-    _follow(records, load(records, left), list(map(_describe, now)), rewound=True)
-
-
-def with_input(conversation: list[Any], values: Mapping[str, Any]) -> list[Any]:
-    """Return a checkpoint's conversation as it will be once its input, if any, is applied."""
-    given = values.get(START)
-    if given is not None and not isinstance(given, list):
-        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
-        given = fields.get(channel_of(fields))
-    return _reduce([conversation, given])
+    _follow(
+        records,
+        load(records, left),
+        list(map(describe, now)),
+        rewound=True,
+    )
 
 
 def follow_step(
@@ -96,7 +81,10 @@ def follow_step(
     if _only_grew(records, parent, stored, values):
         return
     with suppress(DataError):
-        before, now = load(records, parent), read(records, stored, values)
+        before, now = (
+            load(records, parent),
+            read(records, stored, values),
+        )
         # Edits have been dealt with, and a list that has lost its start was trimmed or replaced.
         current = {message.id: message for message in now if message.id}
         before = [current.get(message.id or "", message) for message in before]
@@ -122,67 +110,6 @@ def _only_grew(
         and length <= len(messages)
         and id_of(messages[length - 1]) == last_id
     )
-
-
-def channel_of(values: Mapping[str, Any]) -> str:
-    """Return the name of the conversation: `messages`, or else the longest list of messages."""
-    if MESSAGES in values:
-        return MESSAGES
-    lengths = {n: len(v) for n, v in values.items() if type(v) is list and v and is_message(v[-1])}
-    return max(lengths, key=lengths.__getitem__, default=MESSAGES)
-
-
-def load(records: CheckpointRecords, stored: StoredCheckpoint) -> list[Message]:
-    return list(map(_describe, load_items(records, stored)))
-
-
-def read(
-    records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
-) -> list[Message]:
-    return list(map(_describe, read_items(records, stored, values)))
-
-
-def _describe(item: Any) -> Message:
-    return Message(id_of(item), role_of(item), text_of(item))
-
-
-def load_items(records: CheckpointRecords, stored: StoredCheckpoint) -> list[Any]:
-    slots = {MESSAGES: stored.slots[MESSAGES]} if MESSAGES in stored.slots else stored.slots
-    values = dict(zip(slots, records.load(slots.values(), stored.id), strict=True))
-    return read_items(records, stored, values)
-
-
-def read_items(
-    records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
-) -> list[Any]:
-    """Return a checkpoint's conversation, from whichever kind of channel holds it."""
-    channel = MESSAGES if MESSAGES in stored.versions else channel_of(values)
-    value = values.get(channel)
-    if isinstance(value, TranscriptRef):
-        return _reduce(entry.value for entry in _transcripts.read(records, "", value).entries)
-    if isinstance(value, TranscriptWrite):
-        origin = value.parent_transcript_id if value.fork_seq == value.base else value.transcript_id
-        shared = _transcripts.read(records, "", TranscriptRef(origin or "", value.base)).entries
-        return _reduce(entry.value for entry in [*shared, *value.entries])
-    if value is None and channel in stored.versions:
-        history = _ancestry.history(records, stored, [channel])[channel]
-        return _reduce([history.get("seed", []), *(write[2] for write in history["writes"])])
-    return _reduce([value])
-
-
-def _reduce(writes: Iterable[Any]) -> list[Any]:
-    """Apply writes as `add_messages` would, but give no message a new id."""
-    messages: dict[object, Any] = {}
-    for write in writes:
-        for item in as_list(write.value if isinstance(write, DeltaSnapshot) else write):
-            if isinstance(item, RemoveMessage):
-                messages = {} if item.id == REMOVE_ALL_MESSAGES else messages
-                messages.pop(item.id, None)
-            elif isinstance(item, str):
-                messages[object()] = ("user", item)
-            elif is_message(item) or is_pair(item):
-                messages[id_of(item) or object()] = item
-    return list(messages.values())
 
 
 def _follow(

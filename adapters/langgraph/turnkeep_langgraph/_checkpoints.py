@@ -17,7 +17,15 @@ from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import START
 
 from turnkeep import ConflictError, DataError, ValidationError
-from turnkeep_langgraph import _ancestry, _branches, _exit_mode, _guardrails, _session, _transcripts
+from turnkeep_langgraph import (
+    _ancestry,
+    _branches,
+    _conversation,
+    _exit_mode,
+    _guardrails,
+    _session,
+    _transcripts,
+)
 from turnkeep_langgraph._compat import (
     DELTA_COUNTERS_KEY,
     INPUT_PATH,
@@ -165,9 +173,9 @@ def write(
     if may_fork and (left := records.latest("")) and parent_id != left.id < checkpoint_id:
         # A branch that can no longer be read is no reason to refuse a way back from it.
         with suppress(DataError):
-            now = _branches.read_items(records, stored, values)
+            now = _conversation.read_items(records, stored, values)
             # A replay from before a run's first step says that run's input again.
-            now = _branches.with_input(now, values) if source == "fork" else now
+            now = _conversation.with_input(now, values) if source == "fork" else now
             _branches.follow_fork(records, left, now)
             _session.follow_fork(records, left, now)
     elif not ns:

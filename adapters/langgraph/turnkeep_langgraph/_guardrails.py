@@ -15,9 +15,9 @@ from langgraph.checkpoint.serde.types import ERROR
 
 from turnkeep import DataError
 from turnkeep.kit import block_turns, is_outage, unblock_turns
-from turnkeep_langgraph import _branches, _exit_mode
-from turnkeep_langgraph._branches import Message
+from turnkeep_langgraph import _conversation, _exit_mode
 from turnkeep_langgraph._compat import HOOK_PATHS, MODEL_PATH, DeltaSnapshot, is_agent
+from turnkeep_langgraph._conversation import Message
 from turnkeep_langgraph._records import CheckpointRecords, Refusal, StoredCheckpoint
 from turnkeep_langgraph._run_hooks import was_given_to_model
 from turnkeep_langgraph._shapes import as_list, is_from_model
@@ -50,7 +50,7 @@ def refusal_in(config: RunnableConfig, writes: Mapping[str, Any], path: str) -> 
 
 def refusal_by_reply(values: Mapping[str, Any], *, needs_model: bool) -> Refusal | None:
     """Return the refusal, if any, that the last message of a conversation or of a write is."""
-    value = values.get(_branches.channel_of(values))
+    value = values.get(_conversation.channel_of(values))
     reply = next(
         reversed(as_list(value.value if isinstance(value, DeltaSnapshot) else value)), None
     )
@@ -66,7 +66,7 @@ def refuse(records: CheckpointRecords, ns: str, checkpoint_id: str, kind: Refusa
     records.memo.refusals[checkpoint_id] = kind
     if stored := records.get(ns, checkpoint_id):
         with suppress(DataError):
-            _block(records, _branches.load(records, stored), kind)
+            _block(records, _conversation.load(records, stored), kind)
 
 
 def follow(
@@ -79,19 +79,22 @@ def follow(
     memo = records.memo
     with suppress(DataError):
         if parent and parent.id == memo.failed and parent.id not in memo.refusals:
-            conversations = _branches.load(records, parent), _branches.read(records, stored, values)
+            conversations = (
+                _conversation.load(records, parent),
+                _conversation.read(records, stored, values),
+            )
             asked, last = ([m for m in each if m.role == "user"][-1:] for each in conversations)
             if asked and asked == last:
                 unblock_turns(records.draft, records.turns.refs_of(asked[0].id, asked[0].text))
         if kind := memo.refusals.get(stored.id):
-            _block(records, _branches.read(records, stored, values), kind)
+            _block(records, _conversation.read(records, stored, values), kind)
 
 
 def refuse_run(records: CheckpointRecords, ns: str, checkpoint_id: str, kind: Refusal) -> None:
     """Like `refuse`, for the one checkpoint of a whole run, which ends with the refusal itself."""
     if stored := records.get(ns, checkpoint_id):
         with suppress(DataError):
-            _block(records, _branches.load(records, stored)[:-1], kind)
+            _block(records, _conversation.load(records, stored)[:-1], kind)
 
 
 def _block(records: CheckpointRecords, conversation: list[Message], kind: Refusal) -> None:

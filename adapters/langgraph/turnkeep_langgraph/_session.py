@@ -12,7 +12,7 @@ from langgraph.constants import START
 
 from turnkeep import DataError
 from turnkeep.kit import as_json
-from turnkeep_langgraph import _branches
+from turnkeep_langgraph import _conversation
 from turnkeep_langgraph._input import MESSAGES
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 from turnkeep_langgraph._shapes import as_list
@@ -36,7 +36,7 @@ def follow_fork(records: CheckpointRecords, left: StoredCheckpoint, now: list[An
     """Leave the branch that ends at `left`, with what its unfinished step had written."""
     slots = [write.slot for write in records.writes("", left.id) if write.channel == MESSAGES]
     pending = [item for value in records.load(slots, left.id) for item in as_list(value)]
-    before = records.turns.refs_in([*_branches.load_items(records, left), *pending])
+    before = records.turns.refs_in([*_conversation.load_items(records, left), *pending])
     records.draft.follow(before, records.turns.refs_in(now), rewound=True)
 
 
@@ -50,7 +50,7 @@ def follow_step(
     is_whole_run: bool,
 ) -> None:
     """Follow a step. `pointers` are those of each list of messages that it changed, by channel."""
-    memo, channel = records.memo, _branches.channel_of(values)
+    memo, channel = records.memo, _conversation.channel_of(values)
     slot, earlier = memo.conversation
     if channel in pointers:
         memo.conversation = stored.slots[channel], pointers[channel]
@@ -64,8 +64,8 @@ def follow_step(
     elif parent.id not in memo.rewritten:
         return
     with suppress(DataError):
-        before = records.turns.refs_in(_branches.load_items(records, parent))
-        now = records.turns.refs_in(_branches.read_items(records, stored, values))
+        before = records.turns.refs_in(_conversation.load_items(records, parent))
+        now = records.turns.refs_in(_conversation.read_items(records, stored, values))
         # A run in one checkpoint may have trimmed all that it began with, and that is no edit.
         if now[: len(before)] != before and not (is_whole_run and set(before).isdisjoint(now)):
             records.draft.follow(before, now)
