@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from turnkeep import _check
 from turnkeep._async import async_twin
+from turnkeep._chunks import batched
 from turnkeep._errors import DataError, ValidationError
 from turnkeep._keep import User
 from turnkeep._parts import TurnPart
@@ -199,8 +200,8 @@ class MessageLog(ABC, Generic[M]):
             listed = [held[ref] for ref in [*(listing.cleared or ()), *listing.refs]]
             return range(len(keys) - len(remainder(keys, listed)), len(keys))
 
-        def add(positions: range, draft: Draft, listing: Listing) -> None:
-            if len(listing.refs) != positions.start:
+        def add(positions: Sequence[int], draft: Draft, listing: Listing) -> None:
+            if len(listing.refs) != positions[0]:
                 raise DataError("its copy has been cleared or written to since it was made")
             for i in positions:
                 said_at, speaker = (dates and dates[i]) or undated(), self.speaker(messages[i])
@@ -214,12 +215,12 @@ class MessageLog(ABC, Generic[M]):
                 )
             draft.retract(listing.refs[i] for i in positions if i in retracted)
             if archived:
-                listing.archived.update(listing.refs[i] for i in archived if i < positions.stop)
+                listing.archived.update(listing.refs[i] for i in archived if i <= positions[-1])
                 listing.save(draft)
 
         if lacking := missing():
-            for start in range(0, len(lacking), _COPIED_AT_ONCE):
-                self.update(partial(add, lacking[start : start + _COPIED_AT_ONCE]))
+            for positions in batched(lacking, _COPIED_AT_ONCE):
+                self.update(partial(add, positions))
             if missing():
                 raise DataError("it differs from its copy")
 

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from turnkeep._async import async_twin
 from turnkeep._check import checks_flags
+from turnkeep._chunks import batched
 from turnkeep._errors import (
     ConflictError,
     DataError,
@@ -170,8 +171,7 @@ class Migration:
                 return 0
 
         bar, count = self._bars.add_task(f"{noun}s", total=len(things)), 0
-        for start in range(0, len(things), size):
-            batch = things[start : start + size]
+        for batch in batched(things, size):
             count += attempt(batch)
             self._bars.advance(bar, len(batch))
         return count
