@@ -1,4 +1,4 @@
-"""The entries that hold a user's memory. docs/memory.md describes them."""
+"""The entries that hold a user's memory. docs/format.md describes them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""A user's memory as JSON entries, for export and import. docs/memory.md describes them."""
+"""A user's memory as JSON entries, for export and import. docs/format.md describes them."""
 
 from __future__ import annotations
 
