@@ -1,4 +1,4 @@
-"""An agent that is run on an imported session sees it, in the way that docs/moving.md gives.
+"""An agent that is run on an imported session sees it, in the way that docs/export.md gives.
 
 One case is `pytest.mark.openai3`.
 """
