@@ -35,29 +35,31 @@ _FOREIGN_IS = (
     r"\s(?:ist|lautet|is|es|est|c['’]est|è|é|är|er|on|to|je|este|adalah|là|это|είναι|هي|[-–—])\s"
     r"|[:：=是为為は는은]|คือ"
 )
+_IN_ENGLISH = (
+    rf"{_PASSWORD}(?:\s(?:for|to|on|of|at|i|we)\s[^\n]{{1,60}}?|\s(?:now|here))?"
+    rf"{_IS}(?!\s|{_REMARK})\S",
+    rf"{_PASSWORD}\b(?: [^\n.?!]{{0,40}}?)?(?:[.?!,]\s{{1,3}}it(?:['’]?s| is))?"
+    rf"[\s,]{{1,3}}(?:[\"'“`]\S|(?!1password|2fa){_ODD_WORD})",
+    rf"\b(?:is|as|for) (?:my|our|the) (?:[\w-]{{1,20}} ){{0,2}}(?:{_PASSWORD}|{_CODE}"
+    r"|api key|token)(?![\w-]| (?:manager|reset|policy|hint|board))",
+    rf"\b(?:with|us(?:e|ing)) the {_PASSWORD} "
+    r"(?!(?:manager|reset|field|again|below|above)\b)\S+$",
+    rf"{_CODE}(?![a-z])[^\n\d]{{0,40}}?\d(?:[ -]?\d){{2}}",
+    rf"{_KEY}(?:\s(?:for|to|on|of)\s[^\n]{{1,40}}?)?(?:{_IS}|\s)"
+    rf"(?=[^\s@]{{8}})(?![\w.+-]{{1,64}}@){_ODD_WORD}",
+    rf"\b(?:api|access|secret|auth)[ _-]?(?:key|token){_IS}(?!\s|{_REMARK})\S{{6}}",
+    r"\b(?:card(?: number| no\.?)?|visa|mastercard|amex)\b[^\n\d+]{0,20}(?:\d[ -]?){13}",
+    r"\bbearer [\w.~+/-]{16}",
+)
+_IN_OTHER_LANGUAGES = (
+    rf"(?:{_FOREIGN_PASSWORD})(?!-?manager)[^\n.?!。？！]{{0,40}}?"
+    rf"(?:(?:{_FOREIGN_IS})\s{{0,3}}[\"'“„«「]?(?:[!-~]{{4}}|\w{{4,40}}+\W?$)"
+    rf"|\s{_ODD_WORD})",
+    rf"password\s?(?:{_FOREIGN_IS})\s?(?<!is )(?<!to )(?<!on )(?!{_REMARK})[!-~]{{4}}",
+)
+# Testing once for the start of a word spares most positions from trying each English form.
 _NAMED = re.compile(
-    "|".join(
-        (
-            rf"(?<![a-z]){_PASSWORD}(?:\s(?:for|to|on|of|at|i|we)\s[^\n]{{1,60}}?|\s(?:now|here))?"
-            rf"{_IS}(?!\s|{_REMARK})\S",
-            rf"(?<![a-z]){_PASSWORD}\b(?: [^\n.?!]{{0,40}}?)?(?:[.?!,]\s{{1,3}}it(?:['’]?s| is))?"
-            rf"[\s,]{{1,3}}(?:[\"'“`]\S|(?!1password|2fa){_ODD_WORD})",
-            rf"\b(?:is|as|for) (?:my|our|the) (?:[\w-]{{1,20}} ){{0,2}}(?:{_PASSWORD}|{_CODE}"
-            r"|api key|token)(?![\w-]| (?:manager|reset|policy|hint|board))",
-            rf"\b(?:with|us(?:e|ing)) the {_PASSWORD} "
-            r"(?!(?:manager|reset|field|again|below|above)\b)\S+$",
-            rf"(?<![a-z]){_CODE}(?![a-z])[^\n\d]{{0,40}}?\d(?:[ -]?\d){{2}}",
-            rf"(?:{_FOREIGN_PASSWORD})(?!-?manager)[^\n.?!。？！]{{0,40}}?"
-            rf"(?:(?:{_FOREIGN_IS})\s{{0,3}}[\"'“„«「]?(?:[!-~]{{4}}|\w{{4,40}}+\W?$)"
-            rf"|\s{_ODD_WORD})",
-            rf"password\s?(?:{_FOREIGN_IS})\s?(?<!is )(?<!to )(?<!on )(?!{_REMARK})[!-~]{{4}}",
-            rf"(?<![a-z]){_KEY}(?:\s(?:for|to|on|of)\s[^\n]{{1,40}}?)?(?:{_IS}|\s)"
-            rf"(?=[^\s@]{{8}})(?![\w.+-]{{1,64}}@){_ODD_WORD}",
-            rf"\b(?:api|access|secret|auth)[ _-]?(?:key|token){_IS}(?!\s|{_REMARK})\S{{6}}",
-            r"\b(?:card(?: number| no\.?)?|visa|mastercard|amex)\b[^\n\d+]{0,20}(?:\d[ -]?){13}",
-            r"\bbearer [\w.~+/-]{16}",
-        )
-    ),
+    "|".join([f"(?<![a-z])(?:{'|'.join(_IN_ENGLISH)})", *_IN_OTHER_LANGUAGES]),
     re.IGNORECASE | re.MULTILINE,
 )
 _SHAPED = re.compile(

@@ -21,6 +21,7 @@ Scores: TypeAlias = NDArray[np.floating[Any]]
 
 _SATURATION = 1.2
 _LENGTH_WEIGHT = 0.4
+_NO_ROWS = np.empty(0, np.intp)
 
 
 class Query:
@@ -77,24 +78,21 @@ class Matches(Generic[K]):
 
     def bm25(self, keywords: Sequence[str] | None = None) -> Scores:
         """Score some of the query's keywords, or all. Stop words count only in a quote."""
-        scores = np.zeros(len(self.keys))
-        if not self.query.keywords:
-            scores[self.quoting] = 1
-        average = (float(self.lengths.sum(dtype=np.float64)) or 1) / (len(self.keys) or 1)
-        for rows, counts in self._occurrences(
+        rows, counts, weights = self._occurrences(
             self.query.keywords if keywords is None else keywords
-        ):
-            weight = rarity(len(rows), len(self.keys))
-            length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * self.lengths[rows] / average
-            scores[rows] += weight * counts * (_SATURATION + 1) / (counts + _SATURATION * length)
-        return scores
+        )
+        average = (float(self.lengths.sum(dtype=np.float64)) or 1) / (len(self.keys) or 1)
+        length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * self.lengths[rows] / average
+        gains = weights * counts * (_SATURATION + 1) / (counts + _SATURATION * length)
+        return self._summed(rows, gains)
 
     def overlap(self) -> Scores:
         """The share of the query's keywords that each entry holds."""
-        scores = np.zeros(len(self.keys))
-        for rows, _ in self._occurrences(self.query.keywords):
-            scores[rows] += 1
-        scores /= len(self.query.keywords) or 1
+        rows, _, _ = self._occurrences(self.query.keywords)
+        return self._summed(rows, np.ones(len(rows))) / (len(self.query.keywords) or 1)
+
+    def _summed(self, rows: Rows, gains: Scores) -> Scores:
+        scores = np.bincount(rows, gains, len(self.keys)).astype(np.float64)
         if not self.query.keywords:
             scores[self.quoting] = 1
         return scores
@@ -119,10 +117,15 @@ class Matches(Generic[K]):
                 yield self.keys[row], float(scores[row])
             count *= 8
 
-    def _occurrences(self, keywords: Sequence[str]) -> Iterator[tuple[Rows, Rows]]:
-        for term in keywords:
-            if len(rows := self.postings[term]):
-                yield np.unique(rows, return_counts=True)
+    def _occurrences(self, keywords: Sequence[str]) -> tuple[Rows, Rows, Scores]:
+        """For each keyword in each entry, return the row, the count and the keyword's rarity."""
+        size = len(self.keys) or 1
+        # One array for all keywords: a long query would otherwise make hundreds of small calls.
+        pairs = [self.postings[term] + i * size for i, term in enumerate(keywords)]
+        found, counts = np.unique(np.concatenate([_NO_ROWS, *pairs]), return_counts=True)
+        which, rows = np.divmod(found, size)
+        weights = [rarity(holding, size) for holding in np.bincount(which).tolist()]
+        return rows, counts, np.array(weights)[which]
 
 
 def rarity(holding: int, total: int) -> float:
