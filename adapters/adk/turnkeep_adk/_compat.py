@@ -4,10 +4,14 @@ import json
 from typing import Any
 
 from google.adk.agents import InvocationContext
+from google.adk.agents.callback_context import CallbackContext
 from google.adk.models.llm_request import LlmRequest
 from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
-from google.adk.telemetry._instrumentation import _TOOL_EXECUTION_TELEMETRY_KEY
+from google.adk.telemetry._instrumentation import (
+    _TOOL_EXECUTION_TELEMETRY_KEY,
+    _agent_invocation_scope,
+)
 from google.genai.types import Content
 from opentelemetry import context
 
@@ -32,6 +36,17 @@ def set_version(session: Session, version: str) -> None:
 def is_in_tool() -> bool:
     """Whether a tool called this code, however indirectly. It holds with telemetry off too."""
     return context.get_value(_TOOL_EXECUTION_TELEMETRY_KEY) is not None
+
+
+def is_agent_in_tool() -> bool:
+    """Whether a tool started the agent that is running, as an `AgentTool` does."""
+    agent = _agent_invocation_scope()
+    return bool(agent and context.get_value(_TOOL_EXECUTION_TELEMETRY_KEY, agent.otel_context))
+
+
+def was_skipped(agent: CallbackContext) -> bool:
+    """Whether a `before_agent_callback` answered in the agent's place."""
+    return agent._invocation_context.end_invocation
 
 
 def calling_invocation(invocation: InvocationContext) -> str | None:

@@ -118,8 +118,14 @@ def _parts(data: dict[str, Any]) -> Iterator[tuple[list[str | int], dict[str, An
 def asides(events: Mapping[str, Event]) -> set[str]:
     """Return the keys of the events of sub-agents that ran as tools, on a branch `name@call id`."""
     ids = {key: re.findall(r"@([^.]+)", e.branch) for key, e in events.items() if e.branch}
-    calls = {call.id for e in events.values() for call in e.get_function_calls()} if ids else set()
-    return {key for key, found in ids.items() if calls.intersection(found)}
+    calls = {c.id or "" for e in events.values() for c in e.get_function_calls()} if ids else set()
+    nested = {key: events[key] for key, found in ids.items() if calls.intersection(found)}
+    # A task's agent, whose scope is the id of its call, puts its questions to the user.
+    return {
+        key
+        for key, e in nested.items()
+        if e.isolation_scope not in calls or role_of(e) != "assistant" or e.get_function_calls()
+    }
 
 
 def blocked(events: Mapping[str, Event]) -> set[str]:

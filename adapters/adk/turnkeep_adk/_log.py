@@ -17,7 +17,7 @@ from google.adk.sessions import Session
 from turnkeep import Draft, Keep, View
 from turnkeep.kit import copier
 from turnkeep_adk import _events
-from turnkeep_adk._compat import get_version, is_in_tool, set_version
+from turnkeep_adk._compat import get_version, set_version
 
 _HEAD, _RETRACTED, _EVENT = "head", "retracted", "event/"
 
@@ -78,16 +78,16 @@ def copies(view: View, events: Sequence[tuple[str, Event]]) -> list[Event]:
     return [(cache.get(ref) or cache.setdefault(ref, copier(event)))() for ref, event in events]
 
 
-def append(draft: Draft, events: Sequence[Event]) -> Head:
-    """Add one or more events, and take back what they rewind or block. Commit it exclusively."""
+def append(draft: Draft, events: Sequence[Event], *, is_nested: bool) -> Head:
+    """Add one or more events, and take back what they rewind or block. Commit it exclusively.
+
+    `is_nested` says that a tool started their run, so that its messages are not the user's.
+    """
     start = head["count"] if (head := get_head(draft)) else 0
     added = {f"{i:08}-{token_hex(4)}": _events.dump(e) for i, e in enumerate(events, start)}
     before = read(draft)
     now = before | {ref: _events.load(deepcopy(data)) for ref, data in added.items()}
     asides = _events.asides(now)
-    # A run that a tool started is prompted by a model. The run that called the tool, whose events
-    # the tool may also hand over, ends with that call.
-    is_nested = is_in_tool() and not events[-1].get_function_calls()
     for ref, data in added.items():
         if (role := _events.role_of(now[ref])) is None:
             draft.put(_EVENT + ref, data)

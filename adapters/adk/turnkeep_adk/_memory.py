@@ -11,6 +11,8 @@ from google.genai.types import Content, Part
 from turnkeep import Draft, Keep, Line, Thread, User, ValidationError, async_twin
 from turnkeep.kit import check_keep, retry_stale_reads
 from turnkeep_adk import _log
+from turnkeep_adk._compat import is_agent_in_tool, is_in_tool
+from turnkeep_adk._events import asides
 from turnkeep_adk._state import source_of
 
 _NO_SESSION = "adk-events"
@@ -40,9 +42,11 @@ class TurnkeepMemoryService(BaseMemoryService):
 
     async def add_session_to_memory(self, session: Session) -> None:
         # One of our own is not copied even if it has since been deleted, or its user erased.
-        if not _log.is_from(self.keep, session):
+        if session.events and not _log.is_from(self.keep, session):
+            # A tool's own session ends with its call. Any other is of a run that it started.
+            is_nested = is_in_tool() and not session.events[-1].get_function_calls()
             await async_twin(self._add)(
-                session.app_name, session.user_id, session.id, session.events
+                session.app_name, session.user_id, session.id, session.events, is_nested=is_nested
             )
 
     async def add_events_to_memory(
@@ -57,9 +61,20 @@ class TurnkeepMemoryService(BaseMemoryService):
         await async_twin(self._add)(app_name, user_id, session_id or _NO_SESSION, events)
 
     @retry_stale_reads
-    def _add(self, app_name: str, user_id: str, session_id: str, events: Sequence[Event]) -> None:
+    def _add(
+        self,
+        app_name: str,
+        user_id: str,
+        session_id: str,
+        events: Sequence[Event],
+        *,
+        is_nested: bool = False,
+    ) -> None:
         user = self.keep.user(user_id)
         missing = {event.id: event for event in events if not event.partial}
+        # A sub-agent on a branch runs in a tool too, but shares the session of its caller.
+        is_shared = bool(events) and events[-1].id in asides(missing)
+        is_nested = (is_nested or is_agent_in_tool()) and not is_shared
         with user.thread(session_id, source=source_of(app_name)).read() as view:
             for event in _log.read(view).values():
                 missing.pop(event.id, None)
@@ -67,7 +82,7 @@ class TurnkeepMemoryService(BaseMemoryService):
         def add(draft: Draft) -> None:
             known = {event.id for event in _log.read(draft).values()}
             if new := [event for event in missing.values() if event.id not in known]:
-                _log.append(draft, new)
+                _log.append(draft, new, is_nested=is_nested)
 
         if missing:
             copy_thread(user, app_name, session_id).update(add)

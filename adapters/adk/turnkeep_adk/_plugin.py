@@ -19,7 +19,7 @@ from pydantic import BaseModel, TypeAdapter
 from turnkeep import Keep, User, async_twin
 from turnkeep.context import Budget, OnRecall, OnRecallError, Prompter, Session
 from turnkeep.kit import SharedCache, check_keep, checks_flags, is_outage
-from turnkeep_adk._compat import calling_invocation
+from turnkeep_adk._compat import calling_invocation, was_skipped
 from turnkeep_adk._events import BLOCKED, METADATA_KEY, role_of
 from turnkeep_adk._prompt import MessageCodec, RequestCodec
 from turnkeep_adk._sessions import TurnkeepSessionService
@@ -34,8 +34,8 @@ class _Run:
     id: uuid.UUID = field(default_factory=uuid.uuid4)
     receipts: dict[tuple[str | None, str], dict[str, Any]] = field(default_factory=dict)
     """For the reply that each branch and agent is waiting for."""
-    guarded: set[str] = field(default_factory=set)
-    """The agents whose first words, if no model gave them, are a callback's."""
+    guarded: dict[str, CallbackContext | None] = field(default_factory=dict)
+    """The agents that a callback may answer for, with the context of each that has no model."""
     is_let_through: bool = False
     """Whether the user's message got past the guardrails, to a model or to an outage."""
 
@@ -81,27 +81,26 @@ class TurnkeepPlugin(BasePlugin):
             on_recall_error=on_recall_error,
         )
         self._tools = self._prompter(MessageCodec()).tools
-        self._runs: SharedCache[str, _Run] = SharedCache(_MAX_RUNS)
+        self._runs: SharedCache[tuple[str, str | None], _Run] = SharedCache(_MAX_RUNS)
 
     def _run(self, invocation: InvocationContext) -> _Run:
-        if run := self._runs.get(invocation.invocation_id):
+        if run := self._runs.get(_key(invocation)):
             return run
         # An `AgentTool`'s own session is thrown away, so it works in its caller's.
-        caller = self._runs.get(calling_invocation(invocation) or "")
+        caller = self._runs.get((invocation.user_id, calling_invocation(invocation)))
         session = self.keep.user(invocation.user_id).session(invocation.session.id)
-        return self._runs.setdefault(
-            invocation.invocation_id, _Run(caller.session if caller else session)
-        )
+        return self._runs.setdefault(_key(invocation), _Run(caller.session if caller else session))
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
         # A cancelled run may be resumed under the same id, and must read memory again.
-        self._runs.pop(invocation_context.invocation_id)
+        self._runs.pop(_key(invocation_context))
 
     async def before_agent_callback(
         self, *, agent: BaseAgent, callback_context: CallbackContext
     ) -> None:
         if isinstance(agent, LlmAgent) or agent.before_agent_callback:
-            self._run(callback_context.get_invocation_context()).guarded.add(agent.name)
+            run = self._run(callback_context.get_invocation_context())
+            run.guarded[agent.name] = None if isinstance(agent, LlmAgent) else callback_context
 
     async def before_model_callback(
         self, *, callback_context: CallbackContext, llm_request: LlmRequest
@@ -150,12 +149,15 @@ class TurnkeepPlugin(BasePlugin):
             return
         run = self._run(invocation_context)
         if not run.is_let_through and event.author in run.guarded:
-            _mark(event, BLOCKED)
+            # An agent with no model answers by its own code, unless its callback did.
+            context = run.guarded[event.author]
+            if context is None or event.error_code or was_skipped(context):
+                _mark(event, BLOCKED)
         elif _is_reply(event) and (receipt := run.receipts.pop((event.branch, event.author), None)):
             _mark(event, receipt)
 
     async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
-        self._runs.pop(invocation_context.invocation_id)
+        self._runs.pop(_key(invocation_context))
         service, session = invocation_context.session_service, invocation_context.session
         if isinstance(service, TurnkeepSessionService):
             await service.flush_session(
@@ -179,6 +181,11 @@ class TurnkeepPlugin(BasePlugin):
 
     def __repr__(self) -> str:
         return f"TurnkeepPlugin({self.keep!r})"
+
+
+def _key(invocation: InvocationContext) -> tuple[str, str]:
+    # A client may choose an invocation's id, so two users can have the same.
+    return invocation.user_id, invocation.invocation_id
 
 
 def _is_reply(event: Event) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
@@ -17,7 +17,8 @@ from google.adk.sessions.base_session_service import GetSessionConfig, ListSessi
 from turnkeep import ConflictError, Draft, Keep, Thread, View, async_twin
 from turnkeep.kit import Exchange, check_keep, checks_flags, retry_stale_reads
 from turnkeep_adk import _log
-from turnkeep_adk._events import role_of
+from turnkeep_adk._compat import is_in_tool
+from turnkeep_adk._events import blocked, role_of
 from turnkeep_adk._state import (
     add_user,
     list_users,
@@ -32,12 +33,21 @@ _STATE = "state"
 _Key = tuple[str, str, str]
 
 
+class _Held(NamedTuple):
+    """An exchange that may not have been sent yet."""
+
+    after: str | None
+    """The ref of the event before it."""
+    events: list[Event]
+
+
 class TurnkeepSessionService(BaseSessionService):
     """A drop-in for `SqliteSessionService` and `DatabaseSessionService`.
 
     A session is the history session of the same user and id, with the source `adk:<app name>`.
     Facts form from the user's messages, and a rewind takes them back. Where the `Keep` batches, a
     user's message is held until its answer or error, and a stale session is found out then.
+    The message itself is still stored, after the other writer's events.
 
     Args:
         keep: It is never closed here.
@@ -48,7 +58,7 @@ class TurnkeepSessionService(BaseSessionService):
     def __init__(self, keep: Keep, *, delete_derived_facts: bool = False) -> None:
         self.keep = check_keep(keep)
         self._delete_derived_facts = delete_derived_facts
-        self._holding: set[_Key] = set()
+        self._holding: dict[_Key, _Held] = {}
 
     async def create_session(
         self,
@@ -165,7 +175,7 @@ class TurnkeepSessionService(BaseSessionService):
 
     def _append(self, session: Session, events: list[Event]) -> None:
         key = session.app_name, session.user_id, session.id
-        own, shared = split_state({k: v for e in events for k, v in e.actions.state_delta.items()})
+        own, shared = _changes(events)
         thread, role, ends = self._thread(key), role_of(events[-1]), _ends_exchange(events[-1])
         # The read holds the thread's lock, so that tasks that share a session object take turns.
         with self._conflicts(key), thread.read(cached=True) as view:
@@ -173,13 +183,13 @@ class TurnkeepSessionService(BaseSessionService):
             opens = role == "user" or (role is not None and key not in self._holding)
             if self.keep.batch and opens and not ends:
                 exchange.hold()
-                self._holding.add(key)
+                self._holding[key] = _Held(next(reversed(_log.read(view)), None), [])
             with exchange.write(exclusive=True) as draft:
                 if not _log.is_current(session, draft):
                     raise ConflictError(f"Session {session.id!r} has changed.")
-                if own:
-                    draft.put(_STATE, draft.get(_STATE) | own)
-                head = _log.append(draft, events)
+                head = _store(draft, events, own)
+            if held := self._holding.get(key):
+                held.events.extend(events)
             _log.stamp(session, head, self.keep)
         if ends and key in self._holding:
             self._send(key)
@@ -192,7 +202,31 @@ class TurnkeepSessionService(BaseSessionService):
     def _send(self, key: _Key) -> None:
         with self._conflicts(key):
             self._thread(key).end()
-        self._holding.discard(key)
+        self._holding.pop(key, None)
+
+    def _keep_message(self, key: _Key) -> None:
+        """Store the user's message of a held exchange that lost a race, as ADK's services do."""
+
+        def lost(view: View, held: _Held) -> list[Event]:
+            stored = _log.read(view)
+            if not _log.get_head(view) or (held.after and held.after not in stored):
+                return []  # The session was deleted.
+            ids = {event.id for event in stored.values()}
+            missing = {event.id: event for event in held.events if event.id not in ids}
+            # A guardrail's answer is what keeps its message out of memory.
+            is_blocked = bool(missing.keys() & blocked(stored | missing))
+            return [event for event in missing.values() if is_blocked or role_of(event) == "user"]
+
+        if held := self._holding.get(key):
+
+            def change(draft: Draft) -> None:
+                if events := lost(draft, held):
+                    _store(draft, events, _changes(events)[0])
+
+            with self._thread(key).read() as view:
+                if not lost(view, held):
+                    return
+            self._thread(key).update(change)
 
     @contextmanager
     def _conflicts(self, key: _Key) -> Iterator[None]:
@@ -203,6 +237,7 @@ class TurnkeepSessionService(BaseSessionService):
             with self._thread(key).read() as view:
                 if _log.get_head(view) is None:
                     raise SessionNotFoundError(f"Session {key[2]} not found.") from error
+            self._keep_message(key)
             raise StaleSessionError(
                 f"Session {key[2]} has been changed since it was read. Get it again."
             ) from error
@@ -219,6 +254,16 @@ class TurnkeepSessionService(BaseSessionService):
 
     def __repr__(self) -> str:
         return f"TurnkeepSessionService({self.keep!r})"
+
+
+def _changes(events: list[Event]) -> tuple[dict[str, Any], dict[str, Any]]:
+    return split_state({k: v for e in events for k, v in e.actions.state_delta.items()})
+
+
+def _store(draft: Draft, events: list[Event], own_state: dict[str, Any]) -> _log.Head:
+    if own_state:
+        draft.put(_STATE, draft.get(_STATE) | own_state)
+    return _log.append(draft, events, is_nested=is_in_tool())
 
 
 def _ends_exchange(event: Event) -> bool:

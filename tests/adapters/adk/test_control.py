@@ -1,5 +1,6 @@
 """Whose words become facts, and what takes them back."""
 
+import asyncio
 import contextlib
 
 import pytest
@@ -91,6 +92,37 @@ async def test_what_an_agent_tells_another_is_not_the_users(keep, ann, mode):
     assert mode == "own runner" or "Leeds" in inner.model.prompt
     assert facts(ann) == [FACT]
     assert ("assistant", OSLO) not in transcript(ann, current=True)
+
+
+async def test_what_a_tasks_agent_asks_the_user_is_in_the_current_chat(keep, ann):
+    helper = agent("Where?", call("finish_task", result="Done."), name="helper", mode="task")
+    running = runner(keep, agent(call("helper", request="Ask."), sub_agents=[helper]))
+    await say(running, FACT)
+    await say(running, LEEDS)
+    chat = transcript(ann, current=True)
+    assert chat[2:4] == [("assistant", "Where?"), ("user", LEEDS)]
+    assert "finish_task" not in str(chat)
+
+
+async def test_users_whose_runs_have_the_same_id_are_kept_apart(keep, ann):
+    async def wait() -> None:
+        """Let the other user start."""
+        anns.append(asyncio.create_task(say(anns_runner, "Which seats?", invocation_id="1")))
+        await started.wait()
+
+    async def hold() -> None:
+        """Stay in the run."""
+        started.set()
+        await finished.wait()
+
+    ann.memory.add(FACT)
+    plugins, started, finished, anns = [TurnkeepPlugin(keep)], asyncio.Event(), asyncio.Event(), []
+    anns_runner = runner(keep, agent(call("hold"), tools=[hold]), plugins=plugins)
+    bobs = agent(call("wait"), tools=[wait])
+    await say(runner(keep, bobs, plugins=plugins), "Which seats?", user_id="bob", invocation_id="1")
+    finished.set()
+    await anns[0]
+    assert "window" in anns_runner.agent.model.prompt and "window" not in bobs.model.prompt
 
 
 async def test_an_agent_tool_obeys_its_callers_temporary_chat(keep, ann):
@@ -197,6 +229,7 @@ def lose_connection(callback_context, llm_request):
     [
         untraceable,
         lambda: Echo(name="echo"),
+        lambda: Echo(name="echo", before_agent_callback=lambda callback_context: None),
         lambda: Workflow(name="flow", edges=[("START", hear)]),
         lambda: sequence(agent(name="skipped", before_agent_callback=refuse_agent), agent()),
         lambda: agent(lambda request: 1 / 0),

@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 from google.adk.agents import RunConfig, SequentialAgent
+from google.adk.errors import StaleSessionError
 from google.adk.tools import FunctionTool
 from google.genai.types import FunctionResponse, Part
 
-from tests.adapters.adk.runs import FACT, IDS, agent, call, runner, say, transcript
+from tests.adapters.adk.runs import FACT, IDS, agent, call, facts, reply, runner, say, transcript
 from turnkeep_adk import TurnkeepSessionService
 
 pytestmark = [pytest.mark.backends("http", "packed"), pytest.mark.filterwarnings("ignore")]
@@ -88,3 +89,24 @@ async def test_an_approval_waits_and_resumes_in_another_process(keep, elsewhere)
     await say(runner(elsewhere.keep, root := agent(tools=tools)), Part(function_response=yes))
     assert "Found." in root.model.prompt and not elsewhere.history.session("chat").waiting
     assert transcript(keep.user("ann"))[-2:] == [("tool", "Found."), ("assistant", "Noted.")]
+
+
+@pytest.mark.parametrize("case", ["answered", "blocked", "deleted"])
+async def test_a_run_that_loses_a_race_keeps_its_question(keep, ann, elsewhere, case):
+    async def rival(callback_context, llm_request):
+        other = runner(elsewhere.keep, agent("First."))
+        if case == "deleted":
+            await other.session_service.delete_session(**IDS)
+        await say(other, "Quick.")
+        return reply("No.") if case == "blocked" else None
+
+    await say(runner(keep, agent()), "Hello.")
+    with pytest.raises(StaleSessionError):
+        await say(runner(keep, agent(before_model_callback=rival)), FACT, state_delta={"a": 1})
+
+    session = await TurnkeepSessionService(elsewhere.keep).get_session(**IDS)
+    won = ["Hello.", "Noted.", "Quick.", "First."]
+    expected = {"answered": [*won, FACT], "blocked": [*won, FACT, "No."], "deleted": won[2:]}
+    assert [e.content.parts[0].text for e in session.events if e.content] == expected[case]
+    assert session.state == ({} if case == "deleted" else {"a": 1})
+    assert facts(ann) == ([FACT] if case == "answered" else [])

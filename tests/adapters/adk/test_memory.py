@@ -3,7 +3,7 @@
 import pytest
 from google.adk.memory.memory_entry import MemoryEntry
 from google.adk.sessions import InMemorySessionService
-from google.adk.tools import load_memory, preload_memory
+from google.adk.tools import AgentTool, load_memory, preload_memory
 
 import turnkeep
 from tests.adapters.adk.runs import FACT, IDS, agent, call, content, facts, runner, say, transcript
@@ -62,16 +62,6 @@ async def test_another_services_rewinds_and_guardrails_are_followed(keep, ann):
     assert await TurnkeepSessionService(keep).get_session(**IDS) is None
 
 
-async def test_a_tool_may_add_its_own_session(keep, ann):
-    async def save(tool_context) -> None:
-        """Save the chat."""
-        await tool_context.add_session_to_memory()
-
-    root, memory = agent(call("save"), tools=[save]), TurnkeepMemoryService(keep)
-    await say(runner(keep, root, sessions=InMemorySessionService(), memory=memory), FACT)
-    assert facts(ann) == [FACT]
-
-
 async def test_adding_a_session_does_not_undo_an_erasure(keep, ann):
     await say(runner(keep, agent()), FACT)
     session = await TurnkeepSessionService(keep).get_session(**IDS)
@@ -95,3 +85,36 @@ async def test_a_memory_is_added_found_and_deleted(keep, ann):
     assert facts(ann) == [FACT]
     await memory.delete_memory(**ANN, memory_id=found.id)
     assert (await memory.search_memory(**ANN, query="seats")).memories == []
+
+
+async def save(tool_context) -> None:
+    """Save the chat."""
+    await tool_context.add_session_to_memory()
+
+
+async def save_messages(tool_context) -> None:
+    """Save what the user said."""
+    events = [event for event in tool_context.session.events if event.author == "user"]
+    await tool_context.add_events_to_memory(events=events)
+
+
+@pytest.mark.parametrize("tool", [save, save_messages])
+async def test_a_tool_adds_the_users_words_and_never_an_agent_tools_request(keep, ann, tool):
+    helper = agent(call(tool.__name__), name="helper", tools=[tool])
+    steps = call("helper", request=LEEDS), call(tool.__name__)
+    root, memory = agent(*steps, tools=[AgentTool(helper), tool]), TurnkeepMemoryService(keep)
+    await say(runner(keep, root, sessions=InMemorySessionService(), memory=memory), FACT)
+    assert facts(ann) == [FACT]
+
+
+@pytest.mark.parametrize("by", ["tool", "callback"])
+@pytest.mark.parametrize("mode", ["single_turn", "task"])
+async def test_a_sub_agent_may_add_the_session_that_it_shares(keep, ann, mode, by):
+    if by == "tool":
+        helper = agent(call("save"), name="helper", tools=[save], mode=mode)
+    else:
+        helper = agent(name="helper", after_agent_callback=remember, mode=mode)
+    root = agent(call("helper", request=LEEDS), sub_agents=[helper])
+    memory = TurnkeepMemoryService(keep)
+    await say(runner(keep, root, sessions=InMemorySessionService(), memory=memory), FACT)
+    assert facts(ann) == [FACT]

@@ -160,9 +160,11 @@ async def test_one_of_two_racing_writers_is_told_that_it_is_stale(service, elsew
         exchange(service, "One."), exchange(elsewhere, "Two."), return_exceptions=True
     )
     [winner] = [outcome for outcome in outcomes if not isinstance(outcome, StaleSessionError)]
+    # A message that was held had been accepted, so it is kept. Any other was refused at once.
+    accepted = [*{"One.", "Two."} - {winner}] if service.keep.batch else []
     for each in service, elsewhere:
         events = (await each.get_session(**IDS)).events
-        assert [event.content.parts[0].text for event in events] == [winner] * 2
+        assert [event.content.parts[0].text for event in events] == [winner] * 2 + accepted
 
 
 @sqlite_only
