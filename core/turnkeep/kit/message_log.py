@@ -265,11 +265,12 @@ class MessageLog(ABC, Generic[M]):
 
         def change(draft: Draft, listing: Listing) -> builtins.list[M]:
             popped = listing.select(archived=archived)[part]
-            before = listing.transcript(listing.refs)
+            before, is_last = listing.transcript(listing.refs), popped == listing.refs[-1:]
             now = listing.transcript(ref for ref in listing.refs if ref not in popped)
-            follow_conversation(
-                draft, before, now, rewound=popped == listing.refs[-1:], redacted=True
-            )
+            follow_conversation(draft, before, now, rewound=is_last, redacted=True)
+            if is_last:
+                # Compared as text, words that were also said earlier would seem to stand.
+                draft.retract(ref for ref in popped if listing.turns[ref].role == "user")
             return self._remove(draft, listing, part, archived)
 
         return next(iter(self.update(change)), None)
