@@ -12,7 +12,7 @@ from turnkeep import User, ValidationError, async_twin
 from turnkeep.context import Budget, DictCodec, OnRecall, OnRecallError, Part, Prompter
 from turnkeep.kit import checks_flags
 from turnkeep_openai_agents._compat import get_handoffs, get_output_schema
-from turnkeep_openai_agents._runs import Run
+from turnkeep_openai_agents._runs import Run, current_run
 from turnkeep_openai_agents._session import TurnkeepSession
 from turnkeep_openai_agents._turns import Item
 
@@ -67,8 +67,9 @@ class TurnkeepInputFilter:
         """The tools that the options call for. They act on this session and its user alone."""
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
+        run = current_run(self._session.user, self._session.session_id, is_filter=True)
         definitions = await _definitions(data.agent, RunContextWrapper(data.context))
-        return await self._abuild(data.model_data, definitions, self._session._current_run())
+        return await self._abuild(data.model_data, definitions, run)
 
     def _build(self, request: ModelInputData, tools: list[Any], run: Run | None) -> ModelInputData:
         session, run = self._session, run or Run()

@@ -120,6 +120,8 @@ class ItemLog(MessageLog[Item]):
         if is_run and not self.is_answer(items[-1]):
             exchange.hold()
 
+        # Outside any span, messages that come with their answer are the application's own.
+        is_answered = not run.has_span and self.is_answer(items[-1])
         now, (calls, results) = datetime.now(UTC), _calls(items)
         with exchange.write() as draft:
             refs = [
@@ -133,11 +135,13 @@ class ItemLog(MessageLog[Item]):
             waiting = [call for call in earlier + calls if call["call_id"] not in results]
             draft.set_waiting(waiting)
             unchecked = run.unchecked
-            if is_run and is_input:
+            if is_run and is_input and not is_answered:
                 unchecked = [ref for ref, role in zip(refs, roles, strict=True) if role == "user"]
                 draft.retract(unchecked)
             # The agent that is handed a conversation may have guardrails of its own.
-            elif not any(text.startswith(_HANDOFF) for role, text, _ in turns if role == "tool"):
+            elif not is_input and not any(
+                text.startswith(_HANDOFF) for role, text, _ in turns if role == "tool"
+            ):
                 draft.restore(unchecked)
                 unchecked = []
         run.unchecked = unchecked

@@ -5,10 +5,11 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from agents import FunctionSpanData, GuardrailSpanData, TaskSpanData, get_current_trace
+from agents import FunctionSpanData, GuardrailSpanData, Span, TaskSpanData, get_current_trace
 
-from turnkeep import TurnkeepError
+from turnkeep import TurnkeepError, User, ValidationError
 from turnkeep.kit import Exchange
 from turnkeep_openai_agents._compat import open_spans
 
@@ -19,6 +20,8 @@ _CALLBACKS = FunctionSpanData, GuardrailSpanData
 class Run:
     """What a session and its filter know of one run."""
 
+    has_span: bool = True
+    """If not, it is known only by its trace, and may be the application's own calls."""
     exchange: Exchange | None = None
     """Set by the run's first write."""
     unchecked: list[str] = field(default_factory=list)
@@ -53,7 +56,30 @@ class Run:
         threading.Thread(target=end, name="turnkeep-end").start()
 
 
-def current_scope() -> object:
+_runs: WeakKeyDictionary[object, dict[tuple[User, str], Run]] = WeakKeyDictionary()
+
+
+def current_run(user: User, session_id: str, *, is_filter: bool = False) -> Run | None:
+    """Return the caller's run on this session, whichever object stands for it, or None.
+
+    Raise `ValidationError` if the run's filter would tell it of another user than its session's.
+    """
+    if (scope := _current_scope()) is None:
+        return None
+    runs = _runs.setdefault(scope, {})
+    run = runs.setdefault((user, session_id), Run(has_span=isinstance(scope, Span)))
+    (owner, _), first = next(iter(runs.items()))
+    # A streamed run may filter its first request before it stores its input.
+    is_pair = is_filter or (first.receipts and not first.exchange)
+    if run.has_span and is_pair and (owner.tenant, owner.id) != (user.tenant, user.id):
+        raise ValidationError(
+            "The run's TurnkeepInputFilter was made for another user's session. "
+            "Make a filter, and its RunConfig, for each session."
+        )
+    return run
+
+
+def _current_scope() -> object:
     """Return an object that lives as long as the current run or tool call, or None outside any."""
     spans = (s for s in open_spans() if isinstance(s.span_data, (TaskSpanData, *_CALLBACKS)))
     # A run can be configured to have no span of its own.
@@ -61,5 +87,7 @@ def current_scope() -> object:
 
 
 def is_nested() -> bool:
-    """Whether a tool or a guardrail is running. What it says to an agent is not the user's."""
-    return any(isinstance(span.span_data, _CALLBACKS) for span in open_spans())
+    """Whether a tool, a guardrail or a run's hook is speaking, whose words are not the user's."""
+    spans = [span.span_data for span in open_spans()]
+    runs = sum(isinstance(span, TaskSpanData) for span in spans)
+    return runs > 1 or any(isinstance(span, _CALLBACKS) for span in spans)

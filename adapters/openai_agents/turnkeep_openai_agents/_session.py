@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
-from weakref import WeakKeyDictionary
 
 from agents import SessionABC, SessionSettings, TResponseInputItem
 
@@ -13,7 +12,7 @@ from turnkeep.context import NOTE_CLOSE, NOTE_OPEN
 from turnkeep.kit import UserOption, as_id, checks_flags, resolve_user
 from turnkeep_openai_agents._compat import CompactionSnapshot
 from turnkeep_openai_agents._log import ItemLog
-from turnkeep_openai_agents._runs import Run, current_scope, is_nested
+from turnkeep_openai_agents._runs import current_run, is_nested
 from turnkeep_openai_agents._turns import Item, plain, role_of
 
 T = TypeVar("T")
@@ -44,13 +43,13 @@ class TurnkeepSession(SessionABC):
         self.session_id = as_id(session_id, "session_id")
         self.session_settings = SessionSettings().resolve(session_settings)
         self._log = ItemLog(self.user, self.session_id)
-        self._runs: WeakKeyDictionary[object, Run] = WeakKeyDictionary()
-        # What `clear_session` removed, until the next call shows whether it is being rewritten.
+        # What `clear_session` removed, until the next write shows whether it is being rewritten.
         self._cleared: list[Item] = []
+        self._is_read_since_clear = False
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return new copies of the items, or of the last `limit`, oldest first."""
-        self._cleared = []
+        self._is_read_since_clear = True
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         part = slice(None) if limit is None or limit < 0 else slice(-limit, None if limit else 0)
@@ -64,13 +63,18 @@ class TurnkeepSession(SessionABC):
         """
         if not (copies := plain(items)):
             return
+        run = current_run(self.user, self.session_id)
+        # Once the empty list has been read, a new chat may well begin in the old one's words.
+        is_new_chat = self._is_read_since_clear and (run or copies != self._cleared)
+        if self._cleared and (is_new_chat or (await self._log.alisting()).refs):
+            self._cleared = []
         if self._cleared and any(item.get("type") == "compaction" for item in copies):
             await _finish(self._log.compact, [*map(_without_note, copies)])
         elif any(item in self._cleared for item in copies if role_of(item) != "system"):
             await _finish(self._edit, self._cleared, copies)
         else:
             log = ItemLog(self.user, self.session_id, user_role="prompt" if is_nested() else "user")
-            goes_on = await _finish(log.add, copies, run := self._current_run())
+            goes_on = await _finish(log.add, copies, run)
             if run and self.user.keep.batch and (task := asyncio.current_task()):
                 run.end_with(task, is_open=goes_on)
         self._cleared = []
@@ -82,7 +86,7 @@ class TurnkeepSession(SessionABC):
     async def clear_session(self) -> None:
         """Empty the list of items. History and facts stay: `delete` removes them."""
         if cleared := await _finish(self._log.clear):
-            self._cleared = cleared
+            self._cleared, self._is_read_since_clear = cleared, False
 
     @checks_flags
     def delete(self, *, delete_derived_facts: bool = False) -> None:
@@ -112,10 +116,6 @@ class TurnkeepSession(SessionABC):
         # The list is put back first, so that memory sees how it changes.
         self._log.replace(old)
         self._log.replace(new)
-
-    def _current_run(self) -> Run | None:
-        scope = current_scope()
-        return None if scope is None else self._runs.setdefault(scope, Run())
 
     def __repr__(self) -> str:
         return f"TurnkeepSession({self.user!r}, {self.session_id!r})"

@@ -142,6 +142,30 @@ async def test_popping_a_question_takes_it_back(ann, session):
     assert facts(ann) == [PORTO, VEGAN]
 
 
+async def test_popping_words_that_were_also_said_earlier_takes_them_back(ann, session):
+    for text in LEEDS, PORTO, LEEDS:
+        await session.add_items([said(text)])
+    assert facts(ann) == [LEEDS]
+    await session.pop_item()
+    assert facts(ann) == [PORTO]
+
+
+async def test_a_rewrite_keeps_what_another_writer_added_after_the_clear(ann, session):
+    await session.add_items([said(VEGAN)])
+    await session.clear_session()
+    await TurnkeepSession(ann, "chat").add_items([said(LEEDS)])
+    await session.add_items([said(VEGAN)])
+    assert await session.get_items() == [said(LEEDS), said(VEGAN)]
+
+
+async def test_a_new_chat_that_opens_as_the_cleared_one_did_takes_nothing_back(ann, session):
+    await session.add_items([said("Hello."), said(VEGAN)])
+    await session.clear_session()
+    assert await session.get_items() == []
+    await session.add_items([said("Hello.")])
+    assert facts(ann) == [VEGAN]
+
+
 async def test_a_cleared_session_keeps_history_and_facts_until_it_is_deleted(ann, session):
     rules = {"role": "system", "content": "Be brief."}
     await session.add_items([rules, said(VEGAN)])

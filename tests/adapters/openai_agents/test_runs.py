@@ -12,6 +12,7 @@ from agents import (
     InputGuardrail,
     InputGuardrailTripwireTriggered,
     RunConfig,
+    RunHooks,
     Runner,
     RunState,
     function_tool,
@@ -20,6 +21,7 @@ from agents import (
 
 from tests.support.control import LEEDS, PEANUTS, PORTO, VEGAN, facts
 from tests.support.openai_agents import call, on_both_versions, recalling, run, scripted, transcript
+from turnkeep import ValidationError
 from turnkeep_openai_agents import TurnkeepSession
 
 pytestmark = pytest.mark.backends("sqlite")
@@ -201,3 +203,59 @@ def test_over_http_a_run_with_no_answer_is_sent_when_its_task_ends(place, sessio
     while not transcript(elsewhere) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert [role for role, _ in transcript(elsewhere)] == stored
+
+
+@on_both_versions
+@streamed_or_not
+async def test_a_filter_for_another_users_session_is_refused(keep, ann, session, stream, sdk):
+    ann.memory.add("I prefer window seats.")
+    agent, bobs = scripted(), TurnkeepSession(keep.user("bob"), "chat")
+    with trace("One trace may hold both users' runs"):
+        with pytest.raises(ValidationError, match="another user's session"):
+            await run(agent, "Which seats?", bobs, stream=stream, run_config=recalling(session))
+        assert agent.model.prompts == []
+        await run(agent, "Which seats?", session, stream=stream, run_config=recalling(session))
+
+
+@pytest.mark.openai3
+async def test_a_filter_on_an_equal_session_repeats_its_notes(ann, session):
+    ann.memory.add("I prefer window seats.")
+    agent = scripted()
+    for text in "Which seats?", "Thanks.":
+        await run(agent, text, session, run_config=recalling(TurnkeepSession(ann, "chat")))
+    first, second = agent.model.prompts
+    assert "window" in first and second.startswith(first)
+
+
+@on_both_versions
+async def test_what_a_hook_says_to_another_agent_is_not_the_users(ann, session, sdk):
+    class Hooks(RunHooks):
+        async def on_agent_end(self, context, agent, output):
+            await run(scripted(), PORTO, TurnkeepSession(ann, "side"))
+
+    await run(scripted(), VEGAN, session, hooks=Hooks())
+    assert (facts(ann), transcript(ann, "side")[0]) == ([VEGAN], ("prompt", PORTO))
+
+
+@pytest.mark.openai3
+async def test_an_exchange_that_is_added_within_a_trace_is_learnt(ann, session):
+    exchange = [{"role": "user", "content": LEEDS}, {"role": "assistant", "content": "Noted."}]
+    with trace("Import"):
+        await session.add_items(exchange)
+    assert facts(ann) == [LEEDS]
+
+
+@pytest.mark.openai3
+async def test_a_rewrite_that_reads_the_cleared_session_stores_and_learns_nothing_new(ann, session):
+    with pytest.raises(InputGuardrailTripwireTriggered):
+        await run(scripted(input_guardrails=[no_peanuts()]), PEANUTS, session)
+    await run(scripted(), VEGAN, session)
+    items, before = await session.get_items(), transcript(ann)
+    await session.clear_session()
+    assert await session.get_items() == []
+    await session.add_items(items)
+    assert (transcript(ann), facts(ann)) == (before, [VEGAN])
+
+    await session.clear_session()
+    await run(scripted(), VEGAN, session)
+    assert transcript(ann) == before + before[1:]
