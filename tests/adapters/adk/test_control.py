@@ -105,8 +105,7 @@ async def test_what_a_tasks_agent_asks_the_user_is_in_the_current_chat(keep, ann
 
 
 async def test_users_whose_runs_have_the_same_id_are_kept_apart(keep, ann):
-    async def wait() -> None:
-        """Let the other user start."""
+    async def let_ann_start(callback_context):
         anns.append(asyncio.create_task(say(anns_runner, "Which seats?", invocation_id="1")))
         await started.wait()
 
@@ -118,7 +117,7 @@ async def test_users_whose_runs_have_the_same_id_are_kept_apart(keep, ann):
     ann.memory.add(FACT)
     plugins, started, finished, anns = [TurnkeepPlugin(keep)], asyncio.Event(), asyncio.Event(), []
     anns_runner = runner(keep, agent(call("hold"), tools=[hold]), plugins=plugins)
-    bobs = agent(call("wait"), tools=[wait])
+    bobs = agent(before_agent_callback=let_ann_start)
     await say(runner(keep, bobs, plugins=plugins), "Which seats?", user_id="bob", invocation_id="1")
     finished.set()
     await anns[0]
