@@ -53,7 +53,7 @@ def drop_unfinished_edits(
     if not slots:
         return
     with suppress(DataError):
-        edited = {message.id for message in apply_writes(records.load(slots, parent.id))} - {None}
+        edited = set(map(id_of, apply_writes(records.load(slots, parent.id)))) - {None}
         for message in read(records, stored, values):
             if message.id in edited:
                 records.turns.reinstate(HumanMessage(message.text, id=message.id))
