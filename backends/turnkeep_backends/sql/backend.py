@@ -36,6 +36,10 @@ if TYPE_CHECKING:
 
 ExtractorOption = Extractor | Callable[[str], Iterable[str]] | Literal["default"] | None
 
+# Jobs that wait on no remote model gain nothing from more threads, which would only take the
+# interpreter's lock from the application. The second serves live users during a backfill.
+_COMPUTING_THREADS = 2
+
 
 class Engine:
     def __init__(
@@ -59,11 +63,16 @@ class Engine:
         models: dict[Kind, object] = {"extract": chosen, "index": embedding.embedder}
         db = open_database(url, schema=schema, timeout=timeout, unlock=codec.unlock)
         jobs = JobQueue(db, codec, [kind for kind, model in models.items() if model is not None])
+        threads: dict[Kind, int] = dict.fromkeys(models, workers)
+        if embedding.is_default or embedding.embedder is None:
+            threads["index"] = min(workers, _COMPUTING_THREADS)
+            if isinstance(chosen, DefaultExtractor):
+                threads["extract"] = threads["index"]
         self.tables = tables = Tables(
             db=db,
             codec=codec,
             jobs=jobs,
-            worker=Worker(jobs, enabled=worker, workers=workers, job_timeout=job_timeout),
+            worker=Worker(jobs, enabled=worker, workers=threads, job_timeout=job_timeout),
             meter=Meter(),
             embedding=embedding,
             extractor=chosen,

@@ -1,6 +1,6 @@
 """Runs the job queue in background threads, which exist only while there is work.
 
-Each kind of job has up to `workers` threads, and each of those serves one user at a time. A thread
+Each kind of job has a limit on its threads, and each of those serves one user at a time. A thread
 that takes a batch starts another if none is left to watch the queue.
 """
 
@@ -36,7 +36,9 @@ class JobTimeoutError(TurnkeepError):
 
 
 class Worker(ProcessAware):
-    def __init__(self, jobs: JobQueue, *, enabled: bool, workers: int, job_timeout: float) -> None:
+    def __init__(
+        self, jobs: JobQueue, *, enabled: bool, workers: Mapping[Kind, int], job_timeout: float
+    ) -> None:
         self._jobs = jobs
         self._leases = Leases(jobs.db, jobs.codec)
         self._enabled = enabled
@@ -49,7 +51,7 @@ class Worker(ProcessAware):
     def _reset(self) -> None:
         self._lock = threading.Condition(threading.Lock())
         self._threads: dict[Kind, set[threading.Thread]] = {k: set() for k in self._jobs.kinds}
-        self._schedules = {kind: Schedule(self._workers) for kind in self._jobs.kinds}
+        self._schedules = {kind: Schedule(self._workers[kind]) for kind in self._jobs.kinds}
         self._held: dict[str, Sequence[Job]] = {}
         self._waiters: dict[threading.Event, int | None] = {}
         self._wakes = 0
@@ -118,7 +120,8 @@ class Worker(ProcessAware):
 
     def _keep_watch(self, kind: Kind, *, pause: float = _GATHER_SECONDS) -> None:
         """Start a thread if all are busy and there is room. The caller holds the lock."""
-        if self._stopped or self._idle_threads(kind) or len(self._threads[kind]) >= self._workers:
+        is_full = len(self._threads[kind]) >= self._workers[kind]
+        if self._stopped or self._idle_threads(kind) or is_full:
             return
         name = f"turnkeep-{kind}"
         thread = threading.Thread(target=self._run, args=[kind, pause], name=name, daemon=True)
