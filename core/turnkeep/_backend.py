@@ -58,12 +58,16 @@ class Owner(NamedTuple):
         return self.user.startswith(GUEST_PREFIX)
 
     def other(self, speaker: str | None) -> str | None:
-        """Return a speaker as it is stored, which is None for this user.
+        """Return a speaker as it is stored, which is None for this user. Ids compare exactly."""
+        return None if speaker == self.user else speaker
 
-        A display name is the user's if it, or its first word, is their id in any letter case.
+    def speaker_named(self, name: str | None) -> str | None:
+        """Return the speaker that a message's display name stands for, or None for this user.
+
+        The name is the user's if it, or its first word, is their id in any letter case.
         """
-        name, user = (speaker or "").casefold(), self.user.casefold()
-        return None if user in (name, name.partition(" ")[0]) else speaker
+        folded = (name or "").casefold()
+        return None if self.user.casefold() in (folded, folded.partition(" ")[0]) else name
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)

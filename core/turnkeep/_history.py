@@ -72,7 +72,8 @@ class History:
     def _with_speaker(self, turn: Turn) -> Turn:
         if turn.role != "user" or turn.speaker:
             return turn
-        return replace(turn, speaker=speaker_of(turn.payload) or self._scope.user)
+        owner = self._scope.owner
+        return replace(turn, speaker=owner.speaker_named(speaker_of(turn.payload)) or owner.user)
 
     @_check.checks_flags
     def list(

@@ -103,7 +103,7 @@ def store(
             extract=text == authorship.latest or not (is_copy or text in heard),
             # An edit keeps its message's date, or it would outrank what was said since.
             occurred_at=stored[i].occurred_at if i in edited else origins[i].said_at,
-            speaker=as_speaker(messages[i].get("name")),
+            speaker=draft.speaker_named(as_speaker(messages[i].get("name"))),
             parts=_parts(messages[i]),
         )
 

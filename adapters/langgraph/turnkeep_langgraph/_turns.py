@@ -274,7 +274,7 @@ class MessageTurns:
             speaker = authorship.speaker
             # The owner may be a team, whose members the messages name.
             if speaker in (None, self._draft.owner_id):
-                speaker = as_speaker(name_of(message))
+                speaker = self._draft.speaker_named(as_speaker(name_of(message)))
             turn = UserTurn(content, authorship.said_at or datetime.now(UTC), speaker)
         # A node's message does not become the user's words by being edited.
         teaches = bool(content) and (edited is not None or not is_edit)

@@ -61,7 +61,8 @@ class Chat(MessageLog[ChatMessage]):
 
         def change(draft: Draft, listing: Listing) -> None:
             refs = [
-                draft.add(*turn, speaker=self.speaker(m), parts=self.parts(m)) for turn, m in turns
+                draft.add(*turn, speaker=draft.speaker_named(self.speaker(m)), parts=self.parts(m))
+                for turn, m in turns
             ]
             before = listing.refs.copy()
             following = [] if index is None else listing.select()[index:]

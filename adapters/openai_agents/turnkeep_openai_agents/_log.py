@@ -126,7 +126,10 @@ class ItemLog(MessageLog[Item]):
         with exchange.write() as draft:
             refs = [
                 draft.add(
-                    *turn, occurred_at=now, speaker=self.speaker(item), parts=self.parts(item)
+                    *turn,
+                    occurred_at=now,
+                    speaker=draft.speaker_named(self.speaker(item)),
+                    parts=self.parts(item),
                 )
                 for item, turn in zip(items, turns, strict=True)
             ]

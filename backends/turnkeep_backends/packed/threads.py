@@ -140,7 +140,7 @@ class PackedThread:
 
     def _open(self, turn: Turn) -> ThreadTurn:
         content, payload, parts = turns.read(self._store, self._key, turn)
-        speaker = turns.speaker_in(turn.payload)
+        speaker = turns.speaker_in(turn.payload, self._key.owner)
         return ThreadTurn(
             _ref(turn),
             turn.role,

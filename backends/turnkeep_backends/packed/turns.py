@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnkeep import _json, _messages
-from turnkeep._backend import RESERVED_PREFIX, NewTurn, ThreadKey
+from turnkeep._backend import RESERVED_PREFIX, NewTurn, Owner, ThreadKey
 from turnkeep._errors import TurnkeepError
 from turnkeep._types import ThreadTurn, Turn
 from turnkeep_backends.packed import envelopes
@@ -72,10 +72,11 @@ def of_thread(turn: ThreadTurn, key: ThreadKey, scope: str) -> Outgoing:
     return _outgoing(turn, content, wrap(about | chunks.fields), name, True, chunks)
 
 
-def speaker_in(payload: Any) -> str | None:
-    """Return the speaker that a stored payload names, in its envelope or as a whole message."""
+def speaker_in(payload: Any, owner: Owner) -> str | None:
+    """Return the speaker in a stored payload's envelope or whole message, if not the owner."""
     named = {"role": "user", "name": envelope(payload).get("speaker")}
-    return _messages.speaker_of(named) or _messages.speaker_of(payload)
+    speaker = _messages.speaker_of(named) or owner.speaker_named(_messages.speaker_of(payload))
+    return owner.other(speaker)
 
 
 def probe(key: ThreadKey, stored: Turn) -> Outgoing:
@@ -154,7 +155,7 @@ def restore(store: PlainStore, key: ThreadKey, turn: Turn) -> Turn:
         turn,
         content=content,
         payload=_json.decode(payload),
-        speaker=speaker_in(turn.payload),
+        speaker=speaker_in(turn.payload, key.owner),
         parts_json=parts,
     )
 
@@ -176,8 +177,10 @@ class Upload:
 
     def send(self, metadata: dict[str, Any] | None = None) -> None:
         store, key = self._store, self._key
-        speakers = (speaker_in(t.fields.get("payload")) for t in self._turns if t.extract)
-        if any(map(key.owner.other, speakers)) and not store.tracks_words():
+        speakers = (
+            speaker_in(t.fields.get("payload"), key.owner) for t in self._turns if t.extract
+        )
+        if any(speakers) and not store.tracks_words():
             store.warn_once(
                 "A turn names another speaker than its thread's owner. This service cannot keep "
                 "their facts apart from the owner's, nor erase them with the speaker."

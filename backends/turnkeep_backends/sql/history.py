@@ -121,7 +121,7 @@ class SqlHistory:
         turn: NewTurn,
         metadata: dict[str, Any] | None,
     ) -> Turn:
-        now, speaker = clock.now(), owner.other(speaker_in(turn.payload))
+        now, speaker = clock.now(), speaker_in(turn.payload, owner)
         encoded = encode_turn(
             self._tables,
             session.source,

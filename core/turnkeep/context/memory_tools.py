@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from turnkeep._backend import Owner
 from turnkeep._brief import one_line
 from turnkeep._errors import UnsupportedError, ValidationError
 from turnkeep._types import Fact
@@ -50,7 +49,7 @@ def _speaker(session: Session) -> str | None:
     """Return who said the session's last user turn, or None if that is its owner."""
     turns = session.user.history.list(session.id, limit=_LATEST_TURNS)
     speaker = next((turn.speaker for turn in reversed(turns) if turn.role == "user"), None)
-    return Owner("", session.user.id).other(speaker)
+    return None if speaker == session.user.id else speaker
 
 
 def _find(session: Session, text: str) -> Fact:

@@ -132,7 +132,8 @@ class MessageLog(ABC, Generic[M]):
                 if receipt is not None and role == "assistant":
                     payload, receipt = (payload or {}) | {_RECEIPT: receipt}, None
                 # Dated here, so that an edit finds the date on the cached turn.
-                now, speaker, parts = datetime.now(UTC), self.speaker(message), self.parts(message)
+                now, parts = datetime.now(UTC), self.parts(message)
+                speaker = draft.speaker_named(self.speaker(message))
                 draft.add(role, content, payload, occurred_at=now, speaker=speaker, parts=parts)
             if self.is_answer(messages[-1]):
                 draft.set_waiting([])
@@ -204,7 +205,8 @@ class MessageLog(ABC, Generic[M]):
             if len(listing.refs) != positions[0]:
                 raise DataError("its copy has been cleared or written to since it was made")
             for i in positions:
-                said_at, speaker = (dates and dates[i]) or undated(), self.speaker(messages[i])
+                said_at = (dates and dates[i]) or undated()
+                speaker = draft.speaker_named(self.speaker(messages[i]))
                 listing.refs.append(
                     draft.add(
                         *turns[i],
@@ -365,9 +367,7 @@ class MessageLog(ABC, Generic[M]):
             is_edit = start < last_kept and known[start] not in stored
             edited = listing.turns[known[start]] if is_edit else None
             said_at = edited.occurred_at if edited and edited.role == role else None
-            speaker = self.speaker(message)
-            if role != "user" or speaker == draft.owner_id:
-                speaker = None
+            speaker = draft.speaker_named(self.speaker(message)) if role == "user" else None
             # Words that are extracted again would bring back a fact that has been replaced.
             is_new = (content, speaker) not in said
             refs.append(

@@ -121,6 +121,13 @@ class Draft(View):
         """The id of the user whose thread this is."""
         return self._owner.user
 
+    def speaker_named(self, name: str | None) -> str | None:
+        """Return the `speaker` for a message's display name: None if it is the owner's.
+
+        "Ann Lee" and "Ann" are names of the user `ann`. Do not pass a user's id, which is exact.
+        """
+        return self._owner.speaker_named(name)
+
     @_check.checks_flags
     def add(
         self,
@@ -138,8 +145,8 @@ class Draft(View):
         """Add a turn and return its ref. One under a `ref` that is taken is not stored again.
 
         Only the user's own words may have the role `user`, because that role is extracted. Pass
-        `extract=False` for a copy or a replay. `speaker` says whose words they are: the user that
-        the run named, or else the message's own name. None is the thread's owner.
+        `extract=False` for a copy or a replay. `speaker` says whose words they are: the id of the
+        user that the run named, or else what `speaker_named` returns. None is the thread's owner.
 
         `parts` are its tool calls, results and attachments. A long value in them that is also in
         `content` or `payload` is not stored again. `aside` keeps a turn out of the current chat,

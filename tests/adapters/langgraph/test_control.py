@@ -330,6 +330,17 @@ def test_a_run_that_names_only_the_owner_leaves_the_speaker_to_the_message(keep)
     assert speakers == {LEEDS: "ana", PORTO: "bo", VEGAN: None}
 
 
+def test_a_runs_user_id_is_exact_and_a_messages_name_is_not(keep, ann):
+    graph = chat(TurnkeepSaver(keep, user=lambda config: "ann"))
+    graph.invoke({"messages": [HumanMessage(LEEDS, name="Ann")]}, on(user_id="ann"))
+    graph.invoke(say(VEGAN), on(user_id="Ann"))
+    assert facts(ann) == {LEEDS, VEGAN}
+
+    keep.user("Ann").erase()
+    assert facts(ann) == {LEEDS}
+    assert [text for role, text in transcript(ann) if role == "user"] == [LEEDS, "[erased]"]
+
+
 def test_erasure_reaches_a_thread_that_was_seeded_with_no_user(keep, ann):
     graph, nobody = chat(TurnkeepSaver(keep)), on(user_id=None)
     graph.update_state(nobody, {"messages": [AIMessage("Welcome!")]})

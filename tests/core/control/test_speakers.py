@@ -35,6 +35,19 @@ def test_the_owners_display_name_is_the_owner_and_an_example_is_nobody(ann):
     ):
         ann.history.append("chat", [{"role": "user", "content": text, "name": name}])
     assert whose(ann) == {(None, PORTO), ("Anna", VEGAN)}
+    assert [turn.speaker for turn in ann.history.list("chat")[:3]] == ["ann", "ann", "Anna"]
+
+
+def test_a_user_whose_id_resembles_the_owners_is_another_speaker(keep, ann):
+    remember, *_ = memory_tools(lambda: ann.session("chat"))
+    thread = ann.thread("chat", source="test")
+    say(thread, LEEDS), say(thread, PORTO, speaker="Ann")
+    remember(VEGAN)
+    assert whose(ann) == {(None, LEEDS), ("Ann", PORTO), ("Ann", VEGAN)}
+
+    keep.user("Ann").erase()
+    assert whose(ann) == {(None, LEEDS)}
+    assert [turn.content for turn in ann.history.list("chat")] == [LEEDS, "[erased]"]
 
 
 def test_the_memory_tools_act_for_whoever_is_speaking(ann):

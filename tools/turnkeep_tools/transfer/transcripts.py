@@ -249,7 +249,7 @@ def _session(owner: Owner, name: str, title: str | None, turns: list[NewTurn]) -
             "session": name,
             "source": "api",
             **{field: getattr(turn, field) for field in _TURN_FIELDS},
-            "speaker": owner.other(speaker_of(turn.payload)),
+            "speaker": owner.speaker_named(speaker_of(turn.payload)),
             "occurred_at": turn.occurred_at and turn.occurred_at.isoformat(),
             "created_at": created_at.isoformat(),
         }
