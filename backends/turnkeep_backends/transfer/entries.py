@@ -122,6 +122,7 @@ FIELDS: dict[str, dict[str, Check]] = {
         "created_at": _time,
         "speaker": _optional(_check.name),
         "retracted": _optional(_flag),
+        "muted": _optional(_flag),
         "extract": _optional(_flag),
         "parts": _optional(_check.text),
     },

@@ -43,3 +43,20 @@ def test_what_was_taken_back_stays_so_and_can_be_restored(place, tmp_path):
     assert "Zanzibar" in told(ann, "the Zanzibar invoice")
     ann.keep.user("bo").erase()
     assert facts(ann) == sorted([LEEDS, VEGAN, PEANUTS])
+
+
+def test_an_edit_of_what_was_said_during_a_pause_teaches_nothing_after_a_move(place):
+    keep, said_at = place.connect(embedder=None), "2026-01-02T10:00:00Z"
+    with turnkeep.connect(":memory:", embedder=None) as origin:
+        ann = origin.user("ann")
+        ann.memory.pause()
+        ref = say(ann.thread("chat", source="test"), "I live in Leds.", occurred_at=said_at)
+        ann.memory.resume()
+        origin.wait()
+        keep.load(ann.export())
+
+    with keep.user("ann").thread("chat", source="test").write() as draft:
+        draft.retract([ref])
+        draft.add("user", LEEDS, occurred_at=said_at)
+        draft.add("user", VEGAN)
+    assert facts(keep.user("ann")) == [VEGAN]

@@ -250,7 +250,7 @@ class SqlMemory(MemoryReads):
 
         def apply(tx: Tx) -> None:
             forget(tx)
-            self.marks.set_muted(tx, muted)
+            self.marks.set_muted(tx, (job.subject for job in muted))
             self.utterances.insert(tx, user_id, turns)
             kept = self._forming.unforgotten(tx, user_id, drafts)
             self.utterances.delete_sources(tx, user_id, forgotten(drafts, kept))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.database import Reader, Tx
@@ -72,8 +72,9 @@ class Marks:
             or (edited and (job.session_id, clock.to_micros(job.words.occurred_at)) in edited)
         ]
 
-    def set_muted(self, tx: Tx, jobs: Sequence[Job]) -> None:
-        rows = [row for job in jobs if (row := ids.turn_row(job.subject or ""))]
+    def set_muted(self, tx: Tx, turn_ids: Iterable[str | None]) -> None:
+        """Mark turns as said while muted, so that an edit of them teaches nothing either."""
+        rows = [row for turn_id in turn_ids if (row := ids.turn_row(turn_id or ""))]
         tx.query_in("UPDATE turns SET muted = 1 WHERE id IN (...)", values=rows)
 
     def derive(self, tx: Tx, user_id: int) -> None:

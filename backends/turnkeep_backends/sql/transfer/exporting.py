@@ -119,16 +119,16 @@ class Exporter:
             }
 
     def _turns(self, user_id: int) -> Iterator[Entry]:
-        for _, ref, key, metadata, retracted, *row in self._db.paged(
+        for _, ref, key, metadata, retracted, muted, *row in self._db.paged(
             "t.id",
-            f"ref, idempotency_key, metadata, retracted, {SELECT_TURNS.removeprefix('SELECT')}"
-            " WHERE t.user_id = ?",
+            "ref, idempotency_key, metadata, retracted, muted,"
+            f"{SELECT_TURNS.removeprefix('SELECT')} WHERE t.user_id = ?",
             user_id,
         ):
             yield turn_entry(read_turn(self._codec, tuple(row)), ref) | {
                 "idempotency_key": key,
                 "metadata": self._codec.unpack_json(metadata),
-                **if_set(retracted=bool(retracted)),
+                **if_set(retracted=bool(retracted), muted=bool(muted)),
             }
 
     def _records(self, user_id: int) -> Iterator[Entry]:

@@ -250,6 +250,8 @@ class Loader:
             self._seen.add(["id", self._tenant, entry["id"]], turn_id)
             if entry["retracted"] and self._seen.first(["newest", session.id]) is not None:
                 self._retracted[turn_id] = True
+            if entry["muted"]:
+                self._memory.marks.set_muted(tx, [turn_id])
         if merge := self._merges.get(session.id):
             if row_id is not None:
                 merge.only_there += 1
