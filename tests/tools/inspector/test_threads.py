@@ -220,6 +220,7 @@ def test_a_damaged_thread_is_marked_and_hides_nothing_else(api, ann):
 
     assert "t failed" in read(api, "threads")
     assert re.search("cannot be read.*Hello", read(api, "transcript", session="t"))
+    assert re.search("state of t .*was not searched.*Hello", read(api, "search", q="hello"))
 
 
 RELEASED = """

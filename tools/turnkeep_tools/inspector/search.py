@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from fastapi import APIRouter
 from starlette.responses import Response
 
-from turnkeep import Item, Turn
+from turnkeep import DataError, Item, Turn
 from turnkeep._backend import WORKING_SOURCE, Owner
 from turnkeep_backends.sql.browse import ThreadInfo, is_internal
 from turnkeep_memory.search.words import json_words
@@ -59,7 +59,7 @@ def search(
         for name, texts in _STORES.items()
         if store in (None, name)
     }
-    return user.show("search", q=q, store=store, pages=pages)
+    return user.show("search", q=q, store=store, pages=pages, unreadable=user.unreadable)
 
 
 @routes.get("/similar")
@@ -111,15 +111,22 @@ def _values(user: Subject, *, working: bool) -> _Texts:
     for thread in user.threads():
         if (thread.source == WORKING_SOURCE) != working:
             continue
-        with user.api.thread(thread.session_id, source=thread.source).read() as view:
-            # Messages are found as turns.
-            reader = PlainReader(view, messages=False)
-            if thread.source == checkpoints.SOURCE:
-                found = checkpoints.Checkpoints(reader).distinct_values()
-                values = [(Value(thread, name, each.id), data) for each, name, data in found]
-            else:
-                values = [(Value(thread, k, None), reader.record(v)) for k, v in view.records()]
-        yield from ((user.owner, value, _json_text(data)) for value, data in values)
+        try:
+            values = _read_values(user, thread)
+        except DataError:
+            user.unreadable.append(thread)
+        else:
+            yield from ((user.owner, value, _json_text(data)) for value, data in values)
+
+
+def _read_values(user: Subject, thread: ThreadInfo) -> list[tuple[Value, Any]]:
+    with user.api.thread(thread.session_id, source=thread.source).read() as view:
+        # Messages are found as turns.
+        reader = PlainReader(view, messages=False)
+        if thread.source == checkpoints.SOURCE:
+            found = checkpoints.Checkpoints(reader).distinct_values()
+            return [(Value(thread, name, each.id), data) for each, name, data in found]
+        return [(Value(thread, k, None), reader.record(v)) for k, v in view.records()]
 
 
 def _turn_text(turn: Turn) -> str:

@@ -26,6 +26,8 @@ class Subject:
             raise HTTPException(404, "Nothing is held on this user. Ids mind their letter case.")
         # A handle for this request alone, so that the server caches nobody's threads.
         self.api = Keep(self.engine, None, tenant=tenant, batch=False)._any_user(user)
+        self.unreadable: list[ThreadInfo] = []
+        """The threads that this request has passed over, because their state cannot be read."""
         self._visit = visit
 
     def show(self, template: str, **context: Any) -> Response:
