@@ -152,6 +152,8 @@ def write(
         if channel not in slots:
             authorship.input_of = checkpoint_id if source == "input" and channel == START else None
             turns.aside, turns.saved = _session.is_aside(records, ns, channel), None
+            if channel == START:
+                _session.save_conversation_first(records, value)
             slots[channel] = records.save(value, channel, checkpoint_id, parent_id)
             if turns.saved is not None:
                 pointers[channel] = turns.saved
@@ -199,7 +201,9 @@ def write_root_turns(records: CheckpointRecords, state: Mapping[str, Any], calle
         examples=examples_in(state),
         **caller._asdict(),
     )
+    records.memo.has_messages |= MESSAGES in state
     for channel, value in state.items():
+        records.turns.aside = _session.is_aside(records, "", channel)
         # The root graph's own checkpoint reports it, if the value is still there by then.
         with suppress(ValidationError):
             records.values.pack(value, channel)

@@ -13,7 +13,7 @@ from turnkeep_langgraph._compat import (
     TranscriptRef,
     TranscriptWrite,
 )
-from turnkeep_langgraph._input import MESSAGES
+from turnkeep_langgraph._input import MESSAGES, fields_of
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 from turnkeep_langgraph._shapes import as_list, id_of, is_message, is_pair, role_of, text_of
 
@@ -89,6 +89,6 @@ def with_input(conversation: list[Any], values: Mapping[str, Any]) -> list[Any]:
     """Return a checkpoint's conversation as it will be once its input, if any, is applied."""
     given = values.get(START)
     if given is not None and not isinstance(given, list):
-        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
+        fields = fields_of(given)
         given = fields.get(channel_of(fields))
     return apply_writes([conversation, given])

@@ -17,14 +17,23 @@ from turnkeep_langgraph._values import Shorthand
 MESSAGES = "messages"
 
 
+def fields_of(values: Any) -> Mapping[str, Any]:
+    """Return an input or a state by channel, whether it is a mapping or an object."""
+    return values if isinstance(values, Mapping) else getattr(values, "__dict__", {})
+
+
+def message_lists(values: Any) -> dict[str, list[Any]]:
+    """Return the messages of each channel that holds some."""
+    return {name: found for name, value in fields_of(values).items() if (found := _in(value))}
+
+
 def examples_in(values: Any, channels: Collection[str] = (), *, is_input: bool = False) -> set[str]:
     """Return the texts of the human messages that are few-shots, in the conversation or outside it.
 
     The conversation is the channel `messages`. In a graph with none among `values` and `channels`,
     it is each list that ends with a human message, or else every list.
     """
-    fields = values if isinstance(values, Mapping) else getattr(values, "__dict__", {})
-    lists = {name: found for name, value in fields.items() if (found := _in(value))}
+    fields, lists = fields_of(values), message_lists(values)
     if MESSAGES in fields or MESSAGES in channels:
         main = [lists.get(MESSAGES, [])]
     else:

@@ -13,7 +13,7 @@ from langgraph.constants import START
 from turnkeep import DataError
 from turnkeep.kit import as_json
 from turnkeep_langgraph import _conversation
-from turnkeep_langgraph._input import MESSAGES
+from turnkeep_langgraph._input import MESSAGES, fields_of, message_lists
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 from turnkeep_langgraph._shapes import as_list
 
@@ -23,13 +23,23 @@ _MAX_QUESTION_LENGTH = 4096
 
 def note_channels(records: CheckpointRecords, checkpoint: Checkpoint) -> None:
     given = checkpoint["channel_values"].get(START)
-    names = [*checkpoint["channel_versions"], *(given if type(given) is dict else ())]
+    names = [*checkpoint["channel_versions"], *fields_of(given)]
     records.memo.has_messages |= MESSAGES in names
 
 
 def is_aside(records: CheckpointRecords, ns: str, channel: str) -> bool:
     """Whether messages here are outside the root graph's conversation, as a sub-agent's are."""
     return bool(ns) or (records.memo.has_messages and channel not in (MESSAGES, START))
+
+
+def save_conversation_first(records: CheckpointRecords, given: Any) -> None:
+    """Of an input with messages in other channels too, store the conversation's alone.
+
+    An input is saved as one value, which then adds only the other messages, and adds them aside.
+    """
+    if records.memo.has_messages and message_lists(given).keys() - {MESSAGES}:
+        records.values.pack(fields_of(given).get(MESSAGES), MESSAGES)
+        records.turns.aside = True
 
 
 def follow_fork(records: CheckpointRecords, left: StoredCheckpoint, now: list[Any]) -> None:

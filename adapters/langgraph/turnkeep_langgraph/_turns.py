@@ -103,8 +103,8 @@ class MessageIndex:
     """The pointers whose turns may have yet to join the current chat."""
     awaiting_id: dict[tuple[str, str], str] = field(default_factory=dict)
     """By role and text, the new turns that a reducer may yet give an id."""
-    last_input: tuple[str, bytes] | None = None
-    """The checkpoint id and fingerprint of the latest input that was a lone message with no id."""
+    last_input: tuple[str, frozenset[bytes]] = ("", frozenset())
+    """The latest input's checkpoint id, and the fingerprints of its lone messages with no id."""
     last_list: tuple[bytes, list[str]] = (b"", [])
     """The joined fingerprints and the pointers of the long list that was saved last."""
     anchors: dict[str, tuple[int, str]] = field(default_factory=dict)
@@ -194,8 +194,9 @@ class MessageTurns:
         seen[key] = nth + 1
         if alone and (checkpoint_id := self.authorship.input_of):
             # The user may be saying the same again. An input arrives twice, in either order.
-            nth = len(equals) - (bool(equals) and index.last_input == (checkpoint_id, key))
-            index.last_input = checkpoint_id, key
+            arrived = index.last_input[1] if index.last_input[0] == checkpoint_id else frozenset()
+            nth = len(equals) - (bool(equals) and key in arrived)
+            index.last_input = checkpoint_id, arrived | {key}
         if nth < len(equals):
             return equals[nth]
         if plain:

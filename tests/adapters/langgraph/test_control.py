@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import deepcopy
 from typing import Annotated, TypedDict
 
 import pytest
@@ -304,6 +305,19 @@ def test_examples_in_a_second_channel_are_not_the_users(keep, ann, durability):
 
     assert [text for role, text in transcript(ann) if role == "user"] == [VEGAN]
     assert facts(ann) == {VEGAN}
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("examples", [[("user", LEEDS)], [HumanMessage(LEEDS), AIMessage("OK.")]])
+def test_examples_in_a_second_channel_are_not_in_the_current_chat(keep, ann, examples, durability):
+    graph = chat(TurnkeepSaver(keep), state=FewShotState)
+    for text in (VEGAN, VEGAN, PORTO):
+        given = {"examples": deepcopy(examples), "messages": [("user", text)]}
+        messages = graph.invoke(given, on(), durability=durability)["messages"]
+        assert [t.content for t in ann.history.list("t", current=True)] == [
+            m.text for m in messages
+        ]
+    assert [text for role, text in transcript(ann) if role == "user"] == [VEGAN, VEGAN, PORTO]
 
 
 def test_in_a_shared_thread_each_turn_has_its_speaker(keep):
