@@ -1,6 +1,6 @@
 """Tells memory of the forks, rollbacks and deletions that checkpoints show.
 
-An edit that keeps its message's id needs no checkpoint: `MessageTurns` sees it as it is saved.
+A new wording under a message's id needs no checkpoint: `MessageTurns` sees it as it is saved.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,10 +15,19 @@ from turnkeep_langgraph._compat import (
     INPUT_PATH,
     NODE_PATH,
 )
-from turnkeep_langgraph._conversation import Message, apply_writes, channel_of, describe, load, read
+from turnkeep_langgraph._conversation import (
+    Message,
+    apply_writes,
+    channel_of,
+    describe,
+    load,
+    read,
+    read_items,
+    with_input,
+)
 from turnkeep_langgraph._input import MESSAGES
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
-from turnkeep_langgraph._shapes import as_list, id_of
+from turnkeep_langgraph._shapes import as_list, id_of, text_of
 
 
 def note_writes(records: CheckpointRecords, writes: Iterable[tuple[str, Any]]) -> None:
@@ -67,6 +76,37 @@ def follow_fork(records: CheckpointRecords, left: StoredCheckpoint, now: list[An
         list(map(describe, now)),
         rewound=True,
     )
+
+
+def follow_input(
+    records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
+) -> None:
+    """Bring back the messages that left the conversation and are sent again, under their ids."""
+    turns = records.turns
+    given = [message for message in with_input([], values) if id_of(message)]
+    records.memo.resent = {id_of(m): text_of(m) for m in given if turns.was_edited(m)}
+    if not turns.were_stored_before(given, stored.id):
+        return
+    with suppress(DataError):
+        before = read_items(records, stored, values)
+        listed = set(map(id_of, before))
+        added = [message for message in given if id_of(message) not in listed]
+        if turns.were_stored_before(added, stored.id):
+            now = before + added
+            _follow(records, [*map(describe, before)], [*map(describe, now)])
+            records.draft.follow(turns.refs_in(before), turns.refs_in(now))
+
+
+def follow_repeated_edits(
+    records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
+) -> None:
+    """Follow a node that edits the input as it did in an earlier run, which adds no turn."""
+    if resent := records.memo.resent:
+        with suppress(DataError):
+            for message in read(records, stored, values):
+                if resent.get(message.id, message.text) != message.text:
+                    resent[message.id] = message.text
+                    records.turns.reinstate(HumanMessage(message.text, id=message.id))
 
 
 def follow_step(

@@ -186,6 +186,10 @@ def write(
         # A whole run may have trimmed and grown, which would look like a rollback.
         if parent and not is_whole_run:
             _branches.follow_step(records, parent, stored, values, by_caller=source == "update")
+    if source in ("input", "fork"):
+        _branches.follow_input(records, stored, values)
+    elif source == "loop":
+        _branches.follow_repeated_edits(records, stored, values)
     _guardrails.follow(records, stored, values, parent if source == "loop" else None)
     if not ns:
         _branches.note_end(records, checkpoint_id, values)

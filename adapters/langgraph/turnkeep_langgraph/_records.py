@@ -77,6 +77,8 @@ class Memo:
     """The slot and the pointers of the conversation that was saved last."""
     rewritten: set[str] = field(default_factory=set)
     """The root checkpoints whose writes edit or remove a message."""
+    resent: dict[str | None, str] = field(default_factory=dict)
+    """By id, the latest text of each message in this run's input that has had several."""
     has_messages: bool = False
     """Whether the root graph has a channel called `messages`."""
     may_wait: bool = True

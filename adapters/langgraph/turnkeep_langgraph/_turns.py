@@ -80,6 +80,17 @@ class UserTurn(NamedTuple):
 
 
 @dataclass(slots=True)
+class Input:
+    """A run's input. It arrives twice, in a checkpoint and as writes, and in either order."""
+
+    checkpoint_id: str = ""
+    lone: set[bytes] = field(default_factory=set)
+    """The fingerprints of the messages that were alone in their channel."""
+    added: set[str] = field(default_factory=set)
+    """The refs of the turns that it added."""
+
+
+@dataclass(slots=True)
 class MessageIndex:
     """What this process has seen of a thread's messages.
 
@@ -103,12 +114,16 @@ class MessageIndex:
     """The pointers whose turns may have yet to join the current chat."""
     awaiting_id: dict[tuple[str, str], str] = field(default_factory=dict)
     """By role and text, the new turns that a reducer may yet give an id."""
-    last_input: tuple[str, frozenset[bytes]] = ("", frozenset())
-    """The latest input's checkpoint id, and the fingerprints of its lone messages with no id."""
+    last_input: Input = field(default_factory=Input)
     last_list: tuple[bytes, list[str]] = (b"", [])
     """The joined fingerprints and the pointers of the long list that was saved last."""
     anchors: dict[str, tuple[int, str]] = field(default_factory=dict)
     """By pointer, the length and handle of a stored list that has it near one end."""
+
+    def input_at(self, checkpoint_id: str) -> Input:
+        if self.last_input.checkpoint_id != checkpoint_id:
+            self.last_input = Input(checkpoint_id)
+        return self.last_input
 
 
 class MessageTurns:
@@ -178,6 +193,10 @@ class MessageTurns:
             refs.append(index.pointers.get(key, equals[-1]).partition(":")[0])
         return [ref for ref in refs if ref]
 
+    def were_stored_before(self, messages: Sequence[Any], checkpoint_id: str) -> bool:
+        """Whether any of the messages in a checkpoint's input has a turn from an earlier run."""
+        return not self._index.input_at(checkpoint_id).added.issuperset(self.refs_in(messages))
+
     def was_edited(self, message: Any) -> bool:
         return len(self._index.by_id.get(id_of(message) or "", ())) > 1
 
@@ -193,10 +212,10 @@ class MessageTurns:
         equals, nth = index.without_id.get(key, []), seen.get(key, 0)
         seen[key] = nth + 1
         if alone and (checkpoint_id := self.authorship.input_of):
-            # The user may be saying the same again. An input arrives twice, in either order.
-            arrived = index.last_input[1] if index.last_input[0] == checkpoint_id else frozenset()
+            # The user may be saying the same again.
+            arrived = index.input_at(checkpoint_id).lone
             nth = len(equals) - (bool(equals) and key in arrived)
-            index.last_input = checkpoint_id, arrived | {key}
+            arrived.add(key)
         if nth < len(equals):
             return equals[nth]
         if plain:
@@ -247,6 +266,8 @@ class MessageTurns:
                 parts=self._parts(message),
                 aside=self.aside,
             )
+        if authorship.input_of:
+            index.input_at(authorship.input_of).added.add(ref)
         if name is None:
             index.awaiting_id[role_of(message), text] = ref
         return ref

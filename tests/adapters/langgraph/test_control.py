@@ -402,3 +402,36 @@ def test_a_fork_tells_apart_speakers_who_said_the_same(place, keep):
     chat(TurnkeepSaver(elsewhere, user=lambda config: "team")).invoke(say("Go on."), start)
     assert facts(team) == {VEGAN}
     assert {fact.speaker for fact in team.memory.list()} == {"ana"}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("state", [State, DeltaState])
+@pytest.mark.parametrize("way_back", ["fork", "removal"])
+def test_a_message_that_is_sent_again_under_its_id_is_back(keep, ann, way_back, state):
+    graph = chat(TurnkeepSaver(keep), state=state)
+    messages = graph.invoke(say(LEEDS), on())["messages"]
+    start = graph.get_state(on()).config
+    for text in (VEGAN, VEGAN, PEANUTS, VEGAN):
+        if way_back == "removal":
+            graph.update_state(on(), {"messages": [RemoveMessage(id=m.id) for m in messages[2:]]})
+        given = {"messages": [HumanMessage(text, id="1")]}
+        messages = graph.invoke(given, start if way_back == "fork" else on())["messages"]
+        assert [t.content for t in ann.history.list("t", current=True)] == [
+            m.text for m in messages
+        ]
+        assert facts(ann) == {LEEDS, text}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("is_replay", [False, True])
+def test_a_message_that_is_redacted_again_stays_redacted(keep, ann, is_replay):
+    graph, prompts = guarded(keep, PIIMiddleware("email"))
+    given = {"messages": [HumanMessage(f"{VEGAN} {EMAIL}", id="1")]}
+    graph.invoke(deepcopy(given), on())
+    *_, start = graph.get_state_history(on())
+    messages = graph.invoke(None if is_replay else given, start.config)["messages"]
+    assert [t.content for t in ann.history.list("t", current=True)] == [m.text for m in messages]
+
+    assert VEGAN in facts(ann)
+    graph.invoke(say("What is my work email?"), on("later"))
+    assert "ann@example.com" not in repr([prompts, facts(ann)])
