@@ -1,4 +1,4 @@
-"""Chats. The sidebar and the transcript come from history; only a run goes to the agent."""
+"""Chats. The sidebar and the transcript come from history; runs and approvals, from the agent."""
 
 import json
 import logging
@@ -49,8 +49,13 @@ class Run:
             return
         raise HTTPException(404, "There is no such message.")
 
-    def say(self, text: str) -> StreamingResponse:
-        message = HumanMessage(text, id=uuid.uuid4().hex)
+    async def approvals(self) -> list[dict[str, Any]]:
+        """Return the calls that wait. `waiting_on` has them too, but only if they are short."""
+        pauses = (await self._agent.aget_state(self._config)).interrupts
+        return [action for pause in pauses for action in pause.value["action_requests"]]
+
+    def say(self, text: str, message_id: str) -> StreamingResponse:
+        message = HumanMessage(text, id=message_id)
         # LangGraph copies this to the run's checkpoints, where `rewind` finds it.
         self._config["metadata"] = {"message_id": message.id}
         return self.stream({"messages": [message]})
@@ -89,12 +94,12 @@ def create(user: User, title: Text, temporary: Annotated[bool, Body()] = False) 
 
 
 @router.get("/{chat_id}")
-def read(user: User, chat: Chat, before: str | None = None) -> dict[str, Any]:
-    turns = user.history.list(chat.id, current=True, before=before, limit=PAGE_SIZE + 1)
+async def read(user: User, chat: Chat, run: NewRun, before: str | None = None) -> dict[str, Any]:
+    turns = await user.history.alist(chat.id, current=True, before=before, limit=PAGE_SIZE + 1)
     return _summary(chat) | {
         "turns": [_turn(turn) for turn in turns[-PAGE_SIZE:]],
         "has_earlier": len(turns) > PAGE_SIZE,
-        "approvals": _approvals(chat),
+        "approvals": await run.approvals() if chat.waiting else [],
     }
 
 
@@ -110,13 +115,14 @@ def delete(user: User, chat: Chat) -> None:
 
 @router.post("/{chat_id}/messages")
 def send(run: NewRun, text: Text) -> StreamingResponse:
-    return run.say(text)
+    return run.say(text, uuid.uuid4().hex)
 
 
 @router.put("/{chat_id}/messages/{message_id}")
 async def edit(run: NewRun, message_id: str, text: Text) -> StreamingResponse:
     await run.rewind(message_id)
-    return run.say(text)
+    # Under a new id it would be said anew, and teach again what was forgotten or corrected.
+    return run.say(text, message_id)
 
 
 @router.post("/{chat_id}/messages/{message_id}/reply")
@@ -126,17 +132,13 @@ async def regenerate(run: NewRun, message_id: str) -> StreamingResponse:
 
 
 @router.post("/{chat_id}/decision")
-def decide(
+async def decide(
     run: NewRun, chat: Chat, decision: Annotated[Literal["approve", "reject"], Body(embed=True)]
 ) -> StreamingResponse:
     if not chat.waiting:
         raise HTTPException(409, "Nothing is waiting for approval.")
-    decisions = [{"type": decision} for _ in _approvals(chat)]
+    decisions = [{"type": decision} for _ in await run.approvals()]
     return run.stream(Command(resume={"decisions": decisions}))
-
-
-def _approvals(chat: turnkeep.SessionInfo) -> list[dict[str, Any]]:
-    return [action for pause in chat.waiting_on for action in pause["value"]["action_requests"]]
 
 
 def _summary(chat: turnkeep.SessionInfo) -> dict[str, Any]:

@@ -136,6 +136,22 @@ def test_a_booking_waits_for_approval(visit):
 
 
 @pytest.mark.backends("sqlite")
+def test_an_edit_brings_back_nothing_forgotten_and_a_long_call_can_be_approved(visit, keep):
+    ann, memory = visit("ann"), keep.user("ann").memory
+    ann.say("I live in Leeds.")
+    keep.wait()
+    memory.forget(memory.list()[0].id)
+    ann.click("Edit", ann.messages.first, "I live in Leeds. I'm vegan.")
+    ann.reply()
+    keep.wait()
+    ann.expect_facts("I'm vegan.")
+
+    ann.say(f"Book a flight to {'o' * 5000}.")
+    ann.click("Approve")
+    assert ann.reply().startswith("Done.")
+
+
+@pytest.mark.backends("sqlite")
 def test_a_user_corrects_forgets_exports_and_erases_what_is_theirs(visit, keep):
     ann, bob = visit("ann"), visit("Bob Ø; x")
     ann.say("I live in Leeds. I'm allergic to peanuts.")
