@@ -89,7 +89,8 @@ def follow_input(
         return
     with suppress(DataError):
         before = read_items(records, stored, values)
-        listed = set(map(id_of, before))
+        listed = {id_of(message): text_of(message) for message in before}
+        records.memo.resent |= {n: listed[n] for n in records.memo.resent.keys() & listed}
         added = [message for message in given if id_of(message) not in listed]
         if turns.were_stored_before(added, stored.id):
             now = before + added
@@ -97,10 +98,20 @@ def follow_input(
             records.draft.follow(turns.refs_in(before), turns.refs_in(now))
 
 
+def note_wordings(
+    records: CheckpointRecords, parent: StoredCheckpoint, values: Mapping[str, Any]
+) -> None:
+    """Stand in for `follow_input` in a run that saves no input, and may have undone any edit."""
+    edited = set(map(id_of, filter(records.turns.was_edited, as_list(values.get(MESSAGES, [])))))
+    with suppress(DataError):
+        before = load(records, parent) if edited else []
+        records.memo.resent = {m.id: m.text for m in before if m.id in edited}
+
+
 def follow_repeated_edits(
     records: CheckpointRecords, stored: StoredCheckpoint, values: Mapping[str, Any]
 ) -> None:
-    """Follow a node that edits the input as it did in an earlier run, which adds no turn."""
+    """Follow an input or a node that goes back to an earlier wording, which adds no turn."""
     if resent := records.memo.resent:
         with suppress(DataError):
             for message in read(records, stored, values):

@@ -183,8 +183,10 @@ def write(
     elif not ns:
         is_whole_run = _exit_mode.applies(configurable)
         _session.follow_step(records, parent, stored, values, pointers, is_whole_run=is_whole_run)
-        # A whole run may have trimmed and grown, which would look like a rollback.
-        if parent and not is_whole_run:
+        if parent and is_whole_run:
+            # It may have trimmed and grown, which would look like a rollback.
+            _branches.note_wordings(records, parent, values)
+        elif parent:
             _branches.follow_step(records, parent, stored, values, by_caller=source == "update")
     if source in ("input", "fork"):
         _branches.follow_input(records, stored, values)

@@ -435,3 +435,12 @@ def test_a_message_that_is_redacted_again_stays_redacted(keep, ann, is_replay):
     assert VEGAN in facts(ann)
     graph.invoke(say("What is my work email?"), on("later"))
     assert "ann@example.com" not in repr([prompts, facts(ann)])
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_an_input_that_goes_back_to_an_earlier_wording_is_followed(keep, ann, durability):
+    graph = chat(TurnkeepSaver(keep))
+    for text in (PEANUTS, SHELLFISH, PEANUTS, SHELLFISH):
+        graph.invoke({"messages": [HumanMessage(text, id="m")]}, on(), durability=durability)
+        assert [fact.text for fact in ann.memory.list(wait=60)] == [text]
