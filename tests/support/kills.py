@@ -94,7 +94,7 @@ def _verify(keep, user, told):
     for message in messages:
         if message.id in said:
             statement = EDITED if message.text.endswith(EDITED) else SAID
-            assert ids[message.text] in sources[statement]
+            assert ids[message.text] in sources[statement], (user, message, told, turns)
             assert (ids[_text(message.id, SAID)] in sources[SAID]) == (statement == SAID)
     entries = keep.user(user).export()
     sayings = Counter(entry.get("source_id") for entry in entries if entry["type"] == "saying")
@@ -120,9 +120,11 @@ def kill_with_memory(url, options, *, kills, seed=0):
                     leases.update(
                         tables.db.query("SELECT worker FROM jobs WHERE worker IS NOT NULL")
                     )
-            # A job that is killed three times is set aside until an operator retries it.
-            counts["set aside"] += tables.jobs.retry_failed() if tables else 0
             with turnkeep.connect(url, embedder=None, **options) as keep:
+                # A job that is killed three times is set aside until an operator retries it. The
+                # last death is counted only when the next worker takes the job over.
+                assert keep.wait(60)
+                counts["set aside"] += engine_of(keep).tables.jobs.retry_failed() if tables else 0
                 counts["noted"] += _verify(keep, user, told)
             counts["jobs killed"] += len(leases)
             counts.update(event for event, _ in told)
