@@ -74,7 +74,9 @@ def waiting(timeout: float, *, extra: float = 0.0) -> Iterator[float]:
         stopwatch.add_waits(-1)
 
 
-def acquire(lock: "threading.Lock | threading.RLock", timeout: float, what: object) -> None:
+def acquire(
+    lock: "threading.Lock | threading.RLock | threading.Semaphore", timeout: float, what: object
+) -> None:
     """Take a lock within the call's time, or raise `UnavailableError` that names `what`."""
     if not lock.acquire(blocking=False):
         with waiting(timeout) as seconds:

@@ -10,7 +10,7 @@ Queries are written once, in the SQL that SQLite and PostgreSQL share:
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
@@ -69,6 +69,16 @@ class Tx(Reader):
     def __init__(self) -> None:
         self.after_commit: list[Callable[[], None]] = []
 
+    def queue_for(self, user: Hashable) -> None:
+        """Say whose rows this is about to lock. It has no effect after the first statement.
+
+        Where writers share a pool, only a few of one user's get a connection at a time, so those
+        that wait for a lock leave the rest of the pool to other users.
+        """
+
+    def wait_for(self, user: Hashable, select: str, *params: Any) -> None:
+        """Before the first statement, wait until a user's selected rows are free. Keep no lock."""
+
     @abstractmethod
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         """Run one statement for each row of parameters."""
@@ -126,12 +136,18 @@ class Database(Reader, ProcessAware):
         """
         return self._joined(write=True, durable=durable)
 
-    def write_chain(self, sql: str, params: Sequence[Any], then: Callable[[], None]) -> list[Row]:
-        """Run one statement that writes and is safe to repeat. Call `then` once it is durable."""
+    def write_chain(
+        self, user: Hashable, sql: str, params: Sequence[Any], then: Callable[[], None]
+    ) -> list[Row]:
+        """Run one statement that writes a user's rows and is safe to repeat.
+
+        Call `then` once it is durable.
+        """
         if (tx := self._current.tx) is not None:
+            tx.queue_for(user)
             tx.after_commit.append(then)
             return tx.query(sql, *params)
-        rows = self._write_chain(sql, params)
+        rows = self._write_chain(user, sql, params)
         then()
         return rows
 
@@ -172,7 +188,7 @@ class Database(Reader, ProcessAware):
     @abstractmethod
     def _read(self, sql: str, params: Sequence[Any]) -> list[Row]: ...
 
-    def _write_chain(self, sql: str, params: Sequence[Any]) -> list[Row]:
+    def _write_chain(self, user: Hashable, sql: str, params: Sequence[Any]) -> list[Row]:
         with self.write() as tx:
             return tx.query(sql, *params)
 

@@ -7,10 +7,11 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from turnkeep import _check
 from turnkeep._errors import (
@@ -22,7 +23,7 @@ from turnkeep._errors import (
     ValidationError,
 )
 from turnkeep._extras import requires_extra
-from turnkeep._timeout import waiting
+from turnkeep._timeout import acquire, waiting
 from turnkeep_backends.sql import schema as tables
 from turnkeep_backends.sql.database import Database, Row, Tx
 
@@ -36,6 +37,8 @@ T = TypeVar("T")
 
 DEFAULT_SCHEMA = "turnkeep"
 _MAX_CONNECTIONS = 10
+# One has the user's lock, and the next is ready to take it.
+_WRITERS_PER_USER = 2
 _CANCEL_SECONDS = 0.5
 # Each step gets this long even after the timeout, so a large write to a quick server can finish.
 _GRACE_SECONDS = 0.1
@@ -87,12 +90,32 @@ class Connection(psycopg.Connection[Row]):
 
 
 class _PostgresTx(Tx):
+    """Takes its connection at the first statement, by when it knows whose queue to stand in."""
+
     generation = _GENERATION
 
-    def __init__(self, connection: Connection, rewrite: Callable[[str], bytes]) -> None:
+    def __init__(self, db: "Postgres", begin: Callable[[Hashable], Connection]) -> None:
         super().__init__()
-        self.cursor = psycopg.RawCursor(connection)
-        self._rewrite = rewrite
+        self._db = db
+        self._rewrite = db.rewrite
+        self._begin = begin
+        self._user: Hashable = None
+        self._cursor: psycopg.RawCursor[Row] | None = None
+
+    @property
+    def cursor(self) -> psycopg.RawCursor[Row]:
+        if self._cursor is None:
+            self._cursor = psycopg.RawCursor(self._begin(self._user))
+        return self._cursor
+
+    def queue_for(self, user: Hashable) -> None:
+        self._user = user
+
+    def wait_for(self, user: Hashable, select: str, *params: Any) -> None:
+        if self._cursor is None:
+            # A row's lock is a write, but not one that has to reach the disk.
+            sql = "SELECT set_config('synchronous_commit', 'off', true) FROM ({}{}) locked"
+            self._db._write_chain(user, sql.format(select, self._db.for_update), params)
 
     def query(self, sql: str, *params: Any) -> list[Row]:
         cursor = self.cursor.execute(self._rewrite(sql), params, binary=True)
@@ -156,8 +179,9 @@ class Postgres(Database):
             "autocommit": True,
             "prepare_threshold": None,
         }
-        self._rewrite = functools.lru_cache(1024)(functools.partial(_rewrite, self._quoted))
+        self.rewrite = functools.lru_cache(1024)(functools.partial(_rewrite, self._quoted))
         self._lock = threading.Lock()
+        self._queues = WeakValueDictionary[Hashable, threading.Semaphore]()
         self._pool: ConnectionPool[Connection] | None = None
         self._closed = False
         try:
@@ -187,7 +211,18 @@ class Postgres(Database):
             return self._pool
 
     @contextmanager
-    def _started(self, first: Callable[[_PostgresTx], T]) -> Iterator[tuple[_PostgresTx, T]]:
+    def _queued(self, user: Hashable) -> Iterator[None]:
+        """Hold one of the few places that a user's writers have in the pool."""
+        with self._lock:
+            queue = self._queues.setdefault(user, threading.Semaphore(_WRITERS_PER_USER))
+        acquire(queue, self._timeout, f"A user in {self!r}")
+        try:
+            yield
+        finally:
+            queue.release()
+
+    @contextmanager
+    def _started(self, first: Callable[[_PostgresTx], T]) -> Iterator[tuple[Connection, T]]:
         """Lend a connection on which `first`, a step that is safe to repeat, has succeeded."""
         pool = self._open_pool()
         try:
@@ -196,14 +231,13 @@ class Postgres(Database):
                 with waiting(self._timeout) as seconds:
                     connection = pool.getconn(max(seconds, _GRACE_SECONDS))
                 try:
-                    tx = _PostgresTx(connection, self._rewrite)
                     try:
-                        result = first(tx)
+                        result = first(self._on(connection))
                     except psycopg.Error as error:
                         if connection.broken and tries_left and type(error) is not _NoAnswerError:
                             continue
                         raise
-                    yield tx, result
+                    yield connection, result
                     return
                 finally:
                     pool.putconn(connection)
@@ -211,11 +245,14 @@ class Postgres(Database):
             # The driver's error may quote a row.
             raise self._translate(error) from None
 
+    def _on(self, connection: Connection) -> _PostgresTx:
+        return _PostgresTx(self, lambda _: connection)
+
     def _read(self, sql: str, params: Sequence[Any]) -> list[Row]:
         with self._started(lambda tx: tx.query(sql, *params)) as (_, rows):
             return rows
 
-    def _write_chain(self, sql: str, params: Sequence[Any]) -> list[Row]:
+    def _write_chain(self, user: Hashable, sql: str, params: Sequence[Any]) -> list[Row]:
         def run(tx: _PostgresTx) -> list[Row]:
             try:
                 return tx.query_prepared(sql, *params)
@@ -226,24 +263,34 @@ class Postgres(Database):
                 tx.cursor.connection.commit()
                 return rows
 
-        with self._started(run) as (_, rows):
+        with self._queued(user), self._started(run) as (_, rows):
             return rows
 
     @contextmanager
     def _transaction(self, *, write: bool, durable: bool) -> Iterator[Tx]:
+        def begin(user: Hashable) -> Connection:
+            if user is not None:
+                held.enter_context(self._queued(user))
+            return held.enter_context(self._begun(write=write, durable=durable))
+
+        with ExitStack() as held:
+            yield _PostgresTx(self, begin)
+
+    @contextmanager
+    def _begun(self, *, write: bool, durable: bool) -> Iterator[Connection]:
         begin = (
             "BEGIN ISOLATION LEVEL READ COMMITTED"
             if write
             else "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
         ) + ("" if durable else "; SET LOCAL synchronous_commit = off")
-        with self._started(lambda tx: tx.cursor.execute(begin.encode())) as (tx, _):
+        with self._started(lambda tx: tx.cursor.execute(begin.encode())) as (connection, _):
             try:
-                yield tx
+                yield connection
             except BaseException:
                 with suppress(psycopg.Error):
-                    tx.cursor.connection.rollback()
+                    connection.rollback()
                 raise
-            tx.cursor.connection.commit()
+            connection.commit()
 
     def _translate(self, error: psycopg.Error) -> TurnkeepError:
         cause = error.diag.message_primary or " ".join(str(error).split())
@@ -312,7 +359,7 @@ class Postgres(Database):
     def after_fork_in_child(self) -> None:
         super().after_fork_in_child()
         _inherited.append(self._pool)
-        self._lock, self._pool = threading.Lock(), None
+        self._lock, self._pool, self._queues = threading.Lock(), None, WeakValueDictionary()
 
     def __repr__(self) -> str:
         return f"PostgreSQL database {self._where} (schema {self._schema})"

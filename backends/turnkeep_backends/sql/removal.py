@@ -114,6 +114,7 @@ class Removal:
     def erase_user(self, owner: Owner, *, spoke: bool) -> Removed:
         """`spoke` says that the user's words were just erased from other users' sessions."""
         with self._db.write() as tx:
+            users.wait_for(tx, owner)
             shared = users.lock_existing(tx, Owner(owner.tenant, SHARED_USER))
             user = users.lock_existing(tx, owner)
             removed = self._erase(tx, user.id) if user else Removed()

@@ -50,6 +50,8 @@ class SqlState:
     ) -> builtins.list[tuple[Item, builtins.list[str]]]:
         """Like `put`, and return with each item the ids of the facts that it replaced."""
         with self._db.write() as tx:
+            for name in {item.belongs_to for item in items if item.belongs_to}:
+                users.wait_for(tx, Owner(owner.tenant, name))
             user = users.lock(tx, owner, steps=len(items))
             results = [
                 self._put(tx, owner.tenant, user.id, version, item)

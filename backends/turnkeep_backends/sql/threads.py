@@ -137,7 +137,7 @@ class SqlThread:
         revision = commit.id if commit.revises else commit.expected
         sql, params = single_commit.statement(self._key, commit.expected, revision, turns, puts)
         wake = self._tables.jobs.on_queued if turns else lambda: None
-        rows = self._db.write_chain(sql, params, then=wake)
+        rows = self._db.write_chain(self._key.owner, sql, params, then=wake)
         commit.uncontended = bool(rows)
         return Head(commit.incarnation, revision, str(rows[0][0])) if rows else None
 
@@ -149,6 +149,7 @@ class SqlThread:
         self, tx: Tx, commit: Commit, turns: list[EncodedTurn], puts: dict[str, bytes]
     ) -> Head:
         owner, source, name = self._key
+        tx.queue_for(owner)
         if commit.incarnation is None:
             self._start(tx, users.lock(tx, owner).id)
         elif commit.turns or commit.removed_turns or commit.retracted:
@@ -220,6 +221,7 @@ class SqlClaims:
         owner, source, name = key
         while (holder := self.get(owner.tenant, source, name)) is None:
             with self._db.write() as tx:
+                users.wait_for(tx, owner)
                 # The server takes this lock to store a packed claim, which no index of ours sees.
                 users.lock(tx, shared(owner.tenant), steps=0)
                 if self.get(owner.tenant, source, name) is not None:

@@ -2,7 +2,7 @@
 
 Locking it puts one user's writes in a single order on PostgreSQL, as they are on SQLite: their
 ids and versions rise in the order of commit. A write that needs a tenant's shared user and
-another one locks the shared one first.
+another one locks the shared one first, after it has waited for the other (`wait_for`).
 
 A row id identifies a user only within a transaction, because a restored backup hands it out
 again. Whatever lasts longer holds a `UserKey`: every cache, and every read of several statements.
@@ -90,6 +90,7 @@ def has_lost_rows(db: Reader, user: UserRow) -> bool:
 
 def lock_existing(tx: Tx, owner: Owner, *, steps: int = 1) -> LockedUser | None:
     """Lock a user, if there is one, and raise its version by `steps`."""
+    tx.queue_for(owner)
     row = tx.one(
         "UPDATE users SET version = version + ? WHERE tenant = ? AND name = ?"
         " RETURNING id, version",
@@ -101,6 +102,7 @@ def lock_existing(tx: Tx, owner: Owner, *, steps: int = 1) -> LockedUser | None:
 
 def advance(tx: Tx, owner: Owner) -> None:
     """Like `lock_existing` for a hot path: on SQLite, RETURNING costs more than the update."""
+    tx.queue_for(owner)
     tx.query("UPDATE users SET version = version + 1 WHERE tenant = ? AND name = ?", *owner)
 
 
@@ -111,8 +113,14 @@ def lock(tx: Tx, owner: Owner, *, steps: int = 1) -> LockedUser:
     return user
 
 
+def wait_for(tx: Tx, owner: Owner) -> None:
+    """Wait for a busy user now, rather than while holding a lock that the whole tenant needs."""
+    tx.wait_for(owner, "SELECT 1 FROM users WHERE tenant = ? AND name = ?", *owner)
+
+
 def lock_id(tx: Tx, user_id: int) -> bool:
     """Lock a user by id and raise its version. Return False if it was erased."""
+    tx.queue_for(user_id)
     sql = "UPDATE users SET version = version + 1 WHERE id = ? RETURNING id"
     return tx.one(sql, user_id) is not None
 

@@ -1,6 +1,7 @@
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import psycopg
@@ -8,6 +9,7 @@ import pytest
 
 import turnkeep
 from tests.support.postgres import free_port, running_pgbouncer
+from tests.support.server import running_server
 from tests.support.tcp import running_tcp_proxy
 from turnkeep import UnavailableError, ValidationError
 
@@ -131,3 +133,61 @@ def test_it_works_under_a_publication_of_all_tables(postgres_url):
                 assert owner.execute(keyless).fetchall() == []
         finally:
             admin.execute(f"DROP DATABASE {url.path[1:]} WITH (FORCE)")
+
+
+def commit(user, name, change):
+    user.thread(name, source="test").update(change)
+
+
+WRITES = {
+    "append": lambda user, name: say(user, name),
+    "commit": lambda user, name: commit(user, name, lambda draft: draft.add("user", "Hi")),
+    "record": lambda user, name: commit(user, name, lambda draft: draft.put("step", 1)),
+    "delete record": lambda user, name: commit(user, name, lambda draft: draft.delete(["step"])),
+    "item": lambda user, name: user.state.put(("notes",), name, {}),
+    "owned item": lambda user, name: user.keep.state.put(("all",), name, {}, owner=user.id),
+    "claim": lambda user, name: user.keep.directory("test").claim(user.id + name, user_id=user.id),
+}
+
+
+@pytest.mark.backends("postgres")
+@pytest.mark.parametrize("through", ["direct", "server"])
+def test_writes_that_wait_for_one_users_lock_hold_up_no_other_user(place, through):
+    schema, names = place.options["schema"], [f"t{number}" for number in range(15)]
+    with ExitStack() as stack:
+        url, options = place.url, place.options
+        if through == "server":
+            server = stack.enter_context(running_server(url, "--no-jobs", schema=schema))
+            url, options = server.url, {"api_key": server.new_key()}
+        else:
+            options = options | {"worker": False, "embedder": None}
+        keep = stack.enter_context(turnkeep.connect(url, timeout=120, **options))
+        ann, bob = keep.user("ann"), keep.user("bob")
+        pool = stack.enter_context(ThreadPoolExecutor(len(names) + 1))
+        for kind, write in WRITES.items():
+            for name in names:
+                commit(ann, name, lambda draft: draft.put("step", 0))
+            with psycopg.connect(place.url) as other:
+                other.execute(
+                    f"SELECT 1 FROM {schema}.users u JOIN {schema}.sessions s ON s.user_id = u.id"
+                    " WHERE u.name = 'ann' FOR UPDATE"
+                )
+                waiting = [pool.submit(write, ann, name) for name in names]
+                assert not wait(waiting, 0.7).done, kind
+                assert wait([pool.submit(write, bob, "b")], 10).done, kind
+                assert ann.history.sessions()
+            for each in waiting:
+                each.result()
+
+
+@pytest.mark.backends("postgres")
+def test_the_timeout_ends_a_wait_behind_a_users_other_writes(place):
+    ann = place.connect(timeout=0.5, worker=False).user("ann")
+    say(ann, "Hello")
+    with ThreadPoolExecutor(20) as pool, psycopg.connect(place.url) as other:
+        other.execute(f"UPDATE {place.options['schema']}.users SET version = version + 1")
+        writes = [pool.submit(say, ann, "Hi") for _ in range(20)]
+        assert not wait(writes, 4).not_done
+    assert {type(each.exception()) for each in writes} == {UnavailableError}
+    say(ann, "Again")
+    assert [turn.content for turn in ann.history.list("s")] == ["Hello", "Again"]

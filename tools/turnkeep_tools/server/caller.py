@@ -60,12 +60,13 @@ class Caller:
         return True
 
     @contextmanager
-    def atomically(self) -> Iterator[None]:
-        """Join a write with its charge, so that one over the limit is undone.
+    def atomically(self, owner: Owner) -> Iterator[None]:
+        """Join a user's write with its charge, so that one over the limit is undone.
 
         Writing first tells a retry, which is free, from a write that has to be paid for.
         """
-        with self.engine.tables.db.write():
+        with self.engine.tables.db.write() as tx:
+            tx.queue_for(owner)
             yield
 
     def _charge(self, unit: Unit, count: int = 1) -> None:

@@ -62,6 +62,7 @@ class PackedData(PackedStores):
     def transaction(self, owner: Owner) -> Iterator[None]:
         """Join a user's writes with those to the registry, which must be locked first."""
         with self._db.write() as tx:
+            users.wait_for(tx, owner)
             users.lock(tx, shared(owner.tenant))
             users.lock_existing(tx, owner)
             yield

@@ -131,7 +131,7 @@ def append_history(caller: Calling, body: AppendHistory) -> Appended:
         for i, turn in enumerate(body.turns)
     ]
     try:
-        with caller.atomically():
+        with caller.atomically(owner):
             stored = caller.engine.plain.history.append(
                 owner, body.session_id, body.source, turns, body.metadata
             )

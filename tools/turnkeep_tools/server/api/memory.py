@@ -144,7 +144,7 @@ def add_turn(request: Request, caller: Calling, body: AddTurn) -> TurnAdded:
     when = body.occurred_at and body.occurred_at.astimezone(UTC).isoformat()
     identity = [body.speaker, when, body.text]
     try:
-        with caller.atomically():
+        with caller.atomically(owner):
             is_new = (
                 role == "user"
                 and bool(text.strip())

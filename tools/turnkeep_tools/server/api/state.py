@@ -143,7 +143,7 @@ def put_state(caller: Calling, body: PutState) -> Put:
     owner = caller.owner(body)
     new = wire.read(NewItem, {**dict(body), "belongs_to": owner_of(owner, body.value)})
     try:
-        with caller.atomically():
+        with caller.atomically(owner):
             if body.source == CLIENT_SOURCE:
                 refuse_rows(caller.engine, owner, new.namespace, writing=True)
                 pass_on_touch(caller.engine, owner, new.namespace, new.key)

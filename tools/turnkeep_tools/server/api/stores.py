@@ -187,7 +187,7 @@ def append_turns(caller: Calling, body: AppendTurns) -> Turns:
         fields = dict(turn)
         extract = fields.pop("extract")
         turns.append(_messages.read_turn(fields, f"turns[{i}]", extract=extract))
-    with caller.atomically():
+    with caller.atomically(owner):
         history = caller.engine.history
         stored = history.append(owner, body.session_id, body.source, turns, body.metadata)
         caller.charge_add(wire.cost_of_append(stored))
@@ -252,7 +252,7 @@ def put_items(caller: Calling, body: PutItems) -> Receipts:
     """Store items, all or none. One add for each that changes."""
     owner = caller.owner(body)
     items = [_new_item(owner, item) for item in body.items]
-    with caller.atomically():
+    with caller.atomically(owner):
         stored = caller.engine.state.put(owner, items)
         caller.charge_add(sum(item.created for item in stored))
     return {"items": [_receipt(item) for item in stored]}

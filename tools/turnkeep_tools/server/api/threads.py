@@ -205,7 +205,7 @@ def commit_thread(caller: Calling, body: CommitThread) -> Committed | Packed:
     turns = [wire.read_thread_turn(dict(turn)) for turn in sent.turns]
     records = wire.read_records(sent.records)
     commit = wire.read(Commit, {**dict(sent), "turns": turns, "records": records})
-    with caller.atomically():
+    with caller.atomically(caller.owner(body)):
         head, previous, repeated = thread.commit(commit)
         caller.charge_add(0 if repeated else wire.cost_of_commit(commit))
     return {"head": list(head), "previous": _list(previous), "repeated": repeated}
