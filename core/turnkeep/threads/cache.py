@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from weakref import WeakValueDictionary
 
 from turnkeep._backend import WORKING_SOURCE, Backend, Owner, ThreadKey
@@ -18,13 +19,15 @@ logger = logging.getLogger("turnkeep")
 
 MAX_THREADS = 2048
 MAX_BYTES = 256 * 2**20
+_POLL_SECONDS = 1.0
 
 
 class ThreadCache(ProcessAware):
     """Keeps the most recently used threads, and any that is in an exchange.
 
-    While commits are held, one background thread sends those whose exchange has not ended in time.
-    That thread also keeps the cache alive for `at_exit`, should the program drop its `Keep`.
+    While commits are held, a background thread looks for exchanges that have not ended in time,
+    and has each user's sent by a thread of its own. It also keeps the cache alive for `at_exit`,
+    should the program drop its `Keep`.
     """
 
     def __init__(self, backend: Backend, *, batch: bool, timeout: float) -> None:
@@ -43,6 +46,7 @@ class ThreadCache(ProcessAware):
         self._owners: dict[tuple[str, str, str], str] = {}
         self._sender: threading.Thread | None = None
         self._wake_sender = threading.Event()
+        self._sending: set[Owner] = set()
 
     @contextmanager
     def using(self, key: ThreadKey) -> Iterator[Replica]:
@@ -171,19 +175,37 @@ class ThreadCache(ProcessAware):
     def _send_due(self) -> None:
         while True:
             with self._lock:
-                due = {r: at for r in self._alive.values() if (at := r.send_by) is not None}
-                if not due:
+                held = [(at, key, r) for key, r in self._alive.items() if (at := r.send_by)]
+                if not held:
                     self._sender = None
                     return
-            first = min(due, key=due.__getitem__)
-            self._wake_sender.wait(due[first] - time.monotonic())
+                now, pause = time.monotonic(), _POLL_SECONDS
+                for at, key, replica in sorted(held, key=itemgetter(0)):
+                    if at > now:
+                        pause = min(pause, at - now)
+                    elif key.owner not in self._sending:
+                        self._start_send(key.owner, replica)
+            self._wake_sender.wait(pause)
             self._wake_sender.clear()
+
+    def _start_send(self, owner: Owner, replica: Replica) -> None:
+        """The caller holds the lock."""
+
+        def send() -> None:
             try:
-                with first.lock:
-                    first.send_if_due()
-            # This thread serves every exchange, so it must outlive any one's failure.
+                with replica.lock:
+                    replica.send_if_due()
             except Exception as error:
                 logger.warning("An open exchange could not be sent: %s", error)
+            finally:
+                with self._lock:
+                    self._sending.remove(owner)
+                self._wake_sender.set()
+
+        # If no thread can start, the exchange stays due.
+        with suppress(RuntimeError):
+            threading.Thread(target=send, name="turnkeep-send", daemon=True).start()
+            self._sending.add(owner)
 
     def at_exit(self) -> None:
         self.send_all(closing=True)

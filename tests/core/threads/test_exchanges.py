@@ -65,7 +65,7 @@ def test_what_is_held_is_sent_after_a_while(thread, stored, monkeypatch):
 
 
 @pytest.mark.backends("sqlite")
-def test_one_background_thread_sends_every_overdue_exchange_though_one_fails(place, monkeypatch):
+def test_every_overdue_exchange_is_sent_though_one_fails(place, monkeypatch):
     monkeypatch.setattr(replica, "MAX_HELD_SECONDS", 0.3)
     ann, elsewhere = place.connect(batch=True).user("ann"), place.connect().user("ann")
     threads = [ann.thread(name, source="test") for name in "abc"]
@@ -79,6 +79,27 @@ def test_one_background_thread_sends_every_overdue_exchange_though_one_fails(pla
     while not elsewhere.history.list("c") and time.monotonic() < deadline:
         time.sleep(0.05)
     assert [len(elsewhere.history.list(name)) for name in "abc"] == [0, 1, 1]
+
+
+@pytest.mark.backends("sqlite", "http", "packed")
+def test_an_overdue_exchange_that_is_stuck_delays_no_other_users(place, monkeypatch):
+    monkeypatch.setattr(replica, "MAX_HELD_SECONDS", 0.5)
+    keep, elsewhere = place.connect(batch=True), place.connect()
+    ann, bob = (keep.user(name).thread("t", source="test") for name in ("ann", "bob"))
+
+    def arrives(name):
+        deadline = time.monotonic() + 10
+        while not elsewhere.user(name).history.list("t") and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return time.monotonic() < deadline
+
+    for thread in (ann, bob):
+        thread.begin()
+    with ann.read():
+        write(ann, "a")
+        write(bob, "b")
+        assert arrives("bob")
+    assert arrives("ann")
 
 
 def test_what_is_held_is_sent_at_exit_even_if_the_keep_was_dropped(place, stored):
