@@ -1,7 +1,7 @@
 """Entries as JSON Lines, in a file or on the wire."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 from turnkeep import _json
@@ -15,7 +15,7 @@ MAX_LINE_BYTES = 2 * _json.MAX_BYTES
 _CHUNK_BYTES = 2**16
 
 
-def to_lines(values: Iterable[Any]) -> Iterator[bytes]:
+def to_lines(values: Iterable[Any]) -> Generator[bytes, None, None]:
     """Yield a line for each value, joined into chunks that are worth a write."""
     chunk = bytearray()
     for value in values:

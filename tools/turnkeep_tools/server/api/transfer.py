@@ -1,15 +1,16 @@
 """Export and load. They stream JSON Lines, which the OpenAPI schema does not describe."""
 
 import threading
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any
+from itertools import chain
 from weakref import WeakValueDictionary
 
-from anyio import CancelScope, from_thread, to_thread
+from anyio import CancelScope, fail_after, from_thread, to_thread
 from fastapi import APIRouter, HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
+from starlette.types import Message, Send
 
 from turnkeep._errors import TurnkeepError, ValidationError
 from turnkeep._transfer import Entry
@@ -17,10 +18,13 @@ from turnkeep_backends import wire
 from turnkeep_backends.sql.database import MAX_EXPORTS
 from turnkeep_backends.transfer.lines import MEDIA_TYPE, from_lines, to_lines
 from turnkeep_tools.server.caller import Caller, Calling
-from turnkeep_tools.server.errors import explain
+from turnkeep_tools.server.errors import explain, logger
 from turnkeep_tools.server.fields import Label, Name
 
 routes = APIRouter(prefix=wire.PREFIX, include_in_schema=False)
+
+MAX_STALL_SECONDS = 60
+_PIECE_BYTES = 2**17
 
 # Each holds a connection for as long as its client takes, and other requests need some too.
 _exports = threading.Semaphore(MAX_EXPORTS)
@@ -54,7 +58,7 @@ def stream_export(entries: Iterable[Entry], tenant: str | None) -> StreamingResp
                 taken.callback(slots.release)
             yield from entries
 
-    return _stream(to_lines(limited()))
+    return _Lines(to_lines(limited()))
 
 
 @routes.post("/load")
@@ -66,38 +70,45 @@ def load(caller: Calling, request: Request, tenant_id: Label | None = None) -> S
         caller.charge_add(adds)
         charged.append(adds)
 
-    def progress() -> Iterator[bytes]:
+    def progress() -> Generator[bytes, None, None]:
         entries = from_lines(_body(request))
         for step in caller.engine.transfer.load(entries, tenant, keys=False, pay=pay):
             yield from to_lines([wire.to_json(step) | {"adds": sum(charged)}])
             charged.clear()
 
-    return _stream(progress())
+    return _Lines(progress())
 
 
-def _stream(chunks: Iterable[bytes]) -> StreamingResponse:
-    """Answer with JSON Lines. An error before the first is a status, and after it a last line."""
+class _Lines(StreamingResponse):
+    """JSON Lines. An error before the first is a status, and after it a last line."""
 
-    def guarded() -> Generator[bytes, None, None]:
+    def __init__(self, chunks: Generator[bytes, None, None]) -> None:
+        self._chunks = chunks
+        super().__init__(self._guarded(next(chunks)), media_type=MEDIA_TYPE)
+
+    def _guarded(self, first: bytes) -> Iterator[bytes]:
         try:
-            yield from rest
+            for chunk in chain([first], self._chunks):
+                # Each write has a time limit, which a slow reader could miss on one long entry.
+                for start in range(0, len(chunk), _PIECE_BYTES):
+                    yield chunk[start : start + _PIECE_BYTES]
         except TurnkeepError as error:
             failure = {"type": "error", "error": type(error).__name__, "detail": explain(error)[1]}
             yield from to_lines([failure])
 
-    async def send(source: Generator[bytes, None, None]) -> AsyncIterator[bytes]:
-        try:
-            yield first
-            while chunk := await to_thread.run_sync(next, source, b""):
-                yield chunk
-        finally:
-            # A client that goes away must not leave its snapshot open.
-            with CancelScope(shield=True):
-                await to_thread.run_sync(source.close)
+    async def stream_response(self, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            with fail_after(MAX_STALL_SECONDS):
+                await send(message)
 
-    rest = iter(chunks)
-    first = next(rest)
-    return StreamingResponse(send(guarded()), media_type=MEDIA_TYPE)
+        try:
+            await super().stream_response(send_in_time)
+        except TimeoutError:
+            logger.warning("Dropped a client that read nothing for %g seconds", MAX_STALL_SECONDS)
+        finally:
+            # A client that stalls or goes away must not leave its snapshot open.
+            with CancelScope(shield=True):
+                await to_thread.run_sync(self._chunks.close)
 
 
 def _tenant(caller: Caller, asked: str | None) -> str | None:
@@ -105,9 +116,16 @@ def _tenant(caller: Caller, asked: str | None) -> str | None:
 
 
 def _body(request: Request) -> Iterator[bytes]:
-    chunks: Any = request.stream()
+    chunks = request.stream()
+
+    async def read() -> bytes:
+        with fail_after(MAX_STALL_SECONDS):
+            return await anext(chunks, b"")
+
     try:
-        while chunk := from_thread.run(anext, chunks, b""):
+        while chunk := from_thread.run(read):
             yield chunk
+    except TimeoutError:
+        raise HTTPException(408, f"Nothing came for {MAX_STALL_SECONDS} seconds.") from None
     except ClientDisconnect:
         raise ValidationError("The request was cut short") from None
