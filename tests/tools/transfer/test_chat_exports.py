@@ -11,6 +11,7 @@ import pytest
 import turnkeep
 from tests.support.cli import run
 from tests.support.control import facts
+from turnkeep import Attachment, ToolCall, ToolResult
 
 MARCH, JUNE = (datetime(2024, month, 4, 9, 30, tzinfo=UTC) for month in (3, 6))
 OSLO, LISBON, BERLIN = "I live in Oslo.", "I live in Lisbon.", "I moved to Berlin."
@@ -145,6 +146,69 @@ def test_a_chat_that_was_not_to_be_remembered_teaches_nothing(load, ann, options
     result = load([chatgpt("c", None, MARCH, LISBON) | {"is_do_not_remember": True}], *options)
     assert "2 of the messages are in a chat that is marked" in result.err
     assert (len(ann.history.list("c")), facts(ann)) == (2, [])
+
+
+@pytest.mark.backends("sqlite", "http", "packed")
+@either_way
+def test_chatgpts_tool_messages_and_files_are_parts(load, ann, options):
+    def image(name):
+        return {"content_type": "image_asset_pointer", "asset_pointer": f"file-service://{name}"}
+
+    uploads = {"attachments": [{"id": "file-1", "name": "map.png", "mime_type": "image/png"}]}
+    rows = [
+        ("user", "all", {"parts": [image("file-1"), LISBON]}, {"metadata": uploads}),
+        ("assistant", "python", {"content_type": "code", "text": "1 / 0"}, {}),
+        ("tool", "all", {"content_type": "system_error", "text": "Division by zero"}, {}),
+        ("assistant", "dalle.text2im", {"parts": ['{"prompt": "A tram"}']}, {}),
+        ("tool", "all", {"content_type": "multimodal_text", "parts": [image("file-2")]}, {}),
+        ("assistant", "all", {"parts": ["Here it is."]}, {}),
+    ]
+    mapping = {}
+    for n, (role, recipient, content, more) in enumerate(rows):
+        author = {"role": role, "name": rows[n - 1][1] if role == "tool" else None}
+        message = {"id": f"m{n}", "author": author, "recipient": recipient, "content": content}
+        mapping[f"m{n}"] = {"parent": f"m{n - 1}", "message": message | more}
+    assert load([{"id": "c", "mapping": mapping}], *options).code == 0
+
+    turns = ann.history.list("c")
+    failure = ToolResult(call_id="m1", name="python", output="Division by zero", failed=True)
+    drawn = ToolResult(call_id="m3", name="dalle.text2im", output="")
+    assert [(turn.role, turn.content, turn.parts) for turn in turns] == [
+        ("user", LISBON, [Attachment(name="map.png", media_type="image/png")]),
+        ("assistant", "", [ToolCall(id="m1", name="python", arguments="1 / 0")]),
+        ("tool", "Division by zero", [failure]),
+        (
+            "assistant",
+            "",
+            [ToolCall(id="m3", name="dalle.text2im", arguments={"prompt": "A tram"})],
+        ),
+        ("tool", "", [drawn, Attachment(name="file-2")]),
+        ("assistant", "Here it is.", []),
+    ]
+    assert turns[0].payload["original_content"] == rows[0][2]
+    assert facts(ann) == [LISBON]
+
+
+@pytest.mark.backends("sqlite", "http", "packed")
+@either_way
+def test_claudes_attachments_and_tool_uses_are_parts(load, ann, options):
+    chat = claude("c", None, MARCH, LISBON)
+    _, ask, reply = chat["chat_messages"]
+    ask["files"] = [{"file_name": "cv.txt"}, {"File_Name": "tram.jpg"}]
+    pasted = {"file_name": "", "file_type": "txt", "extracted_content": "I am a chef."}
+    use = {"type": "tool_use", "id": "1", "name": "search", "input": {"for": "trams"}}
+    reply |= {"text": "Lovely.", "content": [use], "attachments": []}
+    paste = ask | {"uuid": "p", "parent_message_uuid": reply["uuid"], "text": "", "files": []}
+    chat["chat_messages"].append(paste | {"attachments": [pasted, pasted]})
+    assert load([chat], *options).code == 0
+
+    cv = Attachment(name="cv.txt", media_type="text/plain")
+    assert [(turn.content, turn.parts) for turn in ann.history.list("c")] == [
+        (LISBON, [cv, Attachment(name="tram.jpg", media_type="image/jpeg")]),
+        ("Lovely.", [ToolCall(id="1", name="search", arguments={"for": "trams"})]),
+        ("", [Attachment(media_type="text/plain")] * 2),
+    ]
+    assert facts(ann) == [LISBON]
 
 
 @pytest.mark.backends("sqlite")

@@ -1,11 +1,13 @@
 """Finds the conversations, and each message's role, text and time, in other products' JSON."""
 
+import mimetypes
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep._errors import ValidationError
+from turnkeep._message_parts import texts
 from turnkeep._messages import read_turn
 from turnkeep_tools.transfer.times import join_times
 
@@ -94,6 +96,10 @@ def conversations(value: Object) -> Iterator[Conversation]:
         messages = every = [fields]
     shown = [message for message in messages if not _is_hidden(message)]
     left_out = Counter({OFF_BRANCH: len(every) - len(messages), HIDDEN: len(messages) - len(shown)})
+    if name == "mapping":
+        shown = list(_chatgpt_messages(shown))
+    elif name == "chat_messages":
+        shown = list(map(_claude_message, shown))
     if name is None:
         yield Conversation(messages=shown, is_loose=True, left_out=left_out)
         return
@@ -155,12 +161,74 @@ def _branch(tree: Mapping[str, tuple[Any, Any]], leaf: object) -> list[Object]:
 
 
 def _is_hidden(message: Object) -> bool:
-    content, about = message.get("content"), message.get("metadata")
+    content, about = message.get("content"), _lower(_lower(message).get("metadata"))
     inner = _normalise(content) if isinstance(content, dict) else {}
     if inner.get("content_type") in _UNSEEN or inner.get("parts") == [""]:
         return True
-    is_marked = isinstance(about, dict) and about.get("is_visually_hidden_from_conversation")
+    is_marked = about.get("is_visually_hidden_from_conversation")
     return bool(is_marked or message.get("isThought") or message.get("type") == "reasoning")
+
+
+def _chatgpt_messages(messages: list[Object]) -> Iterator[Object]:
+    """Put tool calls, results and files in the API's form, which `Turn.parts` reads."""
+    call_id = None
+    for message in messages:
+        fields, content = _lower(message), _lower(message.get("content"))
+        author = _lower(fields.get("author"))
+        role, text = str(author.get("role")).lower(), _text(message.get("content"))
+        blocks = [*_text_block(text), *_chatgpt_files(content, _lower(fields.get("metadata")))]
+        whole = message | {"role": role, "original_content": message.get("content")}
+        if role == "assistant" and (tool := fields.get("recipient") or "all") != "all":
+            call_id = message_id(message)
+            call = {"type": "tool_use", "id": call_id, "name": tool, "input": text}
+            yield whole | {"content": [call]}
+        elif role == "tool":
+            result = {"content": blocks or "", "name": author.get("name"), "tool_call_id": call_id}
+            yield whole | result | {"is_error": content.get("content_type") == "system_error"}
+        else:
+            call_id = None if role == "user" else call_id
+            yield whole | {"content": blocks} if author and len(blocks) > bool(text) else message
+
+
+def _chatgpt_files(content: Object, metadata: Object) -> list[Object]:
+    """An uploaded image is in both places, under one id."""
+    pointers = filter(None, (part.get("asset_pointer") for part in _objects(content.get("parts"))))
+    files = {(name := str(each).rpartition("/")[2]): _file_block(name, None) for each in pointers}
+    for file in _objects(metadata.get("attachments")):
+        block = _file_block(file.get("name"), file.get("mime_type") or file.get("mimetype"))
+        files[str(file.get("id") or len(files))] = block
+    return list(files.values())
+
+
+def _claude_message(message: Object) -> Object:
+    """Put files among the blocks, with the text if it is not there, for `Turn.parts` to read."""
+    attached, content = _objects(message.get("attachments")), message.get("content") or []
+    names = [file.get("file_name") for file in attached]
+    attached += [f for f in _objects(message.get("files")) if f.get("file_name") not in names]
+    if not isinstance(content, list) or not (attached or content):
+        return message
+    text = [] if any(texts(content)) else _text_block(_text(content) or _text(message.get("text")))
+    files = [_file_block(file.get("file_name"), file.get("file_type")) for file in attached]
+    return message | {"role": _role(message), "content": [*content, *text, *files]}
+
+
+def _text_block(text: str) -> list[Object]:
+    return [{"type": "text", "text": text}] if text else []
+
+
+def _file_block(name: object, kind: object) -> Object:
+    """`kind` is a media type, a file name's extension, or nothing."""
+    if "/" not in str(kind):
+        kind = mimetypes.guess_type(f"file.{kind or name}")[0]
+    return {"type": "file", "filename": name or None, "media_type": kind}
+
+
+def _lower(value: object) -> Object:
+    return {k.strip().lower(): v for k, v in value.items()} if isinstance(value, dict) else {}
+
+
+def _objects(values: object) -> list[Object]:
+    return [*filter(None, map(_lower, values))] if isinstance(values, list) else []
 
 
 def read_message(fields: Object) -> tuple[Object, str]:
