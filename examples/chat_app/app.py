@@ -15,6 +15,7 @@ def create_app(keep: turnkeep.Keep, model: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.keep = keep
     app.state.agent = create_assistant(keep, model)
+    app.state.replies = {}
     for module in (users, chats, memory):
         app.include_router(module.router, prefix="/api")
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))

@@ -1,6 +1,5 @@
 """Chats. The sidebar and the transcript come from history; runs and approvals, from the agent."""
 
-import json
 import logging
 import uuid
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from langgraph.types import Command
 
 import turnkeep
 import turnkeep_langgraph
+from examples.chat_app.replies import Reply
 from examples.chat_app.users import User
 
 PAGE_SIZE = 30
@@ -40,6 +40,13 @@ class Run:
     def __init__(self, request: Request, user: User, chat: Chat) -> None:
         self._agent = request.app.state.agent
         self._config: RunnableConfig = {"configurable": {"thread_id": chat.id, "user_id": user.id}}
+        self._replies: dict[str, Reply] = request.app.state.replies
+        self._chat_id = chat.id
+
+    @property
+    def reply(self) -> Reply | None:
+        """The reply that this process is writing in the chat."""
+        return self._replies.get(self._chat_id)
 
     async def rewind(self, message_id: str) -> None:
         """Start from where that message was sent, which leaves what followed on another branch."""
@@ -61,8 +68,11 @@ class Run:
         return self.stream({"messages": [message]})
 
     def stream(self, input: Any) -> StreamingResponse:
-        lines = (f"{json.dumps(event)}\n" async for event in self._events(input))
-        return StreamingResponse(lines, media_type="application/jsonl")
+        if self.reply:
+            raise HTTPException(409, "The assistant is still answering.")
+        reply = self._replies[self._chat_id] = Reply(self._events(input))
+        reply.task.add_done_callback(lambda _: self._replies.pop(self._chat_id))
+        return reply.stream()
 
     async def _events(self, input: Any) -> AsyncIterator[dict[str, str]]:
         try:
@@ -95,9 +105,12 @@ def create(user: User, title: Text, temporary: Annotated[bool, Body()] = False) 
 
 @router.get("/{chat_id}")
 async def read(user: User, chat: Chat, run: NewRun, before: str | None = None) -> dict[str, Any]:
+    # Asked first, so that a reply which ends meanwhile is either in the turns or still followed.
+    is_answering = run.reply is not None
     turns = await user.history.alist(chat.id, current=True, before=before, limit=PAGE_SIZE + 1)
     return _summary(chat) | {
         "turns": [_turn(turn) for turn in turns[-PAGE_SIZE:]],
+        "is_answering": is_answering,
         "has_earlier": len(turns) > PAGE_SIZE,
         "approvals": await run.approvals() if chat.waiting else [],
     }
@@ -114,8 +127,13 @@ def delete(user: User, chat: Chat) -> None:
 
 
 @router.post("/{chat_id}/messages")
-def send(run: NewRun, text: Text) -> StreamingResponse:
+async def send(run: NewRun, text: Text) -> StreamingResponse:
     return run.say(text, uuid.uuid4().hex)
+
+
+@router.get("/{chat_id}/reply")
+async def follow(run: NewRun) -> StreamingResponse:
+    return run.reply.stream() if run.reply else StreamingResponse([])
 
 
 @router.put("/{chat_id}/messages/{message_id}")

@@ -11,10 +11,13 @@ from pathlib import Path
 import httpx
 import pytest
 import uvicorn
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
 from playwright.sync_api import expect
 
 from examples.chat_app import chats
 from examples.chat_app.app import create_app
+from examples.chat_app.scripted import ScriptedModel
 from tests.support.postgres import free_port
 from tests.support.providers.prompts import Call
 from tests.support.providers.server import Provider
@@ -113,6 +116,30 @@ def test_memory_follows_edits_and_crosses_chats_but_for_temporary_ones(visit, ke
     assert [food in answer for food in ("shellfish", "peanuts", "sesame")] == [True, False, False]
     ann.expect_facts("I'm allergic to shellfish.")
     expect(ann.sidebar).to_contain_text(["What am I allergic to?", "Temporary", "peanuts"])
+
+
+def test_a_reply_goes_on_through_a_reload(visit, monkeypatch):
+    may_finish = threading.Event()
+
+    def stream(*args, **options):
+        yield ChatGenerationChunk(message=AIMessageChunk("One moment. "))
+        may_finish.wait(40)
+        yield ChatGenerationChunk(message=AIMessageChunk("Done."))
+
+    monkeypatch.setattr(ScriptedModel, "_stream", stream)
+    ann = visit("ann")
+    ann.page.get_by_label("Message", exact=True).fill("Plan my trip.")
+    ann.click("Send")
+    streaming = ann.page.locator("[aria-busy]")
+    expect(streaming).to_have_text("One moment.")
+    ann.page.reload()
+    expect(streaming).to_be_visible()
+    expect(streaming).to_have_text("One moment.")
+    again = ann.page.url.replace("#", "api/chats/") + "/messages"
+    assert ann.page.request.post(again, data={"text": "Hi"}).status == 409
+    may_finish.set()
+    assert ann.reply() == "One moment. Done."
+    expect(ann.messages).to_contain_text(["Plan my trip.", "Done."])
 
 
 def test_a_booking_waits_for_approval(visit):

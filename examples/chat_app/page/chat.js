@@ -69,6 +69,7 @@ async function open(id, temporary = false) {
   $("approval").hidden = !chat.approvals.length;
   $("actions").textContent = `Allow ${chat.approvals.map((a) => describe(a.name, a.args)).join(" and ")}?`;
   $("scroller").scrollTop = $("scroller").scrollHeight;
+  if (chat.is_answering) run("GET", "reply");
 }
 
 /** Stream a reply to `said`, in place of the item `from` and all after it; then show what was stored. */
@@ -76,6 +77,7 @@ async function run(method, path, body, from, said) {
   $("app").inert = true;
   try {
     chat.id ??= (await api("POST", "chats", { title: said, temporary: chat.temporary })).id;
+    history.replaceState(null, "", `#${chat.id}`);
     const response = await send(method, `chats/${chat.id}/${path}`, body);
     while (from?.isConnected) $("turns").lastChild.remove();
     const reply = element("li", { className: "assistant", ariaBusy: true });
@@ -93,7 +95,8 @@ async function run(method, path, body, from, said) {
       }
     }
   } finally {
-    await open(chat.id, chat.temporary).finally(() => ($("app").inert = false));
+    chat.is_answering = false;
+    await open(chat.id, chat.temporary).finally(() => ($("app").inert = Boolean(chat.is_answering)));
     $("composer").text.focus();
   }
 }
