@@ -16,6 +16,7 @@ import psycopg
 import pytest
 
 import turnkeep
+from tests.support.backups import Backup
 from tests.test_format_1 import DATA, KEY, check_story
 from turnkeep_backends.sql import schema
 
@@ -77,6 +78,22 @@ def test_processes_that_start_together_upgrade_once_and_run_the_jobs_that_were_l
     with ThreadPoolExecutor() as pool:
         keeps = list(pool.map(lambda _: place.connect(), range(4)))
     assert [bobs_facts(keep) for keep in keeps] == [["I live in Porto."]] * 4
+
+
+def test_an_operator_can_go_back_to_the_first_release_and_upgrade_again(place, release, tmp_path):
+    install(place, None)
+    backup = Backup(place, tmp_path)
+    with place.connect() as keep:
+        keep.user("ann").erase()
+    backup.go_back()
+    code = """
+keep.user("bob").history.append("new", [{"role": "user", "content": "Hello."}])
+result = ann.history.list("api")[1].content
+"""
+    old = {"url": place.url, "worker": False, **place.options}
+    assert release.run(code, old) == "I moved to Berlin."
+    check_story(keep := place.connect())
+    assert [turn.content for turn in keep.user("bob").history.list("new")] == ["Hello."]
 
 
 def test_the_wrong_key_upgrades_nothing(place, release):
