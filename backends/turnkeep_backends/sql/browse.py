@@ -9,6 +9,7 @@ from turnkeep._check import MAX_INTEGER
 from turnkeep._chunks import batched
 from turnkeep._types import Item, Turn
 from turnkeep.threads.lists import KEY_PREFIX
+from turnkeep_backends.packed.envelopes import envelope
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.items import ITEM_COLUMNS, UNEXPIRED, load_items, read_item
 from turnkeep_backends.sql.tables import Tables
@@ -142,6 +143,22 @@ class Browser:
             steps - 1,
         )
         return None if row is None else ids.turn_id(row[0])
+
+    def refs(self, owner: Owner, turn_ids: Sequence[str]) -> dict[str, str]:
+        """Return the ref of each of these turns that is in a thread, in rows or packed."""
+        rows = self._db.query_in(
+            "SELECT id, ref, CASE WHEN ref IS NULL THEN payload END FROM turns"
+            f" WHERE user_id = {users.ID} AND id IN (...)",
+            *owner,
+            values=[*filter(None, map(ids.turn_row, turn_ids))],
+        )
+        return {
+            ids.turn_id(row_id): found
+            for row_id, ref, payload in rows
+            if isinstance(
+                found := ref or envelope(self._codec.unpack_json(payload)).get("ref"), str
+            )
+        }
 
     def item_sources(self, owner: Owner, *, owned: bool = False) -> dict[str, int]:
         """Count items by source, in order of name. `owned` adds the tenant's that are theirs."""

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import turnkeep
 from examples import travel
+from examples.chat_app.agent import create_assistant
 from examples.travel_across import FRAMEWORKS
 from tests.tools.inspector.browsing import address, follow, off_loop, read
 from turnkeep import Attachment, ToolCall, ToolResult
@@ -82,8 +83,26 @@ def test_the_current_branch_leaves_out_an_abandoned_reply(page, served, api, ann
 
     page.goto(served.url + address(api, "transcript", session="s"))
     expect(page.locator(".turn .text")).to_have_text(["Hi", "First", "Second"])
+    expect(page.locator(".turn", has_text="abandoned").locator(".text")).to_have_text(["First"])
     follow(page, "current branch")
     expect(page.locator(".turn .text")).to_have_text(["Hi", "Second"])
+
+
+@pytest.mark.parametrize("form", ["rows", "packed"])
+def test_turns_that_an_edit_left_behind_are_marked(page, served, packing_url, api, form):
+    url = packing_url if form == "packed" else served.url
+    with turnkeep.connect(url, api_key=api.key) as keep:
+        agent = create_assistant(keep, None)
+        config = {"configurable": {"thread_id": "s", "user_id": "ann"}}
+        for text in ("Hello.", "I live in Leeds."):
+            off_loop(agent.invoke, {"messages": [("user", text)]}, config)
+        [sent] = agent.get_state_history(config, filter={"source": "input"}, limit=1)
+        config["configurable"] |= sent.config["configurable"]
+        off_loop(agent.invoke, {"messages": [("user", "I live in York.")]}, config)
+
+    page.goto(served.url + address(api, "transcript", session="s"))
+    marks = ["abandoned" in text for text in page.locator(".turn header").all_inner_texts()]
+    assert marks == [False, False, True, True, False, False]
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)

@@ -48,6 +48,7 @@ def transcript(
         **heading,
         stops=found or [Stop("paused", "", cause) for cause in waiting_on],
         rows=rows,
+        abandoned=user.abandoned(turns),
         told=receipts.look_up(user, (ref for row in rows for ref in row.note)),
         current=current,
         target=turn,

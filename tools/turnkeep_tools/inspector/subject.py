@@ -1,13 +1,16 @@
 """The user whom a page is about, and what is held on them, in rows or in the packed form."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException
 from starlette.responses import Response
 
-from turnkeep import Item, Keep, Turn
-from turnkeep._backend import SHARED_USER, Owner
+from turnkeep import DataError, Item, Keep, Turn
+from turnkeep._backend import SHARED_USER, Owner, ThreadKey
+from turnkeep.threads import chat
+from turnkeep.threads.marks import PLACES
 from turnkeep_backends.packed.envelopes import has_envelope
 from turnkeep_backends.sql.browse import Browser, HeldItem, ThreadInfo
 from turnkeep_tools.inspector.access import CurrentVisit
@@ -60,6 +63,19 @@ class Subject:
         found = self.browser.by_id(self.owner, ids).items()
         items = {id: self._unpacked(each) for id, each in found if isinstance(each, Item)}
         return {**items, **{turn.id: turn for turn in self.api.history.get(ids)}}
+
+    def abandoned(self, turns: Sequence[Turn]) -> set[str]:
+        """Return the ids of those turns that an edit or a new try has left on another branch."""
+        refs, found = self.browser.refs(self.owner, [turn.id for turn in turns]), set()
+        threads = {t.id: ThreadKey(self.owner, t.source, t.session_id) for t in turns}
+        for key in {threads[turn_id] for turn_id in refs}:
+            its = {ref: turn_id for turn_id, ref in refs.items() if threads[turn_id] == key}
+            # A damaged thread must not hide its transcript, which says that it cannot be read.
+            with suppress(DataError):
+                if (thread := self.engine.thread(key)).head():
+                    places = chat.read_places(thread.get([PLACES + ref for ref in its]))
+                    found |= {its[ref] for ref, place in places.items() if "left_after" in place}
+        return found
 
     def _unpacked(self, item: Item) -> Item:
         if not has_envelope(item.value):
