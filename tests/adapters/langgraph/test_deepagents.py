@@ -1,5 +1,6 @@
 """`deepagents`, whose messages are a `DeltaChannel`, with a sub-agent and summarisation."""
 
+import re
 import uuid
 
 import pytest
@@ -58,7 +59,9 @@ def test_only_the_users_input_is_learnt_and_a_summary_takes_none_of_it_back(plac
     for text in SAID:
         agent.invoke({"messages": text}, on())
 
-    assert SUMMARY in model.prompts[-1] and "Please delegate." not in model.prompts[-1]
+    # A note may quote the turn that the summary replaced, once its job has run.
+    messages = re.sub("(?s)<turnkeep_note>.*?</turnkeep_note>", "", model.prompts[-1])
+    assert SUMMARY in messages and "Please delegate." not in messages
     assert [text for role, text in transcript(ann) if role == "user"] == SAID
     assert ("prompt", TASK) in transcript(ann)
     keep.wait()
