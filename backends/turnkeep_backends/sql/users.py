@@ -33,6 +33,8 @@ class UserRow(NamedTuple):
     version: int
     removals: int
     rewrites: int = 0
+    memory_revision: int = 0
+    """The version at which the user's facts last changed."""
 
     @property
     def id(self) -> int:
@@ -53,7 +55,10 @@ def find_id(tx: Tx, user_id: int) -> UserRow | None:
 
 
 def _find(db: Reader, where: str, *params: Any) -> UserRow | None:
-    columns = f"tenant, name, id, {db.generation}, version, removals, rewrites"
+    columns = (
+        f"tenant, name, id, {db.generation}, version, removals, rewrites,"
+        " coalesce((SELECT revision FROM memories WHERE user_id = users.id), 0)"
+    )
     if (row := db.one(f"SELECT {columns} FROM users WHERE {where}", *params)) is None:
         return None
     tenant, name, user_id, generation, *counters = row
@@ -69,12 +74,7 @@ def reading(db: Reader, owner: Owner) -> Iterator[UserRow | None]:
     """
     user = find(db, owner)
     yield user
-    if user:
-        ensure_current(db, user)
-
-
-def ensure_current(db: Reader, user: UserRow) -> None:
-    if not is_current(db, user):
+    if user and not is_current(db, user):
         raise UnavailableError("The database was restored or restarted during this call")
 
 
@@ -84,8 +84,9 @@ def is_current(db: Reader, user: UserRow) -> bool:
 
 
 def has_lost_rows(db: Reader, user: UserRow) -> bool:
-    """Whether turns or items were deleted, or the user erased, since `user` was read."""
-    return bool(db.value("SELECT removals FROM users WHERE id = ?", user.id) != user.removals)
+    """Whether there was a deletion, an erasure or a restore since `user` was read."""
+    latest = find(db, user.key.owner)
+    return latest is None or (latest.key, latest.removals) != (user.key, user.removals)
 
 
 def lock_existing(tx: Tx, owner: Owner, *, steps: int = 1) -> LockedUser | None:

@@ -146,7 +146,8 @@ class Worker(ProcessAware):
                 while not self._stopped and (user := self._next_user(kind)):
                     self._serve(kind, user)
                     busy_at = time.monotonic()
-                if not self._stopped and self._leases.has_any(kind):
+                may_leave = time.monotonic() - busy_at > _LINGER_SECONDS / 2
+                if may_leave and not self._stopped and self._leases.has_any(kind):
                     busy_at = time.monotonic()
             except TurnkeepError as error:
                 if not self._stopped:

@@ -1,4 +1,4 @@
-"""What a thread's calls cost on PostgreSQL, counted on the wire, directly and behind PgBouncer."""
+"""What calls cost on PostgreSQL, counted on the wire, directly and behind PgBouncer."""
 
 from contextlib import ExitStack
 
@@ -66,6 +66,21 @@ def test_a_warm_langgraph_exchange_is_at_most_six_round_trips(wire):
         counts.append(proxy.round_trips - before)
     # One check and three commits, or as many as five if LangGraph's pool lets none be joined.
     assert max(counts[1:]) <= 6
+
+
+def test_a_warm_brief_is_at_most_eight_round_trips_and_sees_other_processes(place, wire):
+    proxy, keep = wire
+    ann, elsewhere = keep.user("ann"), place.connect().user("ann")
+    for said in ("I am vegan.", "I am allergic to peanuts."):
+        elsewhere.history.append("chat", [{"role": "user", "content": said}])
+        assert elsewhere.keep.wait(30)
+        assert said in ann.brief("What can I eat?").text
+    counts = []
+    for _ in range(5):
+        before = proxy.round_trips
+        assert len(ann.brief("What can I eat?").facts) == 2
+        counts.append(proxy.round_trips - before)
+    assert max(counts[1:]) <= 8
 
 
 @pytest.mark.parametrize(("query", "prepares"), [("application_name=a", 1), ("pgbouncer=true", 0)])

@@ -121,7 +121,7 @@ class SqlMemory(MemoryReads):
         if (
             tables.policy.excludes(text, tables.embedding.embedder)
             or (known and is_muted(self._db, known.id))
-            or (replaces and not self._inherit(draft, known, replaces))
+            or (replaces and not self._inherit(draft, owner, replaces))
         ):
             pay()
             return None
@@ -147,9 +147,9 @@ class SqlMemory(MemoryReads):
                     fact = ledger.fact(ledger.timeline.by_number[number])
             return fact
 
-    def _inherit(self, draft: NewSaying, user: users.UserRow | None, fact_id: str) -> bool:
+    def _inherit(self, draft: NewSaying, owner: Owner, fact_id: str) -> bool:
         """Make a draft the next version of a fact. Return False if there is no such fact."""
-        with self._reading(user) as ledger:
+        with self.rows.reading(owner) as ledger:
             if (old := ledger.current(fact_id)) is None:
                 return False
             inherited = {**old.marks, "votes": 0, "metadata": ledger.fact(old).metadata}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
-from turnkeep._backend import BriefRequest, Wait
+from turnkeep._backend import BriefRequest, Owner, Wait
 from turnkeep._brief import Line, fingerprint
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.memory.forming import embed
@@ -88,10 +88,14 @@ class Quoting:
                         self._utterances.set_vectors(tx, embedded)
         return list(quotes.rank_sentences(turns, matches, query))
 
-    def lines(self, user: UserRow, refs: Sequence[str]) -> Iterator[Line]:
-        times = {ref: time for ref in refs if (time := quoted_time(ref)) is not None}
+    def lines(self, owner: Owner, refs: Sequence[str]) -> Iterator[Line]:
+        if not (times := {ref: time for ref in refs if (time := quoted_time(ref)) is not None}):
+            return
+        with self._db.snapshot() as tx:
+            user, wanted = users.find(tx, owner), [*{*times.values()}]
+            turns = self._utterances.read(tx, user.id, wanted, by="said_at") if user else []
         said: dict[int, list[QuotableTurn]] = {}
-        for turn in self._utterances.read(self._db, user.id, [*{*times.values()}], by="said_at"):
+        for turn in turns:
             said.setdefault(clock.to_micros(turn.said_at), []).append(turn)
         for ref, time in times.items():
             if line := restore_quote_line(ref, said.get(time, ())):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
 from heapq import nlargest
@@ -42,26 +42,26 @@ class MemoryReads:
     def list(
         self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
     ) -> builtins.list[Fact]:
-        with self._reading(self._settled(owner, wait)) as ledger:
+        with self._retrieving(owner, wait) as ledger:
             held = [version for version in ledger.timeline.versions if version.holds(as_of)]
             return [ledger.fact(version) for version in held[::-1][offset:][:limit]]
 
     def total(self, owner: Owner) -> int:
         """Return how many facts are current. This does not count as a retrieval."""
-        with self._reading(users.find(self._db, owner)) as ledger:
+        with self.rows.reading(owner) as ledger:
             return sum(version.until is None for version in ledger.timeline.versions)
 
     def get(self, owner: Owner, fact_id: str) -> Fact | None:
-        with self._reading(self._settled(owner)) as ledger:
+        with self._retrieving(owner) as ledger:
             return ledger.fact(version) if (version := ledger.find(fact_id)) else None
 
     def versions(self, owner: Owner, fact_id: str) -> builtins.list[Fact]:
-        with self._reading(self._settled(owner)) as ledger:
+        with self._retrieving(owner) as ledger:
             version = ledger.find(fact_id)
             return [ledger.fact(each) for each in version.lineage()] if version else []
 
     def relations(self, owner: Owner, fact_id: str) -> builtins.list[Relation]:
-        with self._reading(self._settled(owner)) as ledger:
+        with self._retrieving(owner) as ledger:
             links = version.links if (version := ledger.find(fact_id)) else {}
             return [
                 Relation(kind=verdict.kind, other=ledger.fact(other), reason=verdict.reason)
@@ -116,20 +116,18 @@ class MemoryReads:
         count = candidates(request.tokens)
         with self._ranking(user, request.query, request.as_of, count, vector) as (ledger, ranked):
             told = brief(ledger, ranked, sentences, vector or QueryVector(), request)
-        if user and vector is not None:
-            users.ensure_current(self._db, user)
-            # Quotes and facts are read at two moments, which a deletion must not come between.
-            if users.has_lost_rows(self._db, user):
-                return self.brief(owner, request, Wait(0))
+        # Quotes and facts are read at two moments, which a deletion must not come between.
+        if user and vector is not None and users.has_lost_rows(self._db, user):
+            return self.brief(owner, request, Wait(0))
         return told
 
     def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
         self._tables.meter.count(retrievals=1)
-        with self._db.snapshot() as tx, self._reading(user := users.find(tx, owner)) as ledger:
+        with self.rows.reading(owner) as ledger:
             facts = [*filter(None, (restore_fact_line(ref, ledger.find_by_text) for ref in refs))]
             successors = [ledger.successor(fact) for line in facts for fact in line.facts]
             facts += [fact_line([mention]) for mention in successors if mention]
-            return [*facts, *(self._quoting.lines(user, refs) if user else ())]
+        return [*facts, *self._quoting.lines(owner, refs)]
 
     def _settled(self, owner: Owner, wait: Wait | None = None) -> users.UserRow | None:
         """Count a retrieval, wait for the user's jobs, and return the user if there is one."""
@@ -138,13 +136,9 @@ class MemoryReads:
             self._tables.settle(user.id, "extract", wait)
         return user
 
-    @contextmanager
-    def _reading(self, user: users.UserRow | None) -> Iterator[Ledger]:
-        with self._db.snapshot() as tx:
-            if user and not users.is_current(tx, user):
-                user = users.find(tx, user.key.owner)
-            with self.rows.ledger(tx, user.id) if user else nullcontext(Ledger()) as ledger:
-                yield ledger
+    def _retrieving(self, owner: Owner, wait: Wait | None = None) -> AbstractContextManager[Ledger]:
+        self._settled(owner, wait)
+        return self.rows.reading(owner)
 
     @contextmanager
     def _ranking(
@@ -155,7 +149,7 @@ class MemoryReads:
         count: int,
         vector: QueryVector | None = None,
     ) -> Iterator[tuple[Ledger, builtins.list[Ranked]]]:
-        with self._reading(user) as ledger:
+        with self.rows.reading(user.key.owner) if user else nullcontext(Ledger()) as ledger:
             newest = nlargest(_EMBEDDED_BY_A_READ, ledger.unembedded)
             stale = {row_id: ledger.wordings[row_id].text for row_id in newest}
             empty = not ledger.wordings
@@ -169,5 +163,5 @@ class MemoryReads:
             with self._db.write() as tx:
                 if users.lock_again(tx, user):
                     self.rows.set_vectors(tx, user.id, dict(zip(stale, vectors, strict=True)))
-        with self._reading(user) as ledger:
+        with self.rows.reading(user.key.owner) as ledger:
             yield ledger, rank(ledger, query, vector, as_of, count)

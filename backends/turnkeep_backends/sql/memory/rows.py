@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from weakref import WeakSet
 
+from turnkeep._backend import Owner
 from turnkeep._models import Verdict
 from turnkeep._types import Vectors
 from turnkeep_backends.sql import clock, users
@@ -25,6 +26,7 @@ class Rows:
     """Methods that write expect the user to be locked."""
 
     def __init__(self, tables: Tables) -> None:
+        self._db = tables.db
         self._codec = tables.codec
         self._model = tables.embedding.name
         self._pack_vector = tables.pack_vector
@@ -32,14 +34,30 @@ class Rows:
         self._writers: WeakSet[Tx] = WeakSet()
 
     @contextmanager
-    def ledger(self, tx: Tx, user_id: int) -> Iterator[Ledger]:
+    def reading(self, owner: Owner) -> Iterator[Ledger]:
+        """Lend a user's ledger as it is now. That is one statement if it has not changed."""
+        if user := users.find(self._db, owner):
+            with self._cache.use(user.key, None, Ledger) as ledger:
+                if ledger.uncommitted is None and ledger.revision >= user.memory_revision:
+                    yield ledger
+                    return
+            with self._db.snapshot() as tx:
+                if user := users.find(tx, owner):
+                    with self._ledger(tx, user) as ledger:
+                        yield ledger
+                    return
+        yield Ledger()
+
+    def ledger(self, tx: Tx, user_id: int) -> AbstractContextManager[Ledger]:
         """Lend the user's ledger, at least as new as `tx` sees it.
 
         The transaction comes first so that no thread waits for the database with a ledger in hand.
         """
-        if (user := users.find_id(tx, user_id)) is None:
-            yield Ledger()
-            return
+        user = users.find_id(tx, user_id)
+        return self._ledger(tx, user) if user else nullcontext(Ledger())
+
+    @contextmanager
+    def _ledger(self, tx: Tx, user: users.UserRow) -> Iterator[Ledger]:
         with self._cache.use(user.key, None, Ledger) as ledger:
             if ledger.uncommitted not in (None, tx):
                 ledger.clear()
@@ -48,7 +66,8 @@ class Rows:
                 ledger.uncommitted = tx
                 tx.after_commit.append(partial(self._confirm, tx, user.key))
             try:
-                self.refresh(tx, user_id, ledger)
+                if ledger.revision < user.memory_revision:
+                    self.refresh(tx, user.id, ledger)
             except BaseException:
                 ledger.clear()
                 raise
