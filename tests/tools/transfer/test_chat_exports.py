@@ -212,6 +212,23 @@ def test_claudes_attachments_and_tool_uses_are_parts(load, ann, options):
 
 
 @pytest.mark.backends("sqlite")
+def test_a_file_or_a_result_in_a_users_message_is_not_their_words(load, ann):
+    pilot = "I am a pilot."
+    messages = [
+        {"role": "user", "content": [{"type": "search_result", "content": [{"text": pilot}]}]},
+        {"role": "user", "parts": [{"type": "tool_call_response", "result": pilot}]},
+        {"role": "user", "parts": [{"type": "file", "content": pilot}, {"text": LISBON}]},
+        {"type": "ai", "data": {"content": "", "tool_calls": [{"id": "1", "name": "job"}]}},
+        {"role": "tool", "content": [{"type": "tool-result", "result": pilot}]},
+    ]
+    assert load([{"id": "c", "messages": messages}]).code == 0
+    turns = ann.history.list("c")
+    assert [turn.content for turn in turns] == ["", "", LISBON, "", pilot]
+    assert [call.name for call in turns[3].tool_calls] == ["job"]
+    assert facts(ann) == [LISBON]
+
+
+@pytest.mark.backends("sqlite")
 def test_what_would_merge_two_people_or_two_chats_is_refused(load, ann):
     team = [chat | {"account": {"uuid": chat["uuid"]}} for chat in chats(claude)]
     assert "Item 2: the file has the chats of several users" in load(team).err

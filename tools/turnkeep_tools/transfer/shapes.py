@@ -1,6 +1,7 @@
 """Finds the conversations, and each message's role, text and time, in other products' JSON."""
 
 import mimetypes
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -43,7 +44,8 @@ _ALIASES = {
     **dict.fromkeys(("observation", "function_response", "function_call_output"), "tool"),
     "function_call": "assistant",
 }
-_NOT_SPOKEN = ("thinking", "reasoning", "tool_use", "tool_result")
+# In a block's type, these mark words that are not the speaker's own.
+_NOT_SPOKEN = re.compile("thinking|reasoning|tool|function|result|file|document|attachment")
 # ChatGPT's reasoning, and the instructions and memories that it puts before a chat.
 _UNSEEN = ("thoughts", "reasoning_recap", "user_editable_context", "model_editable_context")
 
@@ -243,8 +245,9 @@ def read_message(fields: Object) -> tuple[Object, str]:
     content = fields.get("content")
     if isinstance(content, str | list) and read_turn(message, "message", extract=False).content:
         return message, time
+    is_tool = message["role"] in ("tool", "function")
     given = [fields[name] for name in _TEXTS if fields.get(name) is not None]
-    if text := next(filter(None, map(_text, given)), None):
+    if text := next(filter(None, (_text(each, any_block=is_tool) for each in given)), None):
         return {"role": message["role"], "content": text, "payload": fields}, time
     if not given and not any(map(fields.get, _ACTIONS)):
         others = sorted(fields.keys() - set(_ROLES))
@@ -252,7 +255,7 @@ def read_message(fields: Object) -> tuple[Object, str]:
             f"the message has no 'content', nor any of {', '.join(_TEXTS[1:])}"
             + (f". Its other fields are {', '.join(others):.200}" if others else "")
         )
-    if isinstance(content, str | list | None) and "role" in fields:
+    if isinstance(content, str | list | None) and ("role" in fields or fields.get("tool_calls")):
         return message | {"content": content}, time
     return {"role": message["role"], "content": "", "payload": fields}, time
 
@@ -266,16 +269,21 @@ def _role(fields: Object) -> str:
     raise ValidationError(f"the message has no 'role', nor any of {', '.join(_ROLES[1:])}")
 
 
-def _text(value: Any, depth: int = 0) -> str:
+def _text(value: Any, depth: int = 0, *, any_block: bool = False) -> str:
     """Return the words in a string, a list of parts, or an object that holds either."""
     if isinstance(value, list) and depth < 4:
-        return "\n".join(filter(None, (_text(part, depth + 1) for part in value)))
+        return "\n".join(
+            filter(None, (_text(part, depth + 1, any_block=any_block) for part in value))
+        )
     if isinstance(value, dict) and depth < 4:
         fields = _normalise(value)
-        if fields.get("thought") or str(fields.get("type")).lower() in _NOT_SPOKEN:
+        is_spoken = not _NOT_SPOKEN.search(str(fields.get("type")).lower())
+        if fields.get("thought") or not (is_spoken or any_block):
             return ""
         inner = (fields.get(name) for name in ("parts", "text", "content", "value", "result"))
-        return next(filter(None, (_text(each, depth + 1) for each in inner)), "")
+        return next(
+            filter(None, (_text(each, depth + 1, any_block=any_block) for each in inner)), ""
+        )
     return str(value) if type(value) in (str, int, float) else ""
 
 
