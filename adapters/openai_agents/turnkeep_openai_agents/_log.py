@@ -16,15 +16,13 @@ from turnkeep.kit import (
     message_parts,
     retry_stale_reads,
 )
-from turnkeep_openai_agents._runs import Run
+from turnkeep_openai_agents._guardrails import Unanswered, is_handoff
+from turnkeep_openai_agents._runs import Run, wait_for_ended_runs
 from turnkeep_openai_agents._turns import Item, arguments_key, role_of, to_item, to_turn, tool_name
 
 T = TypeVar("T")
 
 SOURCE = "openai-agents"
-
-# How the result of a handoff begins.
-_HANDOFF = '{"assistant": '
 
 
 class ItemLog(MessageLog[Item]):
@@ -63,7 +61,22 @@ class ItemLog(MessageLog[Item]):
             draft.set_waiting([])
             return change(draft, listing)
 
+        wait_for_ended_runs(self.user, self.thread.session_id)
         return super().update(edit, through=through)
+
+    def end(self) -> None:
+        wait_for_ended_runs(self.user, self.thread.session_id)
+        super().end()
+
+    def rewrite(self, old: list[Item], new: list[Item]) -> None:
+        """Put an edited copy in the place of the items that were cleared."""
+        # The list is put back first, so that memory sees how it changes.
+        self.replace(old)
+        unanswered = self.update(lambda draft, _: Unanswered(draft))
+        # `replace` would learn one that has been popped, since history no longer has it.
+        if unlearnt := [i for i in new if self.encode(i)[1] in unanswered and i not in old]:
+            self.add(unlearnt, None)
+        self.replace(new)
 
     def compact(self, output: Sequence[Item], keep: int = 0, expected: object = None) -> bool:
         """List a compaction's output after the first `keep` items, if the refs are as `expected`.
@@ -103,18 +116,17 @@ class ItemLog(MessageLog[Item]):
                     decoded[ref] = copier(item), payload.get("receipt")
             return [decoded[ref] for ref in refs]
 
-    def add(self, items: Sequence[Item], run: Run | None) -> bool:
-        """Append a run's input or one of its steps, and return whether the run will add more.
-
-        The SDK stores the input before its guardrails have ruled, and does not say if one trips.
-        It then stores no reply. So the user's turns are retracted until a reply restores them.
-        """
+    def add(self, items: Sequence[Item], run: Run | None) -> None:
+        """Append a run's input, one of its steps, or with no run the application's own items."""
+        wait_for_ended_runs(self.user, self.thread.session_id)
         turns = [self.encode(item) for item in items]
         roles = [role for role, _, _ in turns]
         is_input = self._user_role in roles
         is_run, run = run is not None, run or Run()
         if not is_input and (receipt := run.take_receipt()):
             turns[roles.index("assistant") if "assistant" in roles else 0][2]["receipt"] = receipt
+        is_own_run = run.has_span and is_run and self._user_role == "user"
+        is_retry = is_own_run and not (run.exchange or is_input or "system" in roles)
         # A run reads its session just before it stores its input.
         exchange = run.exchange = run.exchange or Exchange(self.thread, fresh=is_run and is_input)
         if is_run and not self.is_answer(items[-1]):
@@ -137,20 +149,23 @@ class ItemLog(MessageLog[Item]):
             earlier = draft.waiting if set(roles) == {"tool"} else []
             waiting = [call for call in earlier + calls if call["call_id"] not in results]
             draft.set_waiting(waiting)
-            unchecked = run.unchecked
-            if is_run and is_input and not is_answered:
-                unchecked = [ref for ref, role in zip(refs, roles, strict=True) if role == "user"]
-                draft.retract(unchecked)
-            # The agent that is handed a conversation may have guardrails of its own.
-            elif not is_input and not any(
-                text.startswith(_HANDOFF) for role, text, _ in turns if role == "tool"
-            ):
-                draft.restore(unchecked)
-                unchecked = []
+            unanswered = Unanswered(draft)
+            unchecked = unanswered.retried() if is_retry else run.unchecked
+            if said := {r: t[1] for r, t in zip(refs, turns, strict=True) if t[0] == "user"}:
+                # What comes before a run's last message may be an old chat that is put back.
+                asked = [*said][-1] if is_run and not is_answered else None
+                old = {r: text for r, text in said.items() if r != asked and text in unanswered}
+                unanswered.block(old)
+                if asked:
+                    unchecked = {r: text for r, text in said.items() if r not in old}
+                    draft.retract([*unchecked])
+            elif not is_input and not any(is_handoff(role, text) for role, text, _ in turns):
+                unanswered.release(unchecked)
+                unchecked = {}
         run.unchecked = unchecked
-        if not (goes_on := is_run and not waiting and not self.is_answer(items[-1])):
+        run.is_open = is_run and not waiting and not self.is_answer(items[-1])
+        if not run.is_open:
             exchange.end()
-        return goes_on
 
 
 def _calls(items: Sequence[Item]) -> tuple[list[dict[str, Any]], set[str | None]]:

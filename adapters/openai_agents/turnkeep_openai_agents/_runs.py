@@ -1,17 +1,27 @@
 """Tells one run from another. The SDK names no run to a session or a filter, but its spans do."""
 
-import asyncio
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from agents import FunctionSpanData, GuardrailSpanData, Span, TaskSpanData, get_current_trace
+from agents import (
+    FunctionSpanData,
+    GuardrailSpanData,
+    InputGuardrailTripwireTriggered,
+    Span,
+    TaskSpanData,
+    get_current_trace,
+)
 
-from turnkeep import TurnkeepError, User, ValidationError
+from turnkeep import Draft, TurnkeepError, User, ValidationError
 from turnkeep.kit import Exchange
-from turnkeep_openai_agents._compat import open_spans
+from turnkeep_openai_agents._compat import on_finish, open_spans
+from turnkeep_openai_agents._guardrails import Unanswered
+
+_Key = tuple[User, str]
 
 _CALLBACKS = FunctionSpanData, GuardrailSpanData
 
@@ -24,8 +34,10 @@ class Run:
     """If not, it is known only by its trace, and may be the application's own calls."""
     exchange: Exchange | None = None
     """Set by the run's first write."""
-    unchecked: list[str] = field(default_factory=list)
-    """The refs of the user's turns that a guardrail may still refuse."""
+    is_open: bool = False
+    """Whether its last write calls for another."""
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """The user's messages that a guardrail may still refuse, by their refs."""
     receipts: list[dict[str, Any]] = field(default_factory=list)
     """One for each request so far."""
     stored_receipts: int = 0
@@ -36,27 +48,42 @@ class Run:
         new, self.stored_receipts = self.receipts[self.stored_receipts :], len(self.receipts)
         return new[-1] if new else None
 
-    def end_with(self, task: asyncio.Task[Any], *, is_open: bool) -> None:
-        """While the exchange is open, have the end of the run's task send what it holds.
+    def end(self, key: _Key, error: BaseException | None) -> None:
+        """Block the messages that got no reply, and send what the exchange holds."""
+        if not (exchange := self.exchange) or not (self.unchecked or self.is_open):
+            return
+        earlier = _endings.get(key)
+        # A streamed run whose guardrail trips after the model's reply drops it, and ends as usual.
+        is_dropped = error is None and self.has_span
+        is_refused = is_dropped or isinstance(error, InputGuardrailTripwireTriggered)
 
-        The SDK does not tell a session that a run has failed, or has stopped at a tool's result.
-        """
-        task.remove_done_callback(self._end_soon)
-        if is_open:
-            task.add_done_callback(self._end_soon)
+        def block(draft: Draft) -> None:
+            # The session may have been deleted meanwhile.
+            left = {turn.ref: turn.content for turn in draft.log() if turn.ref in self.unchecked}
+            Unanswered(draft).block(left, is_refused=is_refused)
 
-    def _end_soon(self, task: object) -> None:
         def end() -> None:
-            # What could not be sent is still held, and the `Keep` tries again and reports it.
+            if earlier:
+                earlier.join()
+            # The turns are retracted already. What could not be sent is still held, and the `Keep`
+            # tries again and reports it.
             with suppress(TurnkeepError):
-                if self.exchange:
-                    self.exchange.end()
+                if self.unchecked:
+                    exchange.update(block, through=False)
+                exchange.end()
 
         # Not a task, because the event loop may be about to stop.
-        threading.Thread(target=end, name="turnkeep-end").start()
+        (thread := threading.Thread(target=end, name="turnkeep-end")).start()
+        _endings[key] = thread
 
 
-_runs: WeakKeyDictionary[object, dict[tuple[User, str], Run]] = WeakKeyDictionary()
+_runs: WeakKeyDictionary[object, dict[_Key, Run]] = WeakKeyDictionary()
+_endings: WeakValueDictionary[_Key, threading.Thread] = WeakValueDictionary()
+
+
+def wait_for_ended_runs(user: User, session_id: str) -> None:
+    if thread := _endings.get((user, session_id)):
+        thread.join()
 
 
 def current_run(user: User, session_id: str, *, is_filter: bool = False) -> Run | None:
@@ -67,7 +94,9 @@ def current_run(user: User, session_id: str, *, is_filter: bool = False) -> Run 
     if (scope := _current_scope()) is None:
         return None
     runs = _runs.setdefault(scope, {})
-    run = runs.setdefault((user, session_id), Run(has_span=isinstance(scope, Span)))
+    if (run := runs.get(key := (user, session_id))) is None:
+        run = runs[key] = Run(has_span=isinstance(scope, Span))
+        on_finish(scope, partial(run.end, key))
     (owner, _), first = next(iter(runs.items()))
     # A streamed run may filter its first request before it stores its input.
     is_pair = is_filter or (first.receipts and not first.exchange)

@@ -12,7 +12,7 @@ from turnkeep.context import NOTE_CLOSE, NOTE_OPEN
 from turnkeep.kit import UserOption, as_id, checks_flags, resolve_user
 from turnkeep_openai_agents._compat import CompactionSnapshot
 from turnkeep_openai_agents._log import ItemLog
-from turnkeep_openai_agents._runs import current_run, is_nested
+from turnkeep_openai_agents._runs import current_run, is_nested, wait_for_ended_runs
 from turnkeep_openai_agents._turns import Item, plain, role_of
 
 T = TypeVar("T")
@@ -71,12 +71,10 @@ class TurnkeepSession(SessionABC):
         if self._cleared and any(item.get("type") == "compaction" for item in copies):
             await _finish(self._log.compact, [*map(_without_note, copies)])
         elif any(item in self._cleared for item in copies if role_of(item) != "system"):
-            await _finish(self._edit, self._cleared, copies)
+            await _finish(self._log.rewrite, self._cleared, copies)
         else:
             log = ItemLog(self.user, self.session_id, user_role="prompt" if is_nested() else "user")
-            goes_on = await _finish(log.add, copies, run)
-            if run and self.user.keep.batch and (task := asyncio.current_task()):
-                run.end_with(task, is_open=goes_on)
+            await _finish(log.add, copies, run)
         self._cleared = []
 
     async def pop_item(self) -> TResponseInputItem | None:
@@ -92,6 +90,7 @@ class TurnkeepSession(SessionABC):
     def delete(self, *, delete_derived_facts: bool = False) -> None:
         """Delete the session, with its history and working memory. By default its facts stay."""
         self._cleared = []
+        wait_for_ended_runs(self.user, self.session_id)
         self._log.delete(delete_derived_facts=delete_derived_facts)
 
     def close(self) -> None:
@@ -111,11 +110,6 @@ class TurnkeepSession(SessionABC):
             return await _finish(self._log.compact, output, len(before) + start, listing.refs)
 
         return CompactionSnapshot(self._log.messages(listing, refs), not before, replace_suffix)
-
-    def _edit(self, old: list[Item], new: list[Item]) -> None:
-        # The list is put back first, so that memory sees how it changes.
-        self._log.replace(old)
-        self._log.replace(new)
 
     def __repr__(self) -> str:
         return f"TurnkeepSession({self.user!r}, {self.session_id!r})"

@@ -57,9 +57,20 @@ def to_turn(item: Item, *, user_role: str = "user") -> tuple[str, str, dict[str,
             for name in _TEXT_FIELDS:
                 if isinstance(part, dict) and isinstance(part.get(name), str):
                     lines.cut(rest, [key, i, name])
-    return user_role if role == "user" else role, lines.text, {"item": rest, "spans": lines.spans}
+    payload = {"item": _storable(rest), "spans": lines.spans}
+    return user_role if role == "user" else role, lines.text, payload
+
+
+def _storable(item: Item) -> Item | str:
+    """A payload is strict JSON, so an item with NaN or an infinity in it is stored as text."""
+    try:
+        json.dumps(item, allow_nan=False)
+    except ValueError:
+        return json.dumps(item, ensure_ascii=False)
+    return item
 
 
 def to_item(content: str, payload: dict[str, Any]) -> Item:
-    item: Item = paste_text(payload["item"], content, payload["spans"])
+    rest = json.loads(payload["item"]) if isinstance(payload["item"], str) else payload["item"]
+    item: Item = paste_text(rest, content, payload["spans"])
     return item

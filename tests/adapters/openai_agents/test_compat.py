@@ -1,9 +1,9 @@
 """What the adapter relies on that the SDK does not promise."""
 
 import pytest
-from agents import Agent, RunContextWrapper, custom_span, function_span
+from agents import Agent, RunContextWrapper, RunHooks, custom_span, function_span
 
-from tests.support.openai_agents import on_both_versions
+from tests.support.openai_agents import on_both_versions, run, scripted
 from turnkeep_openai_agents import _compat
 
 
@@ -12,6 +12,21 @@ def test_spans_that_are_not_recorded_know_those_around_them(sdk):
     with function_span("tool") as outer, custom_span("inner") as inner:
         assert list(_compat.open_spans()) == [inner, outer]
     assert list(_compat.open_spans()) == []
+
+
+@on_both_versions
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_runs_span_tells_when_it_ends_and_with_what_error(stream, sdk):
+    class Hooks(RunHooks):
+        async def on_agent_start(self, context, agent):
+            *_, outermost = _compat.open_spans()
+            _compat.on_finish(outermost, ends.append)
+
+    ends, error = [], ConnectionError()
+    await run(scripted(), "Hello.", None, stream=stream, hooks=Hooks())
+    with pytest.raises(ConnectionError):
+        await run(scripted(error), "Hello.", None, stream=stream, hooks=Hooks())
+    assert ends == [None, error]
 
 
 @on_both_versions

@@ -91,7 +91,7 @@ async def test_every_kind_of_item_comes_back_equal_and_reads_well(place, ann, se
 
 
 FIELDS = st.sampled_from(["role", "type", "name", "content", "output", "text", "input", "summary"])
-LEAVES = st.none() | st.integers() | st.text(max_size=5) | st.sampled_from(["user", "reasoning"])
+LEAVES = st.none() | st.integers() | st.floats() | st.text(max_size=5) | st.sampled_from(["user", "reasoning"])
 VALUES = st.recursive(LEAVES, lambda v: st.lists(v, max_size=3) | st.dictionaries(FIELDS, v))
 
 
@@ -123,7 +123,24 @@ async def test_any_sequence_of_calls_gives_what_sqlite_session_gives(place, tmp_
                 assert await getattr(session, name)(*args) == expected, (step, name)
 
 
-@pytest.mark.parametrize("bad", [b"x", float("nan")])
+@pytest.mark.backends("sqlite", "postgres", "http", "packed")
+async def test_numbers_that_json_lacks_come_back_as_from_sqlite_session(place, ann, session):
+    numbers = [float("nan"), float("inf"), float("-inf")]
+    items = [
+        said(VEGAN) | {"scores": numbers},
+        {"type": "shell_call", "call_id": "1", "action": {"timeouts": numbers * 3}},
+        {"type": "shell_call_output", "call_id": "1", "output": [{"stdout": "a", "n": numbers}]},
+    ]
+    await session.add_items(items)
+    before = transcript(ann)
+    await session.clear_session()
+    await session.add_items(items)
+    elsewhere = TurnkeepSession(place.connect(embedder=None).user("ann"), "chat")
+    assert repr(await elsewhere.get_items()) == repr(items)
+    assert (transcript(ann), facts(ann)) == (before, [VEGAN])
+
+
+@pytest.mark.parametrize("bad", [b"x", {1, 2}])
 async def test_a_batch_that_is_not_json_is_refused_whole(session, bad):
     with pytest.raises(ValidationError, match="JSON"):
         await session.add_items([said("Hello."), said("Hi.") | {"extra": bad}])

@@ -128,6 +128,90 @@ async def test_input_that_is_refused_after_a_handoff_is_not_learnt(ann, session)
     assert facts(ann) == []
 
 
+async def refuse(session, **options):
+    with pytest.raises(InputGuardrailTripwireTriggered):
+        await run(scripted(input_guardrails=[no_peanuts()]), PEANUTS, session, **options)
+
+
+@on_both_versions
+@streamed_or_not
+@pytest.mark.parametrize("steps", [0, 1], ids=["at once", "after a handoff"])
+@pytest.mark.backends("sqlite", "http", "packed")
+async def test_a_message_whose_run_failed_is_learnt_when_a_retry_answers_it(
+    place, ann, session, stream, steps, sdk
+):
+    await refuse(session, stream=stream)
+    failing = scripted(ConnectionError(), name="failing")
+    agent = scripted(call("transfer_to_failing"), handoffs=[failing]) if steps else failing
+    with pytest.raises(ConnectionError):
+        await run(agent, VEGAN, session, stream=stream)
+    await session.aclose()
+    assert facts(ann) == []
+
+    # The MemorySync service cannot restore a turn, so only the process that sent it can.
+    elsewhere = ann if place.kind == "packed" else place.connect(embedder=None).user("ann")
+    await run(scripted(), [], TurnkeepSession(elsewhere, "chat"), stream=stream)
+    assert facts(elsewhere) == [VEGAN]
+
+
+@on_both_versions
+@streamed_or_not
+async def test_a_reply_to_a_refused_message_does_not_let_it_through(ann, session, stream, sdk):
+    await refuse(session, stream=stream)
+    await run(scripted("I cannot help with that."), [], session, stream=stream)
+    assert facts(ann) == []
+
+
+@on_both_versions
+@streamed_or_not
+async def test_a_message_that_no_guardrail_has_passed_is_not_learnt_later(
+    ann, session, stream, sdk
+):
+    agent = scripted(ConnectionError(), input_guardrails=[no_peanuts()])
+    with pytest.raises((ConnectionError, InputGuardrailTripwireTriggered)):
+        await run(agent, PEANUTS, session, stream=stream)
+    with pytest.raises(InputGuardrailTripwireTriggered):
+        await run(agent, [], session, stream=stream)
+    await session.add_items([{"role": "assistant", "content": "Sorry."}])
+    await run(agent, VEGAN, session, stream=stream)
+    assert facts(ann) == [VEGAN]
+
+
+@on_both_versions
+@pytest.mark.parametrize(
+    "how", ["at once", "after a read", "by another", "twice", "popped", "popped too", "as input"]
+)
+@pytest.mark.backends("sqlite", "packed")
+async def test_a_refused_message_that_is_put_back_stays_unlearnt(ann, session, how, sdk):
+    await run(scripted(), "Hello.", session)
+    await run(scripted(), VEGAN, session)
+    await refuse(session)
+    items = (await session.get_items())[2:]
+    if "popped" in how:
+        await session.pop_item()
+    if how == "popped":
+        items = items[-1:]
+    else:
+        await session.clear_session()
+    if how == "after a read":
+        await session.get_items()
+    elif how == "twice":
+        await session.add_items(items[:-1])
+        await session.clear_session()
+
+    if how == "as input":
+        await session.get_items()
+        await run(scripted(), [*items, {"role": "user", "content": "Thanks."}], session)
+    else:
+        await (TurnkeepSession(ann, "chat") if how == "by another" else session).add_items(items)
+    assert {"role": "user", "content": PEANUTS} in await session.get_items()
+    assert facts(ann) == [VEGAN]
+    assert "peanuts" not in ann.brief("Am I allergic to peanuts?").text
+
+    await run(scripted(), PEANUTS, session)
+    assert PEANUTS in facts(ann)
+
+
 async def resume(user):
     agent, session = scripted("Done.", tools=[pay]), TurnkeepSession(user, "chat")
     state = await RunState.from_string(agent, user.state.get(["paused"], "chat").value["state"])
@@ -195,7 +279,7 @@ async def test_over_http_an_exchange_with_tool_calls_is_one_append(keep, ann, se
     [(ConnectionError(), ["user"]), (call("look_up"), ["user", "assistant", "tool"])],
     ids=["fails", "stops at a tool"],
 )
-def test_over_http_a_run_with_no_answer_is_sent_when_its_task_ends(place, session, reply, stored):
+def test_over_http_a_run_with_no_answer_is_sent_when_it_ends(place, session, reply, stored):
     agent = scripted(reply, tools=[look_up], tool_use_behavior="stop_on_first_tool")
     with suppress(ConnectionError):
         asyncio.run(Runner.run(agent, "Hello.", session=session))
