@@ -9,8 +9,10 @@ from google.adk.models.llm_request import LlmRequest
 from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.telemetry._instrumentation import (
+    _AGENT_INVOCATION_SCOPE_KEY,
     _TOOL_EXECUTION_TELEMETRY_KEY,
     _agent_invocation_scope,
+    _workflow_scope,
 )
 from google.genai.types import Content
 from opentelemetry import context
@@ -38,10 +40,23 @@ def is_in_tool() -> bool:
     return context.get_value(_TOOL_EXECUTION_TELEMETRY_KEY) is not None
 
 
-def is_agent_in_tool() -> bool:
-    """Whether a tool started the agent that is running, as an `AgentTool` does."""
+def is_runner_nested() -> bool:
+    """Whether the `Runner` that is storing its message was started from within another run."""
+    # A run opens a workflow's scope, unless it is live or ADK's first telemetry schema is pinned.
+    workflow = _workflow_scope()
+    return is_in_tool() or bool(workflow and workflow.parent) or _is_workflow_in_agent()
+
+
+def is_agent_nested() -> bool:
+    """Whether another agent's tool or callback started the agent that is running."""
     agent = _agent_invocation_scope()
-    return bool(agent and context.get_value(_TOOL_EXECUTION_TELEMETRY_KEY, agent.otel_context))
+    in_tool = agent and context.get_value(_TOOL_EXECUTION_TELEMETRY_KEY, agent.otel_context)
+    return bool(in_tool) or _is_workflow_in_agent()
+
+
+def _is_workflow_in_agent() -> bool:
+    workflow = _workflow_scope()
+    return bool(workflow and context.get_value(_AGENT_INVOCATION_SCOPE_KEY, workflow.otel_context))
 
 
 def was_skipped(agent: CallbackContext) -> bool:

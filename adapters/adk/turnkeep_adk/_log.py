@@ -81,7 +81,7 @@ def copies(view: View, events: Sequence[tuple[str, Event]]) -> list[Event]:
 def append(draft: Draft, events: Sequence[Event], *, is_nested: bool) -> Head:
     """Add one or more events, and take back what they rewind or block. Commit it exclusively.
 
-    `is_nested` says that a tool started their run, so that its messages are not the user's.
+    `is_nested` says that another run started theirs, so that its messages are not the user's.
     """
     start = head["count"] if (head := get_head(draft)) else 0
     added = {f"{i:08}-{token_hex(4)}": _events.dump(e) for i, e in enumerate(events, start)}

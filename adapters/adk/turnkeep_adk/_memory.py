@@ -11,7 +11,7 @@ from google.genai.types import Content, Part
 from turnkeep import Draft, Keep, Line, Thread, User, ValidationError, async_twin
 from turnkeep.kit import check_keep, retry_stale_reads
 from turnkeep_adk import _log
-from turnkeep_adk._compat import is_agent_in_tool, is_in_tool
+from turnkeep_adk._compat import is_agent_nested, is_in_tool
 from turnkeep_adk._events import asides
 from turnkeep_adk._state import source_of
 
@@ -74,7 +74,7 @@ class TurnkeepMemoryService(BaseMemoryService):
         missing = {event.id: event for event in events if not event.partial}
         # A sub-agent on a branch runs in a tool too, but shares the session of its caller.
         is_shared = bool(events) and events[-1].id in asides(missing)
-        is_nested = (is_nested or is_agent_in_tool()) and not is_shared
+        is_nested = (is_nested or is_agent_nested()) and not is_shared
         with user.thread(session_id, source=source_of(app_name)).read() as view:
             for event in _log.read(view).values():
                 missing.pop(event.id, None)

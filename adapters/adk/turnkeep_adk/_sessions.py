@@ -17,7 +17,7 @@ from google.adk.sessions.base_session_service import GetSessionConfig, ListSessi
 from turnkeep import ConflictError, Draft, Keep, Thread, View, async_twin
 from turnkeep.kit import Exchange, check_keep, checks_flags, retry_stale_reads
 from turnkeep_adk import _log
-from turnkeep_adk._compat import is_in_tool
+from turnkeep_adk._compat import is_runner_nested
 from turnkeep_adk._events import blocked, role_of
 from turnkeep_adk._state import (
     add_user,
@@ -263,7 +263,7 @@ def _changes(events: list[Event]) -> tuple[dict[str, Any], dict[str, Any]]:
 def _store(draft: Draft, events: list[Event], own_state: dict[str, Any]) -> _log.Head:
     if own_state:
         draft.put(_STATE, draft.get(_STATE) | own_state)
-    return _log.append(draft, events, is_nested=is_in_tool())
+    return _log.append(draft, events, is_nested=is_runner_nested())
 
 
 def _ends_exchange(event: Event) -> bool:

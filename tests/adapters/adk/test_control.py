@@ -8,6 +8,7 @@ from google.adk.agents import BaseAgent, SequentialAgent
 from google.adk.apps.app import EventsCompactionConfig
 from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
 from google.adk.plugins import BasePlugin
+from google.adk.sessions import InMemorySessionService
 from google.adk.tools import AgentTool
 from google.adk.workflow import Workflow
 
@@ -92,6 +93,63 @@ async def test_what_an_agent_tells_another_is_not_the_users(keep, ann, mode):
     assert mode == "own runner" or "Leeds" in inner.model.prompt
     assert facts(ann) == [FACT]
     assert ("assistant", OSLO) not in transcript(ann, current=True)
+
+
+@pytest.mark.parametrize(
+    "caller", ["before_agent", "before_model", "after_model", "plugin", "node"]
+)
+async def test_the_message_of_a_run_that_a_callback_starts_is_not_the_users(keep, ann, caller):
+    async def consult(**_):
+        await say(runner(keep, agent()), LEEDS, "inner")
+
+    async def node(node_input):
+        await consult()
+
+    class Consulting(BasePlugin):
+        async def before_run_callback(self, *, invocation_context):
+            await consult()
+
+    if caller == "plugin":
+        running = runner(keep, agent(), plugins=[Consulting("consulting")])
+    elif caller == "node":
+        running = runner(keep, Workflow(name="flow", edges=[("START", node)]))
+    else:
+        running = runner(keep, agent(**{f"{caller}_callback": consult}))
+    await say(running, FACT)
+    assert (facts(ann), transcript(ann, "inner")[0]) == ([FACT], ("prompt", LEEDS))
+
+
+async def test_the_memory_service_tells_a_callbacks_run_from_a_nested_workflow(keep, ann):
+    async def remember(callback_context):
+        await callback_context.add_session_to_memory()
+
+    def elsewhere(root):
+        memory = TurnkeepMemoryService(keep)
+        return runner(keep, root, sessions=InMemorySessionService(), memory=memory)
+
+    async def consult(callback_context):
+        await say(elsewhere(agent(after_agent_callback=remember)), LEEDS, "inner")
+
+    step = agent(before_agent_callback=consult, after_agent_callback=remember)
+    inner = Workflow(name="inner", edges=[("START", step)])
+    await say(elsewhere(Workflow(name="outer", edges=[("START", inner)])), FACT)
+    assert (facts(ann), transcript(ann, "inner")[0]) == ([FACT], ("prompt", LEEDS))
+
+
+async def test_a_message_that_is_stored_while_its_agent_runs_is_the_users(keep, ann):
+    async def as_a_live_run_does(callback_context):
+        invocation = callback_context.get_invocation_context()
+        await invocation.session_service.append_event(invocation.session, said(LEEDS))
+
+    await say(runner(keep, agent(before_agent_callback=as_a_live_run_does)), FACT)
+    assert facts(ann) == [LEEDS, FACT]
+
+
+async def test_a_run_that_the_app_starts_while_it_reads_anothers_events_is_the_users(keep, ann):
+    ids = {"user_id": "ann", "session_id": "chat"}
+    async for _ in runner(keep, agent()).run_async(**ids, new_message=content(FACT)):
+        await say(runner(keep, agent()), LEEDS, "other")
+    assert facts(ann) == [LEEDS, FACT]
 
 
 async def test_what_a_tasks_agent_asks_the_user_is_in_the_current_chat(keep, ann):
