@@ -1,5 +1,6 @@
 """ADK's session service, on threads."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -27,6 +28,8 @@ from turnkeep_adk._state import (
     split_state,
     write_shared,
 )
+
+logger = logging.getLogger("turnkeep")
 
 _STATE = "state"
 
@@ -69,7 +72,10 @@ class TurnkeepSessionService(BaseSessionService):
         session_id: str | None = None,
     ) -> Session:
         key = app_name, user_id, (session_id or "").strip() or new_uuid()
-        return await async_twin(self._create)(key, state or {})
+        session = await async_twin(self._create)(key, state or {})
+        if session_id:
+            await async_twin(self._warn_if_shared)(session)
+        return session
 
     async def get_session(
         self,
@@ -133,6 +139,16 @@ class TurnkeepSessionService(BaseSessionService):
         head = thread.update(create)
         write_shared(thread.user, app_name, shared)
         return self._session(key, head, own | self._shared(app_name, user_id))
+
+    def _warn_if_shared(self, session: Session) -> None:
+        info = self.keep.user(session.user_id).history.session(session.id)
+        apps = [name for name in (info.sources if info else ()) if name.startswith(source_of(""))]
+        if len(apps) > 1:
+            logger.warning(
+                "%s use one session id for one user, so they share its title, switches and "
+                "scratchpad. To keep those apart, put the app's name in its session ids.",
+                " and ".join(apps),
+            )
 
     def _shared(self, app_name: str, user_id: str) -> dict[str, Any]:
         user_state = read_shared(self.keep.user(user_id).state, app_name)

@@ -134,11 +134,12 @@ async def test_each_scope_of_state_reaches_whom_it_should_until_erasure(service,
 
 
 @sqlite_only
-async def test_one_id_in_two_apps_is_two_sessions(service):
+async def test_one_id_in_two_apps_is_two_sessions(service, caplog):
     for app in "travel", "shop":
         await service.append_event(
             await service.create_session(**IDS | {"app_name": app}), said(app)
         )
+        assert ("share its title" in caplog.text) == (app == "shop")
     await service.delete_session(**IDS)
 
     assert await service.get_session(**IDS) is None
