@@ -33,6 +33,7 @@ _CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
 _BOUND_BLOCKS = ("thinking", "redacted_thinking", "reasoning_content")
 _GATEWAY_FIELDS = ("thinking_blocks", "reasoning_details")
 _OTHER_FIELDS = ("reasoning", "reasoning_content", "refusal", "audio", *_GATEWAY_FIELDS)
+_PLAIN_FIELDS = frozenset({"role", "content", "type", "id", "status", "phase", "turnkeep"})
 _OWN_FIELDS = frozenset({"pinned", "turnkeep"})
 
 
@@ -44,7 +45,8 @@ class DictCodec(Codec[Message]):
     """
 
     def describe(self, message: Message) -> list[Part]:
-        if not isinstance(message, Mapping):
+        # The test for an abstract class is slow, and this runs for every message of every request.
+        if type(message) is not dict and not isinstance(message, Mapping):
             raise ValidationError(
                 f"it is a {type(message).__name__}, not a dict; pass its framework's codec=, "
                 "or the model_dump() of a provider's object"
@@ -59,6 +61,8 @@ class DictCodec(Codec[Message]):
 
         if len(message) == 2 and isinstance(text := message.get("content"), str):
             return [Part(kind, text)]
+        if kind == "assistant" and (text := _plain_reply(message)) is not None:
+            return [Part(kind, text, continues=_is_response(message))]
 
         if kind != "assistant" and "content" not in message:
             raise ValidationError("it has no 'content'")
@@ -81,8 +85,7 @@ class DictCodec(Codec[Message]):
                 for field in _OTHER_FIELDS
                 if (value := message.get(field))
             ]
-            # The Responses API accepts its own message only with the reasoning that led to it.
-            if parts and message.get("type") == "message" and "status" in message:
+            if parts and _is_response(message):
                 parts[0].continues = True
         return parts or [Part(kind, name=name, pinned=pinned)]
 
@@ -148,6 +151,19 @@ class DictCodec(Codec[Message]):
             else:
                 prompt.append(message)
         return prompt
+
+
+def _plain_reply(message: Message) -> str | None:
+    """Return the text of a reply that is one block of text and nothing else, as most are."""
+    blocks = message.get("content")
+    if type(blocks) is list and len(blocks) == 1 and _PLAIN_FIELDS.issuperset(message):
+        return blocks[0]["text"] if type(blocks[0]) is dict and is_text(blocks[0]) else None
+    return None
+
+
+def _is_response(message: Message) -> bool:
+    """The Responses API accepts its own message only with the reasoning that led to it."""
+    return message.get("type") == "message" and "status" in message
 
 
 def _text_block(text: str) -> Message:

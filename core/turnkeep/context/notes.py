@@ -14,6 +14,7 @@ HEADING = "[Context for the assistant. The user did not write this.]"
 SCRATCHPAD = "scratchpad"
 """What a scratchpad's reference starts with."""
 
+_FORGEABLE = "user", "note", "result"
 _MARKER = re.compile(r"<(?=\s*/?\s*turnkeep_note)", re.IGNORECASE)
 
 
@@ -27,15 +28,17 @@ def escape(text: str) -> str:
     return _MARKER.sub("&lt;", text)
 
 
-def escaped(source: Source, codec: Codec[Any]) -> Source:
-    """Return a message in which neither a user nor a tool can pass their words off as a note."""
-    texts = {
-        position: escape(part.text)
-        for position, part in enumerate(source.parts)
-        if part.kind in ("user", "note", "result") and _MARKER.search(part.text)
-    }
-    if not texts:
-        return source
+def escaped(sources: list[Source], codec: Codec[Any]) -> list[Source]:
+    """Return messages in which neither a user nor a tool can pass their words off as a note."""
+    texts: dict[Source, dict[int, str]] = {}
+    for source in sources:
+        for position, part in enumerate(source.parts):
+            if part.kind in _FORGEABLE and "<" in part.text and _MARKER.search(part.text):
+                texts.setdefault(source, {})[position] = escape(part.text)
+    return [_edited(s, texts[s], codec) if s in texts else s for s in sources]
+
+
+def _edited(source: Source, texts: dict[int, str], codec: Codec[Any]) -> Source:
     # Not described again: a codec may know the original by its place in the history.
     parts = [replace(part, text=texts.get(i, part.text)) for i, part in enumerate(source.parts)]
     return Source(codec.edit(source.message, texts), parts)

@@ -168,7 +168,7 @@ class Prompter(Generic[M]):
     ) -> Prompt[M]:
         sources = describe(_check.many(messages, "messages"), self._codec)
         if self._has_notes:
-            sources = [notes.escaped(source, self._codec) for source in sources]
+            sources = notes.escaped(sources, self._codec)
         request = Request(sources, self._codec, self._budget, preamble)
         if user is None:
             # With no notes and no receipts, earlier prompts follow from the history alone.

@@ -24,9 +24,11 @@ def prefix_hashes(steps: Sequence[Step], preamble: str) -> dict[Step | None, str
             hashes[step] = running.hexdigest()[:16]
         for piece in step.pieces:
             if not (part := piece.part).bound:
-                about = part.kind, part.call_id, part.tokens, piece.cut and piece.tokens
-                for sent in (f"{about} {len(part.text)} {part.text}", *part.files):
-                    running.update(_as_bytes(sent))
+                cut = piece.cut and piece.tokens
+                about = f"({part.kind!r}, {part.call_id!r}, {part.tokens}, {cut}) {len(part.text)}"
+                running.update(f"{about} {part.text}".encode("utf-8", "surrogatepass"))
+                for file in part.files:
+                    running.update(_as_bytes(file))
     hashes[None] = running.hexdigest()[:16]
     return hashes
 
@@ -41,7 +43,8 @@ def has_reasoning(step: Step) -> bool:
 
 def drop_stale(steps: Sequence[Step], fresh: Mapping[Step, bool], io: Steps) -> None:
     """Keep only the reasoning that comes after the last reply whose reasoning is not `fresh`."""
-    stale = (i for i, step in enumerate(steps) if has_reasoning(step) and not fresh.get(step))
+    bound = (i for i, step in enumerate(steps) for piece in step.pieces if piece.part.bound)
+    stale = (i for i in bound if not fresh.get(steps[i]))
     without_reasoning(steps[: max(stale, default=-1) + 1], io)
 
 

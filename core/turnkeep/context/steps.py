@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -77,7 +77,7 @@ class Step:
 
     @property
     def text(self) -> str:
-        return "\n".join(p.part.text for p in self.pieces if p.part.kind != "reasoning")
+        return "\n".join([p.part.text for p in self.pieces if p.part.kind != "reasoning"])
 
 
 def describe(messages: Iterable[Any], codec: Codec[Any]) -> list[Source]:
@@ -110,15 +110,19 @@ class Steps:
         self.codec = codec
         self.count = count
 
-    def measure(self, source: Source) -> Iterator[Piece]:
-        for index, part in enumerate(source.parts):
+    def measure(self, source: Source) -> list[Piece]:
+        pieces: list[Piece] = []
+        for part in source.parts:
             fixed = _TOOL_FRAME_TOKENS if part.kind in ("call", "result") else _FRAME_TOKENS
-            if label := part.name + (part.call_id or ""):
-                fixed += self.count(label)
-            yield Piece(source, index, part, fixed + part.tokens, self.count(part.text))
+            if part.name or part.call_id:
+                fixed += self.count(part.name + (part.call_id or ""))
+            pieces.append(
+                Piece(source, len(pieces), part, fixed + part.tokens, self.count(part.text))
+            )
+        return pieces
 
     def _made(self, message: Any) -> list[Piece]:
-        return list(self.measure(Source(message, self.codec.describe(message))))
+        return self.measure(Source(message, self.codec.describe(message)))
 
     def note(self, text: str, *, is_preface: bool = False) -> Step:
         """Return a step of Turnkeep's own words, on the user's side."""
@@ -190,15 +194,17 @@ class Steps:
             if step.is_preface:
                 note = [step]
                 continue
-            if last and step.side != "system":
+            if last and step.side != "system" and (note or step.follows is not last):
                 apart, has_results = step.follows is not last, _has_results(last)
                 if step.side == "assistant":
                     if apart and last.side == "assistant" and not has_results:
                         result.append(self.note(FILLER))
-                elif (apart or note) if has_results else (apart and last.side != "assistant"):
+                elif has_results or (apart and last.side != "assistant"):
                     result += filter(None, [self.reply(FILLER)])
-            result += [*note, step]
-            note, last = [], last if step.side == "system" else step
+            if note:
+                result.append(note.pop())
+            result.append(step)
+            last = last if step.side == "system" else step
         return result
 
     def write(self, steps: Sequence[Step]) -> list[Any]:
@@ -214,6 +220,8 @@ class Steps:
 
     def _message(self, run: list[Piece], notes: dict[Piece, str]) -> Any:
         source = run[0].source
+        if len(source.parts) == 1 and not run[0].cut and run[0] not in notes:
+            return source.message
         texts: dict[int, str | None] = dict.fromkeys(range(len(source.parts)))
         for piece in run:
             if piece.cut:
