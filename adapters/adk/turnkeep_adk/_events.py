@@ -128,23 +128,30 @@ def asides(events: Mapping[str, Event]) -> set[str]:
     }
 
 
-def blocked(events: Mapping[str, Event]) -> set[str]:
-    """Return the keys of the user's messages that a guardrail answered, and no model did."""
-    suspects: list[tuple[str, Event]] = []
-    has_model, message = {"model"}, None
-    for key, event in events.items():
-        if event.author == "user":
-            message = key if role_of(event) == "user" else message
-        elif _is_generated(event):
-            has_model.add(event.author)
-            while suspects and suspects[-1][0] == message:
-                suspects.pop()
-            message = None
-        elif message and (_mark(event) == BLOCKED or role_of(event) == "assistant"):
-            suspects.append((message, event))
-    # With no plugin to mark it: "model" is the author of a `before_run_callback`'s answer, and an
-    # agent whose model leaves traces did not get this one from it.
-    return {key for key, e in suspects if _mark(e) == BLOCKED or e.author in has_model}
+class Guardrails:
+    """Finds the user's messages that a guardrail answered, and no model did, as events arrive."""
+
+    def __init__(self) -> None:
+        self._suspects: list[tuple[str, Event]] = []
+        self._message: str | None = None
+        # With no plugin to mark it: "model" is the author of a `before_run_callback`'s answer, and
+        # an agent whose model leaves traces did not get this one from it.
+        self._has_model = {"model"}
+
+    def blocked_after(self, events: Mapping[str, Event]) -> set[str]:
+        """Read the next events, and return the keys of all such messages so far."""
+        suspects = self._suspects
+        for key, event in events.items():
+            if event.author == "user":
+                self._message = key if role_of(event) == "user" else self._message
+            elif _is_generated(event):
+                self._has_model.add(event.author)
+                while suspects and suspects[-1][0] == self._message:
+                    suspects.pop()
+                self._message = None
+            elif self._message and (_mark(event) == BLOCKED or role_of(event) == "assistant"):
+                suspects.append((self._message, event))
+        return {key for key, e in suspects if e.author in self._has_model or _mark(e) == BLOCKED}
 
 
 def _mark(event: Event) -> object:

@@ -85,9 +85,10 @@ def append(draft: Draft, events: Sequence[Event], *, is_nested: bool) -> Head:
     """
     start = head["count"] if (head := get_head(draft)) else 0
     added = {f"{i:08}-{token_hex(4)}": _events.dump(e) for i, e in enumerate(events, start)}
-    before = read(draft)
-    now = before | {ref: _events.load(deepcopy(data)) for ref, data in added.items()}
-    asides = _events.asides(now)
+    before, new = read(draft), {ref: _events.load(deepcopy(data)) for ref, data in added.items()}
+    now = before | new
+    rewinds = any(event.actions.rewind_before_invocation_id for event in events)
+    asides = _events.asides(now) if rewinds or any(event.branch for event in events) else set()
     for ref, data in added.items():
         if (role := _events.role_of(now[ref])) is None:
             draft.put(_EVENT + ref, data)
@@ -101,15 +102,22 @@ def append(draft: Draft, events: Sequence[Event], *, is_nested: bool) -> Head:
             aside=ref in asides,
         )
 
-    active = _active(now)
+    # What the last append worked out needs only the new events, unless another writer came between.
+    last_head, active, guardrails = draft.memo.pop("appended", (None, None, None))
+    if head and head == last_head and not rewinds:
+        active, blocked = active | new, guardrails.blocked_after(new)
+    else:
+        guardrails = _events.Guardrails()
+        active, blocked = _active(now), guardrails.blocked_after(now)
     draft.set_waiting(_events.waiting_calls(list(active.values())))
-    if rewinds := any(event.actions.rewind_before_invocation_id for event in events):
+    if rewinds:
         old = [ref for ref in (*_active(before), *added) if ref not in asides]
         draft.follow(old, [ref for ref in active if ref not in asides], rewound=True)
     if rewinds or any(event.author != "user" for event in events):
-        _retract(draft, now, active.keys() - _events.blocked(now))
+        undone = now.keys() - active.keys() if len(active) < len(now) else set()
+        _retract(draft, blocked | {ref for ref in undone if _events.role_of(now[ref]) == "user"})
     head = put_head(draft, start + len(events), events[-1].timestamp)
-    draft.memo["events"] = head, now
+    draft.memo.update(events=(head, now), appended=(head, active, guardrails))
     return head
 
 
@@ -121,9 +129,8 @@ def _active(events: dict[str, Event]) -> dict[str, Event]:
     return {ref: event for ref, event in events.items() if id(event) in ids}
 
 
-def _retract(draft: Draft, events: dict[str, Event], standing: set[str]) -> None:
-    """Have memory rest on those of the user's messages that are `standing`, and on no other."""
-    now = {ref for ref in events.keys() - standing if _events.role_of(events[ref]) == "user"}
+def _retract(draft: Draft, now: set[str]) -> None:
+    """Have memory rest on all of the user's messages but these."""
     if now != (before := set(draft.get(_RETRACTED) or ())):
         draft.retract(now - before)
         draft.restore(before - now)

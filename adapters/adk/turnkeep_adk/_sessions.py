@@ -19,7 +19,7 @@ from turnkeep import ConflictError, Draft, Keep, Thread, View, async_twin
 from turnkeep.kit import Exchange, check_keep, checks_flags, retry_stale_reads
 from turnkeep_adk import _log
 from turnkeep_adk._compat import is_runner_nested
-from turnkeep_adk._events import blocked, role_of
+from turnkeep_adk._events import Guardrails, role_of
 from turnkeep_adk._state import (
     add_user,
     list_users,
@@ -230,7 +230,7 @@ class TurnkeepSessionService(BaseSessionService):
             ids = {event.id for event in stored.values()}
             missing = {event.id: event for event in held.events if event.id not in ids}
             # A guardrail's answer is what keeps its message out of memory.
-            is_blocked = bool(missing.keys() & blocked(stored | missing))
+            is_blocked = bool(missing.keys() & Guardrails().blocked_after(stored | missing))
             return [event for event in missing.values() if is_blocked or role_of(event) == "user"]
 
         if held := self._holding.get(key):

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 T = TypeVar("T")
 
 _MUTABLE = BaseModel, dict, list, set
+_new = object.__new__
 # The setters of a model's slots, as `BaseModel.__copy__` fills them.
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
@@ -41,16 +42,19 @@ def copier(value: T) -> Callable[[], T]:
             copy[key] = child()
         return copy
 
-    copy_fields: Callable[[], Any] = copy_container if children else container.copy
     if not isinstance(value, BaseModel):
-        return copy_fields
+        return copy_container if children else container.copy  # type: ignore[no-any-return]
     if value.model_extra is not None or value.__pydantic_private__ is not None:
         return partial(deepcopy, value)
     cls, given = type(value), value.model_fields_set
 
     def copy_model() -> Any:
-        copy = object.__new__(cls)
-        _set_fields(copy, copy_fields())
+        # Not `copy_container`: one more call for each model slows a long session's read.
+        fields = container.copy()
+        for key, child in children:
+            fields[key] = child()
+        copy = _new(cls)
+        _set_fields(copy, fields)
         _set_given(copy, given.copy())
         _set_extra(copy, None)
         _set_private(copy, None)

@@ -91,7 +91,13 @@ async def test_every_kind_of_item_comes_back_equal_and_reads_well(place, ann, se
 
 
 FIELDS = st.sampled_from(["role", "type", "name", "content", "output", "text", "input", "summary"])
-LEAVES = st.none() | st.integers() | st.floats() | st.text(max_size=5) | st.sampled_from(["user", "reasoning"])
+LEAVES = (
+    st.none()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=5)
+    | st.sampled_from(["user", "reasoning"])
+)
 VALUES = st.recursive(LEAVES, lambda v: st.lists(v, max_size=3) | st.dictionaries(FIELDS, v))
 
 
