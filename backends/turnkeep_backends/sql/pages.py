@@ -7,7 +7,7 @@ from turnkeep._check import MAX_INTEGER
 from turnkeep.threads import chat
 from turnkeep.threads.marks import PLACES
 from turnkeep_backends.sql.codec import ColumnCodec
-from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.database import Reader
 
 Key = tuple[tuple[int, int], int]
 """Sorts turns: the place and row of the turn or of its host, and its rank there."""
@@ -27,7 +27,7 @@ class _Row(NamedTuple):
 class TurnPages:
     """One source's turns in a session: all of them, or with `current` those that its user sees."""
 
-    def __init__(self, tx: Tx, codec: ColumnCodec, session_row: int, current: bool) -> None:
+    def __init__(self, tx: Reader, codec: ColumnCodec, session_row: int, current: bool) -> None:
         self._tx = tx
         self._codec = codec
         self._session = session_row
@@ -37,6 +37,12 @@ class TurnPages:
         rows = self._tx.query(f"{_SELECT} AND id = ?", self._session, turn_row)
         keys, _ = self._keys([_Row(*row) for row in rows])
         return next((key for row, key in keys.items() if row.id == turn_row), None)
+
+    def is_live(self, turn_row: int) -> bool:
+        """Whether a turn exists, and is neither aside nor on an abandoned branch."""
+        rows = self._tx.query(f"{_SELECT} AND id = ?", self._session, turn_row)
+        places = self._places([ref for _, _, ref, _ in rows if ref])
+        return bool(rows) and all(map(chat.is_live, places.values()))
 
     def newest_first(self, before: Key, batch: int) -> Iterator[tuple[Key, int]]:
         """Yield the key and row of each turn that sorts before a key, reading `batch` at a time."""

@@ -7,6 +7,7 @@ import pytest
 from tests.support.control import ASIDE, LEEDS, PORTO, VEGAN, facts, say, told
 from turnkeep import LLMExtractor, Statement
 from turnkeep.context.memory_tools import memory_tools
+from turnkeep.kit import follow_conversation
 from turnkeep_memory.recall.forget_requests import forget_requests
 from turnkeep_memory.recall.ledger import Wording
 
@@ -219,3 +220,86 @@ def test_a_secret_that_was_asked_for_reaches_no_extractor(place):
     answer(ann, "What is your PIN?", f"I always use 4821. {LEEDS}")
     assert facts(ann) == [LEEDS]
     assert not any(each in json.dumps(prompts) for each in ("hunter2x", "4821"))
+
+
+def by_call(user, thread):
+    (fact,) = (fact for fact in user.memory.list(wait=60) if "diabet" in fact.text)
+    user.memory.forget(fact.id)
+    return []
+
+
+def in_chat(user, thread):
+    return [say(thread, FORGET)]
+
+
+def fork(thread, before, kept, *texts):
+    """Go on from the first `kept` refs with new turns, as an adapter does, and return the refs."""
+    with thread.write() as draft:
+        now = [*before[:kept], *(draft.add("user", text) for text in texts)]
+        old = [("user", turn.content) for turn in draft.turns(before)]
+        follow_conversation(draft, old, [*old[:kept], *(("user", t) for t in texts)], rewound=True)
+        draft.follow(before, now, rewound=True)
+    return now
+
+
+@pytest.mark.parametrize("forget", [by_call, in_chat])
+@pytest.mark.parametrize("kept", [0, 1])
+def test_an_edit_does_not_say_anew_what_was_forgotten(ann, forget, kept):
+    thread = ann.thread("chat", source="test")
+    refs = [say(thread, "Hello."), say(thread, f"{DIABETES} {LEEDS}"), say(thread, "Thanks.")]
+    refs += forget(ann, thread)
+    assert facts(ann) == [LEEDS]
+    for text, held in (
+        (f"{DIABETES} {LEEDS}", [LEEDS]),
+        (f"{VEGAN} {DIABETES}", [VEGAN]),
+        ("I have type 2 diabetes and I live in Leeds.", [LEEDS]),
+    ):
+        refs = fork(thread, refs, kept, *["Hi."][kept:], text)
+        assert facts(ann) == held
+        assert "diabetes" not in told(ann, "Do I have diabetes?")
+
+    say(thread, DIABETES)
+    assert facts(ann) == [DIABETES, LEEDS]
+
+
+def test_an_edit_does_not_bring_back_a_forgotten_quote(ann):
+    thread = ann.thread("chat", source="test")
+    refs = [say(thread, f"{ASIDE} {LEEDS}"), say(thread, "Forget everything about Zanzibar.")]
+    assert "Zanzibar" not in told(ann, ASIDE)
+    fork(thread, refs, 0, f"{ASIDE} {VEGAN}")
+    assert "Zanzibar" not in told(ann, ASIDE)
+    say(thread, ASIDE)
+    assert "Zanzibar" in told(ann, ASIDE)
+
+
+@local
+@pytest.mark.parametrize(
+    ("start_over", "held"),
+    [("pop", [VEGAN]), ("clear", [DIABETES, VEGAN]), ("delete", [DIABETES, VEGAN])],
+)
+def test_a_turn_in_place_of_a_deleted_one_is_an_edit_and_a_new_chat_is_not(ann, start_over, held):
+    thread = ann.thread("chat", source="test")
+    ref = say(thread, DIABETES)
+    by_call(ann, thread)
+    with thread.write() as draft:
+        draft.delete_turns([ref]) if start_over == "pop" else draft.clear_chat()
+    if start_over == "delete":
+        thread.delete()
+    say(thread, f"{DIABETES} {VEGAN}")
+    assert facts(ann) == held
+
+
+@local
+def test_an_edit_does_not_let_a_model_reword_what_was_forgotten(place):
+    wordings = iter(["The user has diabetes.", "Ann suffers from diabetes."])
+
+    def extractor(text):
+        found = [next(wordings)] if "diabetes" in text else []
+        return found + ["The user lives in Leeds."] * ("Leeds" in text)
+
+    ann = place.connect(extractor=extractor).user("ann")
+    thread = ann.thread("chat", source="test")
+    refs = [say(thread, f"{DIABETES} {LEEDS}")]
+    by_call(ann, thread)
+    fork(thread, refs, 0, f"{DIABETES} {LEEDS} Any ideas?")
+    assert facts(ann) == ["The user lives in Leeds."]

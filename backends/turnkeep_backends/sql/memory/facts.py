@@ -245,6 +245,7 @@ class SqlMemory(MemoryReads):
         muted = self.marks.muted_among(self._db, jobs)
         jobs = [job for job in jobs if job not in muted and job.words.speaker != _EXAMPLE_USER]
         turns = self._quoting.prepare(jobs)
+        self.tombstones.leave_out_carried_over(self._db, user_id, turns)
         drafts = [*self._forming.extract(jobs, turns)]
         store = self._forming.prepare(user_id, drafts)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from turnkeep._backend import AGENT_SOURCE, Owner
 from turnkeep_backends.sql import clock, ids, users
 from turnkeep_backends.sql.database import Tx
+from turnkeep_backends.sql.memory.forming import rewords
 from turnkeep_backends.sql.memory.quoting import Quoting, queued_restating
 from turnkeep_backends.sql.memory.rows import Rows
 from turnkeep_backends.sql.memory.tombstones import Tombstone, Tombstones, of_words
@@ -20,6 +22,7 @@ from turnkeep_memory.recall.forget_requests import ForgetRequest, forget_request
 from turnkeep_memory.recall.ledger import Ledger, Wording
 from turnkeep_memory.recall.quotes import QuotableTurn, Sentence
 from turnkeep_memory.recall.timeline import Saying
+from turnkeep_memory.search.words import keywords
 
 _TURN_BEFORE = (
     "SELECT t.id FROM turns request JOIN turns t ON t.session_id = request.session_id"
@@ -42,6 +45,7 @@ class Forgetting:
     ) -> None:
         self._db = tables.db
         self._jobs = tables.jobs
+        self._rewords = rewords(tables)
         self._rows = rows
         self._stones = stones
         self._utterances = utterances
@@ -68,7 +72,7 @@ class Forgetting:
                 removed = [version.id for version in ledger.lineages(fact_ids)]
                 if sayings := ledger.sayings_behind(fact_ids):
                     self._forget_sayings(tx, user.id, ledger, sayings)
-                    self._utterances.delete(tx, restating)
+                    self._forget_sentences(tx, user.id, restating)
                     self._utterances.never_quote(tx, user.id, queued)
                 return removed
 
@@ -108,9 +112,13 @@ class Forgetting:
             with self._rows.ledger(tx, user.id) as ledger:
                 if sayings := [ledger.sayings[s.id] for s in found if s.id in ledger.sayings]:
                     self._forget_sayings(tx, user.id, ledger, sayings, request=job)
-            self._utterances.delete(tx, sentences)
+            self._forget_sentences(tx, user.id, sentences)
 
         return apply
+
+    def _forget_sentences(self, tx: Tx, user_id: int, sentences: Sequence[Sentence]) -> None:
+        self._utterances.delete(tx, sentences)
+        self._stones.add_in_threads(tx, user_id, "quote", map(_said, sentences))
 
     def _forget_sayings(
         self,
@@ -120,7 +128,7 @@ class Forgetting:
         sayings: Sequence[Saying],
         request: Job | None = None,
     ) -> None:
-        """Delete sayings with their sentences, and leave tombstones against a replay.
+        """Delete sayings with their sentences, and leave tombstones against a replay or an edit.
 
         A replay of the session that holds the `request` forgets them again. So there, the same
         words with no date or key count as said anew.
@@ -137,7 +145,14 @@ class Forgetting:
             for mark in (of_words(text), *origins(saying))
         ]
         self._stones.add(tx, user_id, stones, request.id - 1 if request else None)
-        self._utterances.delete_sources(tx, user_id, [(s.source_id, texts[s]) for s in sayings])
+        stated = [(saying.source_id, saying.said_at, text) for saying, text in texts.items()]
+        sources = self._utterances.delete_sources(tx, user_id, [(s[0], s[2]) for s in stated])
+        quoted = [_said(each) for _, sentences in sources for each in sentences]
+        if self._rewords:
+            # It may word the fact differently next time, so it must not read these sentences again.
+            stated += [_said(each) for text, found in sources for each in _likeliest(text, found)]
+        self._stones.add_in_threads(tx, user_id, "fact", stated)
+        self._stones.add_in_threads(tx, user_id, "quote", quoted)
         self._rows.delete(tx, user_id, sayings)
 
     def delete_derived(self, tx: Tx, user_id: int, source_ids: Sequence[str]) -> list[str]:
@@ -189,6 +204,16 @@ class Forgetting:
         self._rows.update(tx, user_id, survivors)
         self._rows.delete(tx, user_id, sayings)
         return gone
+
+
+def _said(sentence: Sentence) -> tuple[str, datetime, str]:
+    return sentence.turn.id, sentence.turn.said_at, sentence.text
+
+
+def _likeliest(fact: str, sentences: Sequence[Sentence]) -> list[Sentence]:
+    """Return the sentences that share the most words with a fact: all, if none shares any."""
+    shared = {each: len(each.searched_keywords.intersection(keywords(fact))) for each in sentences}
+    return [each for each, count in shared.items() if count == max(shared.values())]
 
 
 def _requested(

@@ -126,8 +126,12 @@ class Forming:
     ) -> Sequence[NewSaying]:
         if drafts and drafts[0].job_id is None:
             return drafts  # To add a fact by name is to say it anew.
-        reworded = not isinstance(self._tables.extractor, DefaultExtractor)
-        return self._stones.without_replays(db, user_id, drafts, reworded=reworded)
+        return self._stones.without_replays(db, user_id, drafts, reworded=rewords(self._tables))
+
+
+def rewords(tables: Tables) -> bool:
+    """Whether the extractor may write words of its own."""
+    return not isinstance(tables.extractor, DefaultExtractor)
 
 
 def embed(embedding: Embedding, texts: Sequence[str]) -> list[Vectors]:

@@ -1,21 +1,26 @@
-"""Keeps what was forgotten from coming back with a replay. A tombstone holds no words."""
+"""Keeps what was forgotten from coming back with a replay or an edit. A tombstone holds no words."""
 
 from __future__ import annotations
 
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from turnkeep import _json
 from turnkeep._undated import is_undated
 from turnkeep_backends.sql import clock, ids
 from turnkeep_backends.sql.codec import ColumnCodec
 from turnkeep_backends.sql.database import Reader, Tx
+from turnkeep_backends.sql.memory import edits
 from turnkeep_backends.sql.queue import ExtractionInput, Job
 from turnkeep_memory.extraction.dates import strip_dates
 from turnkeep_memory.recall.ledger import NewSaying
+from turnkeep_memory.recall.quotes import QuotableTurn
+
+Use: TypeAlias = Literal["fact", "quote"]
 
 
 class Tombstone(NamedTuple):
@@ -77,6 +82,45 @@ class Tombstones:
             ],
         )
 
+    def add_in_threads(
+        self, tx: Tx, user_id: int, use: Use, said: Iterable[tuple[str | None, datetime, str]]
+    ) -> None:
+        """Keep words from this use in edits of their turns. Each is a turn's id, date and text."""
+        thread_of = cache(partial(edits.thread_of, tx))
+        stones = [
+            Tombstone(_fingerprint(use, thread, of_words(text)), clock.to_micros(when), turn_id)
+            for turn_id, when, text in said
+            if (thread := thread_of(turn_id))
+        ]
+        # Of a thread's turns with the same words, the last counts.
+        self.add(tx, user_id, sorted(stones, key=lambda s: ids.turn_row(s.source_id or "") or 0))
+
+    def leave_out_carried_over(
+        self, db: Reader, user_id: int, turns: Sequence[QuotableTurn]
+    ) -> None:
+        """Take out of edited turns the sentences that were forgotten in their earlier wordings."""
+        if not self._has_any(db, user_id):
+            return
+        for turn in turns:
+            is_carried = partial(self._is_carried_over, db, user_id, turn.id, turn.said_at)
+            carried = [each for each in turn.sentences if is_carried("quote", each.text)]
+            turn.sentences = [each for each in turn.sentences if each not in carried]
+            turn.confidential |= {s.span.start for s in carried if is_carried("fact", s.text)}
+
+    def _is_carried_over(
+        self, db: Reader, user_id: int, turn_id: str | None, when: datetime, use: Use, text: str
+    ) -> bool:
+        if not (turn_id and (thread := edits.thread_of(db, turn_id))):
+            return False
+        stone = self._find(db, user_id, _fingerprint(use, thread, of_words(text)))
+        return stone is not None and (
+            clock.to_micros(when) <= stone.said_at
+            or edits.stands_in_for(db, self._codec, turn_id, stone.source_id or "")
+        )
+
+    def _has_any(self, db: Reader, user_id: int) -> bool:
+        return bool(db.one("SELECT 1 FROM tombstones WHERE user_id = ? LIMIT 1", user_id))
+
     def list(self, db: Reader, user_id: int) -> Sequence[Tombstone]:
         sql = "SELECT fingerprint, said_at, source_id FROM tombstones WHERE user_id = ?"
         rows = db.query(sql, user_id)
@@ -85,17 +129,24 @@ class Tombstones:
     def without_replays(
         self, db: Reader, user_id: int, drafts: Sequence[NewSaying], *, reworded: bool
     ) -> Sequence[NewSaying]:
-        """Return the drafts that do not replay something forgotten.
+        """Return the drafts that do not replay something forgotten, or carry it over in an edit.
 
         An extractor that rewords may not do so twice alike, so with `reworded` the whole of a
         replayed turn is left out. So it is if none of the turn's drafts has the forgotten words,
         which an earlier version of the rules may have cut differently.
         """
-        if not db.one("SELECT 1 FROM tombstones WHERE user_id = ? LIMIT 1", user_id):
+        if not self._has_any(db, user_id):
             return drafts
         find = cache(partial(self._find, db, user_id))
         alike = {d.job_id for d in drafts if not reworded and find(of_words(d.wording.text))}
-        return [d for d in drafts if not _is_replay(db, find, d, reworded=d.job_id not in alike)]
+        return [
+            d
+            for d in drafts
+            if not _is_replay(db, find, d, reworded=d.job_id not in alike)
+            and not self._is_carried_over(
+                db, user_id, d.source_id, d.said_at, "fact", d.wording.text
+            )
+        ]
 
     def _find(self, db: Reader, user_id: int, mark: str) -> Tombstone | None:
         row = db.one(

@@ -131,15 +131,24 @@ class Utterances:
         rows = [ids.turn_row(turn.id) for turn in turns]
         tx.query_in("DELETE FROM sentences WHERE turn_id IN (...)", values=rows)
 
-    def delete_sources(self, tx: Tx, user_id: int, facts: Iterable[tuple[str | None, str]]) -> None:
-        """Stop quoting the sentences behind facts, each given as its source's id and its text."""
+    def delete_sources(
+        self, tx: Tx, user_id: int, facts: Iterable[tuple[str | None, str]]
+    ) -> list[tuple[str, Sequence[Sentence]]]:
+        """Stop quoting the sentences behind facts, each given as its source's id and its text.
+
+        Return each text with its sentences.
+        """
         texts: dict[int, list[str]] = {}
         for source_id, text in facts:
             if row_id := ids.turn_row(source_id or ""):
                 texts.setdefault(row_id, []).append(text)
-        for turn in self.read(tx, user_id, list(texts), withheld=True):
-            for text in texts[ids.turn_row(turn.id) or 0]:
-                self.delete(tx, sources_of(text, turn.sentences))
+        found = [
+            (text, sources_of(text, turn.sentences))
+            for turn in self.read(tx, user_id, list(texts), withheld=True)
+            for text in texts[ids.turn_row(turn.id) or 0]
+        ]
+        self.delete(tx, (each for _, sentences in found for each in sentences))
+        return found
 
 
 def _set_vectors(packed: Mapping[QuotableTurn | Sentence, bytes]) -> None:
