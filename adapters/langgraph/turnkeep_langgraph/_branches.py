@@ -21,10 +21,12 @@ from turnkeep_langgraph._conversation import (
     channel_of,
     describe,
     load,
+    load_items,
     read,
     read_items,
     with_input,
 )
+from turnkeep_langgraph._exit_mode import Given
 from turnkeep_langgraph._input import MESSAGES
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 from turnkeep_langgraph._shapes import as_list, id_of, text_of
@@ -106,6 +108,18 @@ def note_wordings(
     with suppress(DataError):
         before = load(records, parent) if edited else []
         records.memo.resent = {m.id: m.text for m in before if m.id in edited}
+
+
+def follow_removals(records: CheckpointRecords, parent: StoredCheckpoint, given: Given) -> None:
+    """Stand in for `follow_step` over the input of a run that does not save it."""
+    if not given.removals:
+        return
+    with suppress(DataError):
+        before = load_items(records, parent)
+        now = apply_writes([before, given.removals, list(given.texts)])
+        old, new = ([describe(item)[1:] for item in items] for items in (before, now))
+        if old[:1] == new[:1]:
+            follow_conversation(records.draft, old, new)
 
 
 def follow_repeated_edits(

@@ -61,6 +61,11 @@ class Caller(NamedTuple):
 
     extract: bool
     speaker: str | None
+    given: _exit_mode.Given = _exit_mode.Given()
+    """The input of a run that does not save it."""
+
+    def authorship(self, **fields: Any) -> Authorship:
+        return Authorship(extract=self.extract, speaker=self.speaker, **fields)
 
 
 def config_of(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -123,8 +128,8 @@ def write(
     _index_messages(records, ns, parent_id)
 
     source = None if ns else metadata.get("source")
-    authorship = records.turns.authorship = Authorship(
-        answers=records.memo.answers, said_at=configurable.get(SAID_AT_KEY), **caller._asdict()
+    authorship = records.turns.authorship = caller.authorship(
+        answers=records.memo.answers, said_at=configurable.get(SAID_AT_KEY)
     )
     values = dict(checkpoint["channel_values"])
     if _exit_mode.applies(configurable):
@@ -138,6 +143,8 @@ def write(
         given = values.get(START) if source == "input" else values
         channels = checkpoint["channel_versions"]
         authorship.examples = examples_in(given, channels, is_input=source == "input")
+        authorship.examples |= {*caller.given.examples}
+        authorship.given = [*caller.given.texts]
         if source == "input" and type(given) is dict and records.memo.codec.serde is None:
             values[START] = {name: with_shorthand(name, value) for name, value in given.items()}
 
@@ -185,6 +192,7 @@ def write(
         _session.follow_step(records, parent, stored, values, pointers, is_whole_run=is_whole_run)
         if parent and is_whole_run:
             # It may have trimmed and grown, which would look like a rollback.
+            _branches.follow_removals(records, parent, caller.given)
             _branches.note_wordings(records, parent, values)
         elif parent:
             _branches.follow_step(records, parent, stored, values, by_caller=source == "update")
@@ -201,11 +209,10 @@ def write(
 def write_root_turns(records: CheckpointRecords, state: Mapping[str, Any], caller: Caller) -> None:
     """Store the root graph's new messages, ahead of a subgraph that saves before it does."""
     _index_messages(records, "", None)
-    authorship = records.turns.authorship = Authorship(
-        "none" if records.memo.input_saved else "first",
-        records.memo.answers,
+    authorship = records.turns.authorship = caller.authorship(
+        typed="none" if records.memo.input_saved else "first",
+        answers=records.memo.answers,
         examples=examples_in(state),
-        **caller._asdict(),
     )
     records.memo.has_messages |= MESSAGES in state
     for channel, value in state.items():
@@ -249,12 +256,11 @@ def write_task(
         records.memo.input_saved = True
     # `update_state` has no runtime, and a `Command`'s update has no task.
     from_caller = not ns and (RUNTIME_KEY not in configurable or not task_path)
-    authorship = records.turns.authorship = Authorship(
+    authorship = records.turns.authorship = caller.authorship(
         typed="all" if is_input or (from_caller and NODE_PATH not in task_path) else "none",
         answers=answers,
         input_of=checkpoint_id if is_input else None,
         said_at=configurable.get(SAID_AT_KEY),
-        **caller._asdict(),
     )
     given = dict(writes) if authorship.typed == "all" else {}
     if given:

@@ -64,6 +64,7 @@ def refusal_by_reply(values: Mapping[str, Any], *, needs_model: bool) -> Refusal
 def refuse(records: CheckpointRecords, ns: str, checkpoint_id: str, kind: Refusal) -> None:
     """Block the question that a checkpoint ends with, now or when the checkpoint arrives."""
     records.memo.refusals[checkpoint_id] = kind
+    records.memo.takes_up = False
     if stored := records.get(ns, checkpoint_id):
         with suppress(DataError):
             _block(records, _conversation.load(records, stored), kind)
@@ -75,17 +76,20 @@ def follow(
     values: Mapping[str, Any],
     parent: StoredCheckpoint | None,
 ) -> None:
-    """Act on a new checkpoint. `parent` is given if a step of a run has led from it."""
+    """Act on a new checkpoint. `parent` is given if a step of a run has led from it.
+
+    An error may be a bug and no refusal, so a question counts again once a later run answers it.
+    """
     memo = records.memo
     with suppress(DataError):
-        if parent and parent.id == memo.failed and parent.id not in memo.refusals:
-            conversations = (
-                _conversation.load(records, parent),
-                _conversation.read(records, stored, values),
-            )
-            asked, last = ([m for m in each if m.role == "user"][-1:] for each in conversations)
-            if asked and asked == last:
-                unblock_turns(records.draft, records.turns.refs_of(asked[0].id, asked[0].text))
+        if parent and memo.takes_up:
+            now = _conversation.read(records, stored, values)
+            since = takewhile(lambda m: not _refs(records, m), reversed(now))
+            replies = {message for message in since if message.role == "assistant"}
+            if replies and replies.difference(_conversation.load(records, parent)):
+                memo.takes_up = False
+                asked = next(filter(None, (_refs(records, m) for m in reversed(now))), [])
+                unblock_turns(records.draft, asked)
         if kind := memo.refusals.get(stored.id):
             _block(records, _conversation.read(records, stored, values), kind)
 
@@ -98,8 +102,14 @@ def refuse_run(records: CheckpointRecords, ns: str, checkpoint_id: str, kind: Re
 
 
 def _block(records: CheckpointRecords, conversation: list[Message], kind: Refusal) -> None:
-    asked = list(takewhile(lambda message: message.role == "user", reversed(conversation)))
+    # Nodes may have put context of their own after the question.
+    unanswered = takewhile(lambda m: m.role not in ("assistant", "tool"), reversed(conversation))
+    asked = [message for message in unanswered if _refs(records, message)]
     if kind == "unless seen":
         asked = [each for each in asked[:1] if each.id and not was_given_to_model(each.id)]
     for message in asked:
-        block_turns(records.draft, records.turns.refs_of(message.id, message.text))
+        block_turns(records.draft, _refs(records, message))
+
+
+def _refs(records: CheckpointRecords, message: Message) -> list[str]:
+    return records.turns.refs_of(message.id, message.text) if message.role == "user" else []

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from langgraph.types import Command
+
 from turnkeep_langgraph._shapes import (
     as_list,
     is_example,
@@ -20,6 +22,12 @@ MESSAGES = "messages"
 def fields_of(values: Any) -> Mapping[str, Any]:
     """Return an input or a state by channel, whether it is a mapping or an object."""
     return values if isinstance(values, Mapping) else getattr(values, "__dict__", {})
+
+
+def messages_given(given: Any) -> list[Any]:
+    """Return what a run's input, which may be a `Command`, has for `messages`."""
+    given = given.update if isinstance(given, Command) else given
+    return as_list(fields_of(given).get(MESSAGES, []))
 
 
 def message_lists(values: Any) -> dict[str, list[Any]]:

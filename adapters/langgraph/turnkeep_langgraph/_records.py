@@ -87,8 +87,8 @@ class Memo:
     """Whether a `RemoveMessage` was written since the last root checkpoint."""
     refusals: dict[str, Refusal] = field(default_factory=dict)
     """By checkpoint id. A task's writes may overtake their checkpoint."""
-    failed: str | None = None
-    """The id of the checkpoint that this run starts from, if an earlier run failed there."""
+    takes_up: bool = False
+    """Whether this run began where another had stopped short, and has yet to answer or refuse."""
 
 
 def prefix(kind: str, ns: str) -> str:

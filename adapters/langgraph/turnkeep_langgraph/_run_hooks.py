@@ -1,9 +1,10 @@
-"""Watches what a saver is not told: which messages a model was given, and when a run ends.
+"""Watches what a saver is not told: a run's input and end, and what a model was given.
 
 LangChain only offers a process-wide way to add callback handlers. The first saver adds one, and the
 first that batches adds a second, which sends a run's held writes off the event loop.
 """
 
+from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache
 from itertools import takewhile
@@ -15,11 +16,13 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
 
 from turnkeep.kit import Exchange, SharedCache
+from turnkeep_langgraph._shapes import id_of
 
 _MOST_QUESTIONS = 16_384
 
 # A graph reads its thread straight after it starts, so the run last started is the reader.
 _last_started: ContextVar[UUID | None] = ContextVar("turnkeep_run", default=None)
+_last_input: ContextVar[Any] = ContextVar("turnkeep_input", default=None)
 _open_runs: dict[UUID | None, list[Exchange]] = {}
 _given_to_model: SharedCache[str, bool] = SharedCache(_MOST_QUESTIONS)
 
@@ -27,7 +30,8 @@ _given_to_model: SharedCache[str, bool] = SharedCache(_MOST_QUESTIONS)
 class _Starts(BaseCallbackHandler):
     # Any other handler of an async run gets a copy of its context.
     run_inline = True
-    ignore_chain = ignore_llm = ignore_retriever = ignore_agent = ignore_custom_event = True
+    ignore_llm = ignore_retriever = ignore_agent = ignore_custom_event = True
+    sees_ends = False
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], **_: Any
@@ -37,9 +41,11 @@ class _Starts(BaseCallbackHandler):
                 if message.id:
                     _given_to_model.put(message.id, True)
 
-    def on_chain_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
-        _open_runs.setdefault(run_id, [])
-        _last_started.set(run_id)
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **_: Any) -> None:
+        _last_input.set(inputs)
+        if self.sees_ends:
+            _open_runs.setdefault(run_id, [])
+            _last_started.set(run_id)
 
 
 class _Ends(BaseCallbackHandler):
@@ -63,15 +69,26 @@ def _install(cls: type[BaseCallbackHandler]) -> None:
 
 
 def watch(*, runs: bool) -> None:
-    """Start watching model calls and, with `runs`, the start and end of each run too."""
+    """Start watching model calls and inputs and, with `runs`, the end of each run too."""
     _install(_Starts)
     if runs:
         _install(_Ends)
-        _Starts.ignore_chain = False
+        _Starts.sees_ends = True
+
+
+def input_of_run() -> Any:
+    """Return what the calling run was given. Ask before it runs a node."""
+    return _last_input.get()
 
 
 def was_given_to_model(message_id: str) -> bool:
     return bool(_given_to_model.get(message_id))
+
+
+def note_unseen(messages: Iterable[Any]) -> None:
+    """Note a caller's messages, whose ids another thread or an earlier wording may have had."""
+    for message_id in filter(None, map(id_of, messages)):
+        _given_to_model.pop(message_id)
 
 
 def hold_until_run_ends(exchange: Exchange) -> None:

@@ -27,7 +27,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
+from langgraph.checkpoint.serde.types import INTERRUPT
 
 from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
 from turnkeep.kit import (
@@ -52,7 +52,8 @@ from turnkeep_langgraph import (
 )
 from turnkeep_langgraph._checkpoints import SAID_AT_KEY, Caller
 from turnkeep_langgraph._compat import DELTA_COUNTERS_KEY, DURABILITY_KEY, Transcript, TranscriptRef
-from turnkeep_langgraph._exit_mode import Task, run_and_checkpoint
+from turnkeep_langgraph._exit_mode import Given, Task, run_and_checkpoint, run_of
+from turnkeep_langgraph._input import messages_given
 from turnkeep_langgraph._owner import Threads, UserOption, is_in_run
 from turnkeep_langgraph._records import (
     CHECKPOINTS,
@@ -64,7 +65,7 @@ from turnkeep_langgraph._records import (
 )
 from turnkeep_langgraph._values import SerdeOptions
 
-_MAX_FORKS = 4096
+_MAX_RUNS = 4096
 
 
 class TurnkeepSaver(BaseCheckpointSaver[str]):
@@ -103,8 +104,9 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         self._delete_derived_facts = delete_derived_facts
         self._allowed: frozenset[tuple[str, ...]] | None = frozenset() if _compat.STRICT else None
         # For each read of a checkpoint by its id, which was the newest then if `exclusive` asks.
-        self._newest_at_fork: SharedCache[Hashable, str] = SharedCache(_MAX_FORKS)
+        self._newest_at_fork: SharedCache[Hashable, str] = SharedCache(_MAX_RUNS)
         self._delta_writes, self._root_states = _exit_mode.DeltaWrites(), _exit_mode.RootStates()
+        self._inputs: SharedCache[Hashable, Given] = SharedCache(_MAX_RUNS)
         # A write to one of these is the last of its run, or the next checkpoint waits for it.
         self._urgent_channels = set(WRITES_IDX_MAP)
         _run_hooks.watch(runs=keep.batch)
@@ -122,6 +124,9 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             if checkpoint_id and not exchange.exists():
                 raise _checkpoints.thread_is_gone()
             _run_hooks.hold_until_run_ends(exchange)
+            _run_hooks.note_unseen(given := messages_given(_run_hooks.input_of_run()))
+            if _exit_mode.applies(configurable):
+                self._inputs.put(run_of(config), Given.of(given))
         if not exchange.exists():
             return None
         with exchange.read() as view:
@@ -144,8 +149,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
                 is_paused = any(write[1] == INTERRUPT for write in found.pending_writes or ())
                 records.memo.may_wait = is_paused or bool(checkpoint_id)
             if starts_run:
-                has_failed = any(write[1] == ERROR for write in found.pending_writes or ())
-                records.memo.failed = stored.id if has_failed else None
+                has_next = any(map(_compat.is_trigger, found.checkpoint["channel_values"]))
+                records.memo.takes_up = has_next or bool(found.pending_writes)
                 records.memo.refusals.pop(stored.id, None)
             return found
 
@@ -190,6 +195,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         if parent_id and not exchange.exists():
             raise _checkpoints.thread_is_gone()
         caller = self._caller(config)
+        if not ns and checkpoint["channel_versions"] and _exit_mode.applies(configurable):
+            caller = caller._replace(given=self._inputs.pop(run_of(config)) or Given())
         forked_at = self._newest_at_fork.get(run_and_checkpoint(config))
         # Another saver did not record why a thread branched, and a fork is the likelier reason.
         chose_parent = forked_at is not None or SAID_AT_KEY in configurable
@@ -234,6 +241,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         exchange = self._threads.exchange(config, fresh=True)
         task = Task(config, list(writes), task_id, task_path)
         durability = config["configurable"].get(DURABILITY_KEY)
+        if not is_in_run(config):
+            _run_hooks.note_unseen(messages_given(dict(task.writes)))
         if refusal := _guardrails.refusal_in(config, dict(task.writes), task_path):
             ids = config["configurable"]
             ns, checkpoint_id = ids.get("checkpoint_ns", ""), ids["checkpoint_id"]

@@ -18,7 +18,7 @@ from itertools import compress, count
 from operator import attrgetter, not_
 from typing import Any, Literal, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 from ormsgpack import unpackb
 
 from turnkeep import DataError, Draft, ThreadTurn, View
@@ -60,13 +60,32 @@ class Authorship:
     """When the messages were said, if that was not now."""
     speaker: str | None = None
     """The user whom the run named."""
-    examples: Collection[str] = ()
+    examples: set[str] = field(default_factory=set)
     """The texts of the few-shot examples."""
+    given: list[str] = field(default_factory=list)
+    """The user's texts in an input that is not saved, until each has been met."""
+
+    def take(self, text: str) -> bool:
+        """Whether a text was given. After the last of those, new messages are the nodes'."""
+        if is_given := text in self.given:
+            position = self.given.index(text)
+            if position == len(self.given) - 1:
+                self.typed = "none"
+            del self.given[position]
+        return is_given
+
+    def wrapped_in(self, text: str) -> str | None:
+        """Return the given words that a node has put other text around."""
+        if self.typed != "first" or text in self.given or text in self.examples:
+            return None
+        return next((words for words in self.given[-1:] if words in text), None)
 
     def is_users(self, text: str) -> bool:
         """Whether the user typed the next new human message, which has this text."""
         if text in self.examples:
             return text in self.answers
+        if self.take(text):
+            return True
         is_users = self.typed != "none" or text in self.answers
         if self.typed == "first":
             self.typed = "none"
@@ -233,6 +252,12 @@ class MessageTurns:
     def _add(self, message: Any) -> str:
         index, codec = self._index, self._codec
         name, role, text = id_of(message), role_of(message), text_of(message)
+        is_unseen = role == "user" and name and text not in index.by_id.get(name, ())
+        if is_unseen and (words := self.authorship.wrapped_in(text)):
+            # History gets the message that the run would have saved before the node changed it.
+            aside, self.aside = self.aside, True
+            self.save(HumanMessage(words, id=name, name=name_of(message)))
+            self.aside = aside
         earlier = index.by_id.get(name or "", {})
         ref, is_edit = earlier.get(text), bool(earlier)
         if name and not is_edit:
@@ -244,9 +269,8 @@ class MessageTurns:
         edited = index.user_turns[replaced[0]] if replaced else None
         if role == "user" and edited:
             # A node that wraps the user's words, as in retrieved context, takes none of them back.
-            if authorship.typed != "all" and any(
-                index.user_turns[r].text in text for r in replaced
-            ):
+            is_typed = authorship.typed == "all" or authorship.take(text)
+            if not is_typed and any(index.user_turns[r].text in text for r in replaced):
                 role = "prompt"
         elif role == "user" and not authorship.is_users(text):
             role = "prompt"
@@ -339,10 +363,14 @@ class MessageTurns:
         return None if speaker == self._draft.owner_id else speaker
 
     def refs_of(self, message_id: str | None, text: str) -> list[str]:
-        """Return the turn that holds a user's message. With no id, it is the last with the text."""
+        """Return the turn that holds a user's message. With no id, it is the last with the text.
+
+        If a node has put text around the user's words, it is the turn of those words.
+        """
         turns = self._index.user_turns
         refs = self._user_turns_of(message_id) if message_id else turns
-        return [ref for ref in refs if turns[ref].text == text][-1:]
+        same = [ref for ref in refs if turns[ref].text == text]
+        return (same or [ref for ref in refs if message_id and turns[ref].text in text])[-1:]
 
     def _as_text(self, payload: dict[str, Any]) -> str:
         if self._codec.serde is None and pack_plain(payload):

@@ -136,6 +136,9 @@ def test_trimming_wrapping_and_regenerating_take_nothing_back(keep, ann, durabil
     graph.invoke(None, next(s for s in graph.get_state_history(on()) if s.next == ("n1",)).config)
     assert facts(ann) == {VEGAN, LEEDS, PEANUTS}
 
+    graph.invoke(say(SHELLFISH), on(), durability=durability)
+    assert facts(ann) == {VEGAN, LEEDS, PEANUTS, SHELLFISH}
+
 
 def test_two_runs_that_race_take_nothing_back(keep, ann):
     chat(TurnkeepSaver(keep)).invoke(say("Hello."), on())
@@ -200,6 +203,14 @@ def refusing(state):
     return {"messages": [refusal("No.")]} if is_refused(state) else reply(state)
 
 
+def adding_context(state):
+    return {"messages": [("user", "Some documents."), ("system", "Be brief.")]}
+
+
+def raising_after_context(state):
+    raising({"messages": state["messages"][:-2]})
+
+
 GUARDED = {
     "before_agent raises": lambda keep: guarded(keep, before_agent(raising))[0],
     "before_model raises": lambda keep: guarded(keep, before_model(raising))[0],
@@ -211,6 +222,9 @@ GUARDED = {
     "a node raises": lambda keep: chat(TurnkeepSaver(keep), raising, reply),
     "a node raises, with deltas": lambda keep: chat(
         TurnkeepSaver(keep), raising, reply, state=DeltaState
+    ),
+    "a node raises after others add context": lambda keep: chat(
+        TurnkeepSaver(keep), adding_context, raising_after_context, reply
     ),
     "a node refuses": lambda keep: chat(TurnkeepSaver(keep), refusing),
     "a node refuses, with deltas": lambda keep: chat(
@@ -275,6 +289,7 @@ async def test_a_message_that_a_model_was_given_stands(keep, ann, durability):
     ("examples", "durability"),
     [
         ([("system", "Be brief."), ("user", LEEDS), ("ai", "Noted.")], "async"),
+        ([("system", "Be brief."), ("user", LEEDS), ("ai", "Noted.")], "exit"),
         ([HumanMessage(LEEDS, name="example_user"), AIMessage("Noted.")], "exit"),
         ([HumanMessage(LEEDS, example=True), AIMessage("Noted.")], "async"),
     ],
@@ -444,3 +459,73 @@ def test_an_input_that_goes_back_to_an_earlier_wording_is_followed(keep, ann, du
     for text in (PEANUTS, SHELLFISH, PEANUTS, SHELLFISH):
         graph.invoke({"messages": [HumanMessage(text, id="m")]}, on(), durability=durability)
         assert [fact.text for fact in ann.memory.list(wait=60)] == [text]
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("way", ["after an update", "under its id", "from its checkpoint"])
+def test_a_message_that_met_a_bug_counts_once_it_is_answered(keep, ann, way, durability):
+    errors = [KeyError("A bug.")]
+
+    def flaky(state):
+        if errors:
+            raise errors.pop()
+
+    graph, given = (
+        chat(TurnkeepSaver(keep), flaky, reply),
+        {"messages": HumanMessage(VEGAN, id="1")},
+    )
+    with pytest.raises(KeyError):
+        graph.invoke(given, on(), durability=durability)
+    if way == "after an update":
+        graph.update_state(on(), {"value": "mended"}, as_node="n0")
+    assert facts(ann) == set()
+
+    config = graph.get_state(on()).config if way == "from its checkpoint" else on()
+    graph.invoke(given if way == "under its id" else None, config, durability=durability)
+    assert facts(ann) == {VEGAN}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("state", [State, DeltaState])
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_an_input_may_extend_replace_or_add_several_messages(keep, ann, durability, state):
+    graph = chat(TurnkeepSaver(keep), state=state)
+
+    def run(*messages):
+        return graph.invoke({"messages": [*messages]}, on(), durability=durability)["messages"]
+
+    run(HumanMessage(VEGAN, id="1"))
+    run(HumanMessage(f"{VEGAN} {LEEDS}", id="1"))
+    assert facts(ann) == {VEGAN, LEEDS}
+    *_, one, other, answer = run(HumanMessage("Hello."), HumanMessage(PEANUTS))
+    assert facts(ann) == {VEGAN, LEEDS, PEANUTS}
+    run(*(RemoveMessage(id=m.id) for m in (one, other, answer)), HumanMessage(SHELLFISH))
+    assert facts(ann) == {VEGAN, LEEDS, SHELLFISH}
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_fork_that_keeps_a_forgotten_sentence_does_not_bring_it_back(keep, ann, durability):
+    graph = chat(TurnkeepSaver(keep))
+    graph.invoke(say("Hello."), on())
+    start = graph.get_state(on()).config
+    for text in (f"{PEANUTS} {LEEDS}", "Forget that I am allergic to peanuts."):
+        graph.invoke(say(text), on())
+    assert facts(ann) == {LEEDS}
+
+    graph.invoke(say(f"{PEANUTS} {PORTO}"), start, durability=durability)
+    assert facts(ann) == {PORTO}
+    graph.update_state(start, {"messages": [HumanMessage(f"{PEANUTS} {VEGAN}")]})
+    assert facts(ann) == {VEGAN}
+    graph.invoke(say(PEANUTS), on(), durability=durability)
+    assert facts(ann) == {VEGAN, PEANUTS}
+
+
+@pytest.mark.backends("sqlite")
+def test_a_refusal_counts_though_a_model_was_given_another_message_with_that_id(keep, ann):
+    guard = wrap_model_call(lambda request, handler: raising(request.state) or handler(request))
+    graph, _ = guarded(keep, guard)
+    graph.invoke({"messages": [HumanMessage(VEGAN, id="1")]}, on("first"))
+    with pytest.raises(PermissionError):
+        graph.invoke({"messages": [HumanMessage(PEANUTS, id="1")]}, on("second"))
+    assert facts(ann) == {VEGAN}
