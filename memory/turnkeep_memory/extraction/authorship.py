@@ -19,19 +19,30 @@ _OPENING_CHARACTERS = 2000
 # A shorter quotation is a title or a phrase, and part of the user's own sentence.
 _LONG_QUOTATION = QUOTED * 50
 _WORD = re.compile(r"[^\W_]")
+_PLEASE = r"(?:please|pl[sz])"
+_DO_NOT = (
+    r"(?:do not|don['’]?t|never|no need to|(?:can|could) you (?:please )?not"
+    r"|you (?:do not|don['’]?t) (?:need|have) to|i (?:do not|don['’]?t) want you to"
+    r"|i(?:['’]d| would)? (?:rather|prefer)(?: that| if)? you (?:did not|didn['’]?t|don['’]?t|not))"
+)
 _OFF_THE_RECORD = re.compile(
-    r"\boff the record\b|\bkeep (?:this|that|it) out of your memory\b"
-    r"|(?:^(?:(?:just|ok|okay|so|also) )*|[.!?,;:(–—] ?| - |\b(?:please|but|and) )"
-    r"(?:do not|don['’]?t|never|(?:can|could) you (?:please )?not"
-    r"|i (?:do not|don['’]?t) want you to) "
-    r"(?:(?:remember|memori[sz]e|save|store|record) (?:any of )?"
-    r"(?:this|that|it|what i|the following)\b(?! as )"
-    r"|(?:keep|put) (?:this|that|it) in (?:your )?memory\b|keep this(?=[,:.!]|$))",
+    r"\boff the record\b|\bkeep (?:this|that|it) (?:out of (?:your )?memory|between us)\b"
+    r"|\bnot for your memory\b|\bwithout (?:remembering|saving|storing) this[,:]"
+    r"|\b(?:this|that) (?:should|must)(?:n['’]?t| not) be (?:remembered|memori[sz]ed)\b"
+    r"|(?:^(?:(?:just|ok|okay|so|also) )*|[.!?,;:(–—] ?| - "
+    rf"|\b(?:{_PLEASE}|but|and|then) )"
+    rf"(?:forget (?:this|it) (?:after|afterwards?|once you|when you)\b|{_DO_NOT} "
+    r"(?:(?:remember|memori[sz]e|save|store|record|retain|hold on ?to"
+    r"|(?:keep|make|take) (?:an?y? )?(?:record|note)s? of) (?:any(?:thing)? (?:of|from|in) )?"
+    r"(?:this|that|it|what i|the following|the next (?:part|bit))\b(?! as )"
+    r"|(?:keep|put|add|commit) (?:this|that|it) (?:in|into|to) (?:your )?memory\b"
+    r"|(?:keep|log) th(?:is|at)(?=[,:.!]|$)))",
     re.IGNORECASE | re.MULTILINE,
 )
 _FORGET = re.compile(
-    r"(?:^(?:(?:also|and|just|now|ok|okay|oh|hey|so|actually) )*|[,:;] |\b(?:please|you|you to) )"
-    r"forget (?:th(?:at|e fact)|wh(?:at|ere|o|en)|how|about|my|(?:every|any)thing|all|i)\b",
+    r"(?:^(?:(?:also|and|just|now|ok|okay|oh|hey|so|actually) )*|[,:;] "
+    rf"|\b(?:{_PLEASE}|you|you to|you can) )"
+    r"forget (?:th(?:at|e fact)|wh(?:at|ere|o|en|ich)|how|about|my|(?:every|any)thing|all|i)\b",
     re.IGNORECASE,
 )
 _ERASE = r"(?:delete|erase|remove|wipe|clear|drop|purge|scrub|discard|strike|forget)"
@@ -70,9 +81,13 @@ _FORGET_CUES = (
 )
 # Not a bare "Forget that." or "Don't save that.", which may be about the task in hand.
 _TAKES_BACK = re.compile(
-    r"\s{0,8}(?:(?:please|actually|oh|oops|sorry|wait|ok|okay|can you|could you),? ){0,3}"
-    r"(?:(?:forget|(?:do not|don['’]?t) (?:remember|save|store)) what i just (?:said|told you)"
+    r"\s{0,8}(?:(?:please|actually|oh|oops|sorry|wait|ok|okay|scratch that"
+    r"|can you|could you),? ){0,3}"
+    r"(?:(?:forget|(?:do not|don['’]?t) (?:remember|save|store))"
+    r" (?:what i just (?:said|told you|wrote)|my (?:last|previous) message)"
     r"|forget i (?:ever )?(?:said|mentioned|told you) that|that was off the record"
+    rf"|{_ERASE} (?:that|this|it) from (?:your )?memory|(?<=please )forget that"
+    r"|(?:do not|don['’]?t) remember this(?=(?:,? please)?[.!]?\s{0,8}\Z)"
     r"|(?:please don['’]?t|(?:please )?do not) remember that)(?:,? please)?(?:[.!?]|\s{0,8}\Z)",
     re.IGNORECASE,
 )

@@ -68,6 +68,7 @@ _INTRODUCTION = re.compile(
             # "Proofread this: …", "My boss wrote: …"
             rf"\b(?:{_EDIT}|{_COMPOSE}|(?<!my )(?<!new )(?<!by )(?<!work ){_DOCUMENT}|wrote|writes"
             r"|(?<!\bi )said|says?|saying|sent|reads|replied|pasted?|grammar"
+            r"|texted|messaged|posted|tweeted|persona"
             r"|(?:fix|check|make|got|found|read) (?:this|it)"
             rf"|here(?:['’]s| is) (?!{_OWN_PROFILE})\w+ (?:\w+ )?{_DOCUMENT})(?!\w)"
             r"[^.!?:\n]{0,80}+(?:[?.] ?)?:(?=\s)",
@@ -83,10 +84,14 @@ _INTRODUCTION = re.compile(
             rf"|\bdoes this mean\?"
             rf"|\bhere(?:['’]s| is) (?!{_OWN_PROFILE})(?:[\w'’]+ ){{1,3}}{_DOCUMENT})"
             r"(?! out)(?:(?<=\?)|[^.!?:\n]{0,60}?(?:[.!?:\n]| [-–—] ))",
+            r"\b(?:(?:fix|correct|check) (?:the|my|any) (?:typos?|spelling|punctuation)"
+            r"|does this (?:sound|read) (?:ok|okay|right|good|well|natural|professional)"
+            r"|is the following)\b[^.!?:\n]{0,60}?(?:[.!?:\n]| [-–—] )",
+            r"\btl;?dr(?: please| pls)?[.?]?[ \r]{0,8}\n(?=\s{0,8}\n)|\bwrote in[.!]",
             # Words put in another's mouth.
             rf"\b(?:{_COMPOSE}|reply\b)[^.!?:\n]{{0,80}}?"
             r"\b(?:first.person|behalf|as (?:if|an?|my)|perspective"
-            rf"|point of view|{_DOCUMENT} for (?:my|our|an?|(?-i:[A-Z])\w+))\b"
+            rf"|point of view|(?:{_DOCUMENT}|monologue) for (?:my|our|an?|(?-i:[A-Z])\w+))\b"
             r"[^.!?:\n]{0,80}+[.!?:\n]",
         )
     ),
@@ -110,7 +115,8 @@ _OWN_DETAILS = re.compile(
 )
 # The match is itself the start of such text.
 _OPENING = re.compile(
-    r"^(?:(?:from|subject|sent): |-{2,20} ?(?:forwarded|original)|begin forwarded|on .{5,80} wrote:"
+    r"^(?:(?:from|subject|sent|fwd?): |-{2,20} ?(?:forwarded|original)|begin forwarded"
+    r"|on .{5,80} wrote:"
     r"|\w{1,12} ?[:：] ?[^\n@]{0,60}@[^\n]{1,80}\n\w{1,12} ?[:：]"
     r"|dear (?!assistant|ai\b)[\w. ]{2,40},)"
     rf"|(?:(?<=\n\n)|(?<=\n\r\n)|(?<=[?:]\s)){_SALUTATION}"

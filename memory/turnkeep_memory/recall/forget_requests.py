@@ -16,19 +16,22 @@ from turnkeep_memory.extraction.lexicon import AUXILIARY, COMMAND, spell_out
 from turnkeep_memory.extraction.orders import FOR_NOW
 from turnkeep_memory.recall.ledger import Wording
 from turnkeep_memory.relations.propositions import Proposition
-from turnkeep_memory.search.words import STOP_WORDS, terms
+from turnkeep_memory.search.words import STOP_WORDS, keywords, terms
 
 _LONGEST = 300
 _MOST = 10
 _ARTICLES = frozenset(terms("a an the"))
-_FUNCTION_WORDS = STOP_WORDS.union(terms("called named since never without"))
+_FUNCTION_WORDS = STOP_WORDS.union(terms("called named since never without every daily twice last"))
 _TOLD = "i (?:ever |just )?(?:said|told you|mentioned)"
 _REQUEST = re.compile(
-    r"(?:[\w' ]{1,30}: )?(?:(?:please|also|and|just|now|ok|okay|oh|hey|so|sorry|actually),? )*"
-    r"(?:(?:can|could|would|will) you |i(?: want| need| would like|['’]d like) you to )?"
+    r"(?:[\w' ]{1,30}: )?"
+    r"(?:(?:please|pl[sz]|also|and|just|now|ok|okay|oh|hey|so|sorry|actually),? )*"
+    r"(?:(?:can|could|would|will) you |you can |i(?: want| need| would like|['’]d like) you to )?"
     r"(?:please |also |just )*forget (?:"
     rf"(?:what|everything|all)(?: that)? (?:{_TOLD} |you know )?about (?P<topic>[^,]+)"
     r"|(?:where (?P<place>i (?:live|work|was born|come|grew up))(?: from)?|(?P<age>how old i am))"
+    r"|(?P<job>what i do for (?:a living|work))|(?P<pay>how much i (?:earn|make))"
+    r"|(?:who|(?:what|which) \w+) (?P<habit>i (?:drive|work for))"
     r"|(?:wh(?:at|o|en|ere)) (?P<asked>my [^,]+) (?:is|are)"
     rf"|(?:(?:the fact )?that |(?=i\b))(?:{_TOLD} (?:that )?)?"
     r"(?P<statement>(?!i (?:\w+ )?(?:asked|said|told|mentioned))(?:i|we|my|our)\b[^,]+"
@@ -44,6 +47,8 @@ _NEXT_REQUEST = re.compile(
     re.IGNORECASE,
 )
 _PREPOSITIONS = {"i was born": "in", "i grew up": "in", "i come": "from"}
+_HOME = re.compile(r"my (?:home )?address|my location", re.IGNORECASE)
+_AILS = re.compile(r"\bI(?: was|['’]ve been| have been| got)? (?:diagnosed with|suffer from) ")
 _SUBJECT = re.compile(
     r"(?:(?i:(?:the )?user)|(?P<name>[A-ZÀ-Þ]\w+)(?: [A-ZÀ-Þ]\w+)?)(?:['’]s| (?P<verb>[a-z]+))"
 )
@@ -62,7 +67,9 @@ class ForgetRequest:
 
         `names` are the user's, in lower case. None says that whoever `said` names is the user.
         """
-        return self._covers(said) or any(map(self._covers, _in_first_person(said.text, names)))
+        forms = [said, *_in_first_person(said.text, names)]
+        forms += [Wording.of(_AILS.sub("I have ", f.text)) for f in forms if _AILS.search(f.text)]
+        return any(map(self._covers, forms))
 
     def _covers(self, said: Wording) -> bool:
         asked = self.wording
@@ -70,8 +77,7 @@ class ForgetRequest:
             return False
         stated = said.reading.stated
         if self.kind == "attribute":
-            slots = {each.slot for each in asked.reading.stated if each.slot}
-            return any(each.slot in slots and not each.subject for each in stated)
+            return any(_gives(said, each, part) for part in asked.reading.stated for each in stated)
         if self.kind == "topic":
             owned = re.fullmatch(r"my (.+)", asked.text, re.IGNORECASE)
             return asked.keywords <= said.keywords and (not owned or _is_own(said.text, owned[1]))
@@ -91,6 +97,17 @@ class ForgetRequest:
             )
             for part in asked
         )
+
+
+def _gives(said: Wording, stated: Proposition, asked: Proposition) -> bool:
+    """Whether a clause gives an attribute, also in other words: "I earn 90k" gives a salary."""
+    if not asked.slot or stated.subject != asked.subject:
+        return False
+    if stated.slot:
+        return stated.slot == asked.slot
+    # "I have a budget app" has the word itself, and gives no budget.
+    is_named = said.keywords.issuperset(keywords(" ".join(asked.slot)))
+    return stated.stance == "holds" and asked.slot <= stated.value and not is_named
 
 
 def own_names(user_id: str, said: Iterable[Wording]) -> set[str]:
@@ -152,16 +169,27 @@ def forget_requests(text: str) -> list[ForgetRequest]:
             match["rest"] and "please" not in words[: match.start("rest")].lower()
         ):
             continue
-        if match["statement"]:
-            request = ForgetRequest("statement", Wording.of(match["statement"]))
-        elif place := (match["place"] or "").lower():
-            example = f"{place} {_PREPOSITIONS.get(place, 'at')} Somewhere"
-            request = ForgetRequest("attribute", Wording.of(example))
-        elif match["age"]:
-            request = ForgetRequest("attribute", Wording.of("I am 30"))
-        else:
-            topic = match["topic"] or match["own"] or match["asked"]
-            request = ForgetRequest("topic", Wording.of(topic))
-        if request.wording.keywords:
-            requests.append(request)
+        requests += [request for request in _read(match) if request.wording.keywords]
     return requests
+
+
+def _read(match: re.Match[str]) -> Iterator[ForgetRequest]:
+    def attribute(example: str) -> ForgetRequest:
+        return ForgetRequest("attribute", Wording.of(example))
+
+    if match["statement"]:
+        yield ForgetRequest("statement", Wording.of(match["statement"]))
+    elif match["habit"]:
+        yield attribute(f"{match['habit']} Acme")
+    elif place := (match["place"] or "").lower():
+        yield attribute(f"{place} {_PREPOSITIONS.get(place, 'at')} Somewhere")
+    elif match["age"]:
+        yield attribute("I am 30")
+    else:
+        topic = match["topic"] or match["own"] or match["asked"]
+        topic = topic or ("my job" if match["job"] else "my salary")
+        yield ForgetRequest("topic", Wording.of(topic))
+        if _HOME.fullmatch(topic):
+            yield attribute("I live at Somewhere")
+        elif topic.lower().startswith("my "):
+            yield attribute(f"{topic} is Something")

@@ -75,6 +75,30 @@ def test_a_request_covers_what_it_names_and_nothing_else(text, covered):
     assert [s for s in HELD if any(r.covers(Wording.of(s)) for r in requests)] == covered
 
 
+@pytest.mark.parametrize(
+    ("text", "covered", "left"),
+    [
+        ("Forget my daughter's name.", "My daughter is called Mia.", "My son is called Al."),
+        ("Forget my name.", "Call me Sam.", "My dog is called Rex."),
+        ("Forget my address.", "I live at 12 Elm Street.", SISTER),
+        ("Forget how much I earn.", "I earn 90k a year.", "My wife earns 90k."),
+        ("Forget what I do for a living.", "I am a nurse.", "My wife is a nurse."),
+        ("Forget my peanut allergy.", "I'm allergic to peanuts.", "I'm allergic to cats."),
+        ("Forget about my allergy.", "I'm allergic to peanuts.", "My son is allergic to cats."),
+        ("Forget my budget.", BUDGET, "I have a budget app."),
+        ("Forget my dog.", DOG, "My cat is called Tom."),
+        ("Forget who I work for.", "I work at Initech.", "I work out daily."),
+        ("Forget which car I drive.", "I drive a Tesla.", "I like cars."),
+        ("pls forget that i take insulin", "I take insulin every day.", "I take the bus."),
+        ("You can forget that I have gout.", "I was diagnosed with gout last year.", MOTHER),
+    ],
+)
+def test_a_request_may_use_other_words_than_the_statement(text, covered, left):
+    requests = forget_requests(text)
+    found = [s for s in (covered, left) if any(r.covers(Wording.of(s)) for r in requests)]
+    assert found == [covered]
+
+
 def test_a_request_forgets_what_came_before_it_and_is_not_quoted(ann):
     thread = ann.thread("chat", source="test")
     with thread.write() as draft:
@@ -109,7 +133,15 @@ def test_a_request_reaches_neither_a_later_version_nor_another_speaker(ann):
 
 
 @pytest.mark.parametrize(
-    "text", ["Oops, forget what I just said.", "Please don't remember that. What time is it?"]
+    "text",
+    [
+        "Oops, forget what I just said.",
+        "Please don't remember that. What time is it?",
+        "Please forget that.",
+        "Delete that from your memory.",
+        "Don't remember this.",
+        "Forget my last message.",
+    ],
 )
 def test_a_request_can_point_at_the_speakers_last_turn(ann, text):
     thread = ann.thread("chat", source="test")
