@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import HumanMessage, RemoveMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnkeep import DataError
 from turnkeep.kit import follow_conversation
@@ -26,8 +27,7 @@ from turnkeep_langgraph._conversation import (
     read_items,
     with_input,
 )
-from turnkeep_langgraph._exit_mode import Given
-from turnkeep_langgraph._input import MESSAGES
+from turnkeep_langgraph._input import MESSAGES, Given
 from turnkeep_langgraph._records import CheckpointRecords, StoredCheckpoint
 from turnkeep_langgraph._shapes import as_list, id_of, text_of
 
@@ -111,14 +111,18 @@ def note_wordings(
 
 
 def follow_removals(records: CheckpointRecords, parent: StoredCheckpoint, given: Given) -> None:
-    """Stand in for `follow_step` over the input of a run that does not save it."""
+    """Follow a caller who removes the last messages, perhaps to give another in their place.
+
+    A list that loses its start was trimmed or reset, unless that is an edit of the first message.
+    """
     if not given.removals:
         return
     with suppress(DataError):
         before = load_items(records, parent)
         now = apply_writes([before, given.removals, list(given.texts)])
         old, new = ([describe(item)[1:] for item in items] for items in (before, now))
-        if old[:1] == new[:1]:
+        by_id = all(each.id != REMOVE_ALL_MESSAGES for each in given.removals)
+        if old[:1] == new[:1] or (given.texts and by_id):
             follow_conversation(records.draft, old, new)
 
 

@@ -1,6 +1,6 @@
 """LangGraph's checkpoints and writes to and from a thread's records."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ from turnkeep_langgraph._compat import (
     TranscriptRef,
     resume_values,
 )
-from turnkeep_langgraph._input import MESSAGES, examples_in, with_shorthand
+from turnkeep_langgraph._input import MESSAGES, Given, examples_in, with_shorthand
 from turnkeep_langgraph._records import (
     PRUNED,
     CheckpointRecords,
@@ -61,8 +61,8 @@ class Caller(NamedTuple):
 
     extract: bool
     speaker: str | None
-    given: _exit_mode.Given = _exit_mode.Given()
-    """The input of a run that does not save it."""
+    given: Given
+    """What the caller gave, until the root graph's next checkpoint."""
 
     def authorship(self, **fields: Any) -> Authorship:
         return Authorship(extract=self.extract, speaker=self.speaker, **fields)
@@ -135,16 +135,15 @@ def write(
     if _exit_mode.applies(configurable):
         values = _exit_mode.conversation_first(values)
         authorship.answers = [*authorship.answers, *_texts(resume_values(configurable))]
-        authorship.typed = "first" if source and not records.memo.input_saved else "none"
+        if source:
+            _expect_input(records, caller.given, checkpoint["channel_versions"])
         records.memo.input_saved &= not source
     if source in ("input", "update"):
         authorship.typed = "all"
     if authorship.typed != "none":
         given = values.get(START) if source == "input" else values
         channels = checkpoint["channel_versions"]
-        authorship.examples = examples_in(given, channels, is_input=source == "input")
-        authorship.examples |= {*caller.given.examples}
-        authorship.given = [*caller.given.texts]
+        authorship.examples |= examples_in(given, channels, is_input=source == "input")
         if source == "input" and type(given) is dict and records.memo.codec.serde is None:
             values[START] = {name: with_shorthand(name, value) for name, value in given.items()}
 
@@ -190,9 +189,10 @@ def write(
     elif not ns:
         is_whole_run = _exit_mode.applies(configurable)
         _session.follow_step(records, parent, stored, values, pointers, is_whole_run=is_whole_run)
+        if parent:
+            _branches.follow_removals(records, parent, caller.given)
         if parent and is_whole_run:
             # It may have trimmed and grown, which would look like a rollback.
-            _branches.follow_removals(records, parent, caller.given)
             _branches.note_wordings(records, parent, values)
         elif parent:
             _branches.follow_step(records, parent, stored, values, by_caller=source == "update")
@@ -209,11 +209,9 @@ def write(
 def write_root_turns(records: CheckpointRecords, state: Mapping[str, Any], caller: Caller) -> None:
     """Store the root graph's new messages, ahead of a subgraph that saves before it does."""
     _index_messages(records, "", None)
-    authorship = records.turns.authorship = caller.authorship(
-        typed="none" if records.memo.input_saved else "first",
-        answers=records.memo.answers,
-        examples=examples_in(state),
-    )
+    authorship = caller.authorship(answers=records.memo.answers, examples=examples_in(state))
+    records.turns.authorship = authorship
+    _expect_input(records, caller.given, state)
     records.memo.has_messages |= MESSAGES in state
     for channel, value in state.items():
         records.turns.aside = _session.is_aside(records, "", channel)
@@ -221,6 +219,14 @@ def write_root_turns(records: CheckpointRecords, state: Mapping[str, Any], calle
         with suppress(ValidationError):
             records.values.pack(value, channel)
     records.memo.input_saved = authorship.typed == "none"
+
+
+def _expect_input(records: CheckpointRecords, given: Given, channels: Collection[str]) -> None:
+    """Say which of the messages are the user's, in a run that does not save its input."""
+    if not (records.memo.input_saved or (given.is_silent and MESSAGES in channels)):
+        authorship = records.turns.authorship
+        authorship.typed, authorship.given = "first", [*given.texts]
+        authorship.examples.update(given.examples)
 
 
 def _unchanged(

@@ -4,11 +4,10 @@ A subgraph that pauses then saves before the root graph, which holds the user's 
 writes that rebuild a `DeltaChannel` go to a pool of threads all at once.
 """
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END
 
@@ -21,8 +20,6 @@ from turnkeep_langgraph._compat import (
     RUNTIME_KEY,
     read_state,
 )
-from turnkeep_langgraph._input import MESSAGES, examples_in
-from turnkeep_langgraph._shapes import is_message, is_pair, role_of, text_of
 
 # Only a run that fails as it saves leaves anything behind.
 _MAX_SAVING = 4096
@@ -39,23 +36,6 @@ def conversation_first(values: Mapping[str, Any]) -> dict[str, Any]:
         return item[0] == END, -len(item[1]) if isinstance(item[1], list) else 0
 
     return dict(sorted(values.items(), key=rank))
-
-
-class Given(NamedTuple):
-    """What a run's input had for the conversation, noted before a node can change it."""
-
-    texts: Sequence[str] = ()
-    """Of the user's own messages."""
-    examples: Collection[str] = ()
-    removals: Sequence[RemoveMessage] = ()
-
-    @classmethod
-    def of(cls, items: list[Any]) -> "Given":
-        removals = [item for item in items if isinstance(item, RemoveMessage)]
-        items = [("user", item) if isinstance(item, str) else item for item in items]
-        said = (m for m in items if (is_message(m) or is_pair(m)) and role_of(m) == "user")
-        examples = examples_in({MESSAGES: items}, is_input=True)
-        return cls([t for t in map(text_of, said) if t and t not in examples], examples, removals)
 
 
 class Task(NamedTuple):

@@ -1,12 +1,14 @@
 """Which part of a caller's input is the conversation, and so may hold the user's own words."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from langchain_core.messages import RemoveMessage
 from langgraph.types import Command
 
 from turnkeep_langgraph._shapes import (
     as_list,
+    id_of,
     is_example,
     is_from_model,
     is_message,
@@ -24,10 +26,31 @@ def fields_of(values: Any) -> Mapping[str, Any]:
     return values if isinstance(values, Mapping) else getattr(values, "__dict__", {})
 
 
-def messages_given(given: Any) -> list[Any]:
-    """Return what a run's input, which may be a `Command`, has for `messages`."""
-    given = given.update if isinstance(given, Command) else given
-    return as_list(fields_of(given).get(MESSAGES, []))
+class Given(NamedTuple):
+    """What a caller gave for `messages`, noted before a reducer or a node can change it."""
+
+    ids: Sequence[str] = ()
+    texts: Sequence[str] = ()
+    """Of the user's own messages."""
+    examples: Collection[str] = ()
+    removals: Sequence[RemoveMessage] = ()
+    is_silent: bool = False
+    """Whether it is certain that the caller gave no message."""
+
+    @classmethod
+    def of(cls, given: Any) -> "Given":
+        given = given.update if isinstance(given, Command) else given
+        items = as_list(fields_of(given).get(MESSAGES, []))
+        items = [("user", item) if isinstance(item, str) else item for item in items]
+        examples = examples_in({MESSAGES: items}, is_input=True)
+        said = (m for m in items if (is_message(m) or is_pair(m)) and role_of(m) == "user")
+        return cls(
+            ids=[*filter(None, map(id_of, items))],
+            texts=[text for text in map(text_of, said) if text and text not in examples],
+            examples=examples,
+            removals=[item for item in items if isinstance(item, RemoveMessage)],
+            is_silent=given is None or (isinstance(given, Mapping) and not items),
+        )
 
 
 def message_lists(values: Any) -> dict[str, list[Any]]:

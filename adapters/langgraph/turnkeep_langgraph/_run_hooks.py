@@ -16,13 +16,12 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
 
 from turnkeep.kit import Exchange, SharedCache
-from turnkeep_langgraph._shapes import id_of
 
 _MOST_QUESTIONS = 16_384
 
 # A graph reads its thread straight after it starts, so the run last started is the reader.
 _last_started: ContextVar[UUID | None] = ContextVar("turnkeep_run", default=None)
-_last_input: ContextVar[Any] = ContextVar("turnkeep_input", default=None)
+_last_input: ContextVar[Any] = ContextVar("turnkeep_input", default=...)
 _open_runs: dict[UUID | None, list[Exchange]] = {}
 _given_to_model: SharedCache[str, bool] = SharedCache(_MOST_QUESTIONS)
 
@@ -77,7 +76,7 @@ def watch(*, runs: bool) -> None:
 
 
 def input_of_run() -> Any:
-    """Return what the calling run was given. Ask before it runs a node."""
+    """Return what the calling run was given, or `...` if unseen. Ask before it runs a node."""
     return _last_input.get()
 
 
@@ -85,9 +84,9 @@ def was_given_to_model(message_id: str) -> bool:
     return bool(_given_to_model.get(message_id))
 
 
-def note_unseen(messages: Iterable[Any]) -> None:
+def note_unseen(message_ids: Iterable[str]) -> None:
     """Note a caller's messages, whose ids another thread or an earlier wording may have had."""
-    for message_id in filter(None, map(id_of, messages)):
+    for message_id in message_ids:
         _given_to_model.pop(message_id)
 
 

@@ -52,8 +52,8 @@ from turnkeep_langgraph import (
 )
 from turnkeep_langgraph._checkpoints import SAID_AT_KEY, Caller
 from turnkeep_langgraph._compat import DELTA_COUNTERS_KEY, DURABILITY_KEY, Transcript, TranscriptRef
-from turnkeep_langgraph._exit_mode import Given, Task, run_and_checkpoint, run_of
-from turnkeep_langgraph._input import messages_given
+from turnkeep_langgraph._exit_mode import Task, run_and_checkpoint, run_of
+from turnkeep_langgraph._input import Given
 from turnkeep_langgraph._owner import Threads, UserOption, is_in_run
 from turnkeep_langgraph._records import (
     CHECKPOINTS,
@@ -124,9 +124,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
             if checkpoint_id and not exchange.exists():
                 raise _checkpoints.thread_is_gone()
             _run_hooks.hold_until_run_ends(exchange)
-            _run_hooks.note_unseen(given := messages_given(_run_hooks.input_of_run()))
-            if _exit_mode.applies(configurable):
-                self._inputs.put(run_of(config), Given.of(given))
+            self._note_input(config, _run_hooks.input_of_run())
         if not exchange.exists():
             return None
         with exchange.read() as view:
@@ -195,8 +193,8 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         if parent_id and not exchange.exists():
             raise _checkpoints.thread_is_gone()
         caller = self._caller(config)
-        if not ns and checkpoint["channel_versions"] and _exit_mode.applies(configurable):
-            caller = caller._replace(given=self._inputs.pop(run_of(config)) or Given())
+        if not ns and checkpoint["channel_versions"]:
+            self._inputs.pop(run_of(config))
         forked_at = self._newest_at_fork.get(run_and_checkpoint(config))
         # Another saver did not record why a thread branched, and a fork is the likelier reason.
         chose_parent = forked_at is not None or SAID_AT_KEY in configurable
@@ -242,7 +240,7 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         task = Task(config, list(writes), task_id, task_path)
         durability = config["configurable"].get(DURABILITY_KEY)
         if not is_in_run(config):
-            _run_hooks.note_unseen(messages_given(dict(task.writes)))
+            self._note_input(config, dict(task.writes))
         if refusal := _guardrails.refusal_in(config, dict(task.writes), task_path):
             ids = config["configurable"]
             ns, checkpoint_id = ids.get("checkpoint_ns", ""), ids["checkpoint_id"]
@@ -274,7 +272,12 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
         )
 
     def _caller(self, config: RunnableConfig) -> Caller:
-        return Caller(self._extract, self._threads.speaker(config))
+        given = self._inputs.get(run_of(config)) or Given()
+        return Caller(self._extract, self._threads.speaker(config), given)
+
+    def _note_input(self, config: RunnableConfig, value: Any) -> None:
+        self._inputs.put(run_of(config), given := Given.of(value))
+        _run_hooks.note_unseen(given.ids)
 
     def _save_edit(self, config: RunnableConfig, message: BaseMessage) -> None:
         """Store a redaction now. The graph does not wait for its own write of it to finish."""

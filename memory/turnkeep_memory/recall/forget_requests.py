@@ -180,7 +180,7 @@ def _read(match: re.Match[str]) -> Iterator[ForgetRequest]:
     if match["statement"]:
         yield ForgetRequest("statement", Wording.of(match["statement"]))
     elif match["habit"]:
-        yield attribute(f"{match['habit']} Acme")
+        yield attribute(f"{match['habit']} a Tesla")
     elif place := (match["place"] or "").lower():
         yield attribute(f"{place} {_PREPOSITIONS.get(place, 'at')} Somewhere")
     elif match["age"]:

@@ -18,6 +18,8 @@ from langchain.agents.middleware import (
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import add_messages
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Command, interrupt
 
 from tests.adapters.langgraph.graphs import DeltaState, State, chat, on, reply, say, transcript
 from tests.adapters.langgraph.test_contract import Model
@@ -528,4 +530,37 @@ def test_a_refusal_counts_though_a_model_was_given_another_message_with_that_id(
     graph.invoke({"messages": [HumanMessage(VEGAN, id="1")]}, on("first"))
     with pytest.raises(PermissionError):
         graph.invoke({"messages": [HumanMessage(PEANUTS, id="1")]}, on("second"))
+    assert facts(ann) == {VEGAN}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("state", [State, DeltaState])
+@pytest.mark.parametrize("way", ["async", "exit", "update_state"])
+async def test_the_first_message_is_edited_by_its_removal_and_a_reset_is_no_edit(
+    keep, ann, way, state
+):
+    graph = chat(TurnkeepSaver(keep), state=state)
+
+    async def replace(ids, text):
+        given = {"messages": [*(RemoveMessage(id=each) for each in ids), HumanMessage(text)]}
+        if way == "update_state":
+            await graph.aupdate_state(on(), given)
+        else:
+            await graph.ainvoke(given, on(), durability=way)
+
+    await replace([m.id for m in graph.invoke(say(PEANUTS), on())["messages"]], SHELLFISH)
+    assert facts(ann) == {SHELLFISH}
+    await replace([REMOVE_ALL_MESSAGES], VEGAN)
+    assert facts(ann) == {SHELLFISH, VEGAN}
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("durability", ["async", "exit"])
+async def test_a_run_that_is_given_no_message_has_none_of_the_users(keep, ann, durability):
+    def ask(state):
+        interrupt("Go on?")
+
+    graph = chat(TurnkeepSaver(keep), ask, lambda state: say(LEEDS), reply)
+    for given in (say(VEGAN), Command(resume=True), {"value": 1}, Command(resume=True)):
+        await graph.ainvoke(given, on(), durability=durability)
     assert facts(ann) == {VEGAN}

@@ -1,4 +1,4 @@
-"""Keeps what was forgotten from coming back with a replay or an edit. A tombstone holds no words."""
+"""Keeps a replay or an edit from undoing a forget. A tombstone holds no words."""
 
 from __future__ import annotations
 
