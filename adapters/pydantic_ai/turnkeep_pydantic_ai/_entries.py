@@ -8,7 +8,6 @@ An entry's last turn has the entry's id as its ref, and a payload of:
 - `instructions`: the key of the record that holds them, since every request repeats them
 """
 
-import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -147,6 +146,11 @@ def add(
             line.extract = not (
                 copied_role or authorship.copied or is_refused or authorship.speaker
             )
+            if line.role == "user" and is_refused:
+                draft.put(_refusal_key(text), b"")
+            elif line.role == "user" and entry.message.run_id is None and line.extract:
+                # A web client keeps a refused prompt, and sends it as history past the guardrail.
+                line.extract = draft.get(_refusal_key(text)) is None
             line.is_copy = copied_role is not None
         refs = _add(draft, entry, rest, lines, authorship.speaker)
         added += [
@@ -154,6 +158,10 @@ def add(
             for ref, line in zip(refs, lines, strict=True)
         ]
     return added
+
+
+def _refusal_key(text: str) -> str:
+    return f"refused/{_turns.digest(text)}"
 
 
 def _is_refusal(message: ModelMessage) -> bool:
@@ -200,8 +208,7 @@ def _add(
     }
     instructions = rest.pop("instructions", None)
     if instructions is not None:
-        digest = hashlib.sha256(instructions.encode("utf-8", "surrogatepass")).hexdigest()
-        key = payload["instructions"] = f"instructions/{digest[:32]}"
+        key = payload["instructions"] = f"instructions/{_turns.digest(instructions)}"
         if draft.get(key) is None:
             draft.put(key, instructions)
 

@@ -5,13 +5,17 @@ what is stored. Saved as it is, each run would store and extract the whole chat 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pydantic_ai.messages import ModelMessage
 
 from turnkeep_pydantic_ai._prompt import MessageCodec
+from turnkeep_pydantic_ai._turns import digest
 
 _CODEC = MessageCodec()
+_TYPED = "turnkeep_typed"
+"""In a request's metadata, the digest of the prompt as it was before a capability changed it."""
 
 
 class _Fingerprint(NamedTuple):
@@ -22,6 +26,24 @@ class _Fingerprint(NamedTuple):
     by_user: bool
 
 
+def prompts_in(message: ModelMessage) -> list[str]:
+    return [part.text for part in _CODEC.describe(message) if part.kind == "user"]
+
+
+def with_typed_noted(
+    messages: Sequence[ModelMessage], run_id: str | None, typed: str
+) -> list[ModelMessage]:
+    """If a run's prompt was redacted, let it match the client's copy, which still has the words."""
+    noted = list(messages)
+    for i, message in enumerate(noted):
+        if message.run_id == run_id and (prompts := prompts_in(message)):
+            if typed not in prompts:
+                metadata = (message.metadata or {}) | {_TYPED: digest(typed)}
+                noted[i] = replace(message, metadata=metadata)
+            break
+    return noted
+
+
 def with_stored_start(
     resent: Sequence[ModelMessage], stored: Sequence[ModelMessage]
 ) -> list[ModelMessage]:
@@ -30,8 +52,9 @@ def with_stored_start(
     shared = matched = 0
     for count, message in enumerate(stored, 1):
         position, departs = matched, False
+        typed = (message.metadata or {}).get(_TYPED)
         for part in _fingerprints(message):
-            if position < len(copies) and copies[position][1].key == part.key:
+            if position < len(copies) and _is_copy(copies[position][1], part, typed):
                 position += 1
             else:
                 departs |= part.by_user
@@ -46,6 +69,11 @@ def with_stored_start(
     i, last = copies[matched - 1]
     rest = _CODEC.edit(resent[i], dict.fromkeys(range(last.position + 1)))
     return [*stored[:shared], *([rest] if any(_fingerprints(rest)) else []), *resent[i + 1 :]]
+
+
+def _is_copy(resent: _Fingerprint, stored: _Fingerprint, typed: str | None) -> bool:
+    was_changed = typed is not None and stored.by_user and resent.by_user
+    return resent.key == stored.key or (was_changed and digest(resent.key[1] or "") == typed)
 
 
 def _fingerprints(message: ModelMessage) -> Iterator[_Fingerprint]:

@@ -15,7 +15,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, Tool
 from turnkeep import User
 from turnkeep.kit import is_outage
 from turnkeep_pydantic_ai._entries import Authorship
-from turnkeep_pydantic_ai._resent import with_stored_start
+from turnkeep_pydantic_ai._resent import prompts_in, with_stored_start, with_typed_noted
 from turnkeep_pydantic_ai._store import TurnkeepConversationStore
 
 
@@ -29,6 +29,9 @@ class RunHistory:
         self._store = store
         self._stored = stored
         self._usage_before = copy(ctx.usage)
+        # A web client's prompt is the last message of the history that it sends.
+        sent = [text for message in ctx.messages[-1:] for text in prompts_in(message)]
+        self._typed = [ctx.prompt] if isinstance(ctx.prompt, str) else sent[-1:]
         # A caller who passes a history has chosen what the model sees.
         if not ctx.messages:
             ctx.messages.extend(stored.messages)
@@ -92,11 +95,16 @@ class RunHistory:
             await self._save(list(messages), None)
         elif added:
             await self._set_aside(added)
+        elif is_refusal and not self._continues and last and prompts_in(last):
+            # A web client's prompt came with its history, and will come again in the next.
+            await self._set_aside([last])
 
     async def _save(
         self, messages: list[ModelMessage], waiting_on: DeferredToolRequests | None
     ) -> None:
         conversation = self._stored
+        for typed in self._typed:
+            messages = with_typed_noted(messages, self._ctx.run_id, typed)
         if self._continues:
             conversation.messages += self._added(messages)
         else:

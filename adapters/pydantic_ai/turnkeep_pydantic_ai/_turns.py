@@ -5,6 +5,7 @@ the system prompt, tool results and the user's words at once. The text is cut ou
 JSON, and each cut is noted as `[path, turn, start, stop, is_json]`, so nothing is stored twice.
 """
 
+import hashlib
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -165,6 +166,10 @@ def dump_record(record: ConversationRecord) -> bytes:
 
 def load_record(data: bytes) -> ConversationRecord:
     return _load(_RECORDS, json.loads(data.decode("utf-8", "surrogatepass")), "conversation")
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 def to_json(value: Any) -> str:

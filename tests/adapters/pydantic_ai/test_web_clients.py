@@ -6,8 +6,10 @@ from pydantic_ai import Agent, DeferredToolRequests, Tool, ToolReturn
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 from pydantic_ai.ui.vercel_ai.request_types import SubmitMessage
+from pydantic_ai_harness import GuardrailResult, InputGuardrail
 
 from tests.adapters.pydantic_ai.agents import make_agent, outline, transcript, weather
+from tests.adapters.pydantic_ai.test_control import LEEDS, PEANUTS, VEGAN, facts, refuse
 from turnkeep_pydantic_ai import TurnkeepCapability
 
 
@@ -115,3 +117,46 @@ async def test_regenerating_and_editing_branch_where_the_client_did(ann, store):
     texts = [text for _, text in outline((await store.load("c")).messages)]
     assert texts == ["one", "answer 0", "two, put better", "answer 1"]
     assert len((await store.read_record("c")).branches) == 2
+
+
+@pytest.mark.parametrize(
+    ("verdict", "learnt"),
+    [
+        (lambda prompt: GuardrailResult.block("No health data."), set()),
+        (refuse, set()),
+        (lambda prompt: GuardrailResult.replace(LEEDS), {LEEDS}),
+    ],
+    ids=["block", "raise", "replace"],
+)
+@pytest.mark.parametrize("opening", [[], ["Hello."]])
+async def test_what_a_guardrail_stopped_is_not_learnt_from_a_later_history(
+    ann, verdict, learnt, opening
+):
+    guard = InputGuardrail(lambda p: verdict(p) if "allergic" in p else GuardrailResult.allow())
+    client = Client(make_agent(TurnkeepCapability(ann), guard))
+    for text in opening:
+        await client.say(text)
+    try:
+        await client.say(PEANUTS)
+    except AssertionError:
+        client.messages[-1]["parts"].append({"type": "text", "text": "Something went wrong."})
+    for text in (VEGAN, "Thanks."):
+        await client.say(text)
+    assert facts(ann) == {VEGAN} | learnt
+    assert "peanuts" not in ann.brief(PEANUTS).text
+
+
+async def test_a_prompt_that_met_a_bug_is_learnt_once_it_is_answered(ann):
+    errors = [KeyError("A bug.")]
+
+    def flaky(prompt):
+        if errors:
+            raise errors.pop()
+        return GuardrailResult.allow()
+
+    client = Client(make_agent(TurnkeepCapability(ann), InputGuardrail(flaky)))
+    with pytest.raises(AssertionError):
+        await client.say(VEGAN)
+    client.messages.pop()
+    await client.submit()
+    assert facts(ann) == {VEGAN}
