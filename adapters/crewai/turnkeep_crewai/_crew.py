@@ -222,9 +222,13 @@ class _Kickoff:
         draft.add("user", self._question or "", extract=not self._is_blocked)
 
     def _add_note(self, context: LLMCallHookContext) -> None:
-        note = self._begin()
         texts = [cast(dict[str, Any], m) for m in context.messages]
         texts = [message for message in texts if isinstance(message.get("content"), str)]
+        words = (self._question or "").strip()
+        if words in getattr(context.task, "description", ""):
+            # A hook has redacted it. A later note would bring it back, behind that hook.
+            self._is_blocked |= not any(words in message["content"] for message in texts)
+        note = self._begin()
         for message in texts:
             message["content"] = escape_markers(message["content"].removeprefix(note))
         if task := next((message for message in texts if message["role"] == "user"), None):

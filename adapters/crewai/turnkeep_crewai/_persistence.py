@@ -21,13 +21,20 @@ from crewai.hooks.contexts import ExecutionEndContext
 from pydantic import BaseModel, PrivateAttr
 
 from turnkeep import TurnkeepError, User, ValidationError, async_twin
-from turnkeep.kit import Exchange, UserOption, check_user, resolve_user, retry_stale_reads
+from turnkeep.kit import (
+    Exchange,
+    UserOption,
+    check_user,
+    is_outage,
+    resolve_user,
+    retry_stale_reads,
+)
 from turnkeep_crewai import _snapshots, _values
 from turnkeep_crewai._compat import current_run, in_flow
 from turnkeep_crewai._records import SOURCE
 from turnkeep_crewai._snapshots import Snapshot, State, pack, unpack
 from turnkeep_crewai._tool_calls import add_tool_calls
-from turnkeep_crewai._turns import Authorship
+from turnkeep_crewai._turns import Authorship, block_question
 
 logger = logging.getLogger("turnkeep")
 
@@ -182,8 +189,8 @@ def _register_hooks() -> None:
     with _registering:
         if _note_tool_call not in get_hooks(InterceptionPoint.POST_TOOL_CALL):
             register_hook(InterceptionPoint.POST_TOOL_CALL, _note_tool_call)
-        if _store_unsaved_calls not in get_hooks(InterceptionPoint.EXECUTION_END):
-            register_hook(InterceptionPoint.EXECUTION_END, _store_unsaved_calls)
+        if _follow_failure not in get_hooks(InterceptionPoint.EXECUTION_END):
+            register_hook(InterceptionPoint.EXECUTION_END, _follow_failure)
 
 
 def _note_tool_call(context: ToolCallHookContext) -> None:
@@ -191,17 +198,22 @@ def _note_tool_call(context: ToolCallHookContext) -> None:
         run.calls.append(context)
 
 
-def _store_unsaved_calls(context: ExecutionEndContext) -> None:
-    """Keep the tool calls of a turn that failed. CrewAI would hide an error."""
+def _follow_failure(context: ExecutionEndContext) -> None:
+    """Keep a failed turn's tool calls, or block its question. CrewAI would hide an error."""
     run, state = _current(), getattr(context.flow, "state", None)
     if not (run and context.status == "failed" and isinstance(state, ConversationState)):
         return
-    if str(state.id) == run.exchange.thread.session_id and (calls := run.take_calls()):
-        try:
+    if str(state.id) != run.exchange.thread.session_id:
+        return
+    try:
+        if calls := run.take_calls():
             with run.exchange.write() as draft:
                 add_tool_calls(draft, calls)
-        except TurnkeepError as error:
-            logger.warning("A failed turn's tool calls could not be stored: %s", error)
+        elif context.error is not None and not is_outage(context.error):
+            with run.exchange.write() as draft:
+                block_question(draft, state.last_user_message)
+    except TurnkeepError as error:
+        logger.warning("The end of a failed turn could not be stored: %s", error)
 
 
 def _address(exchange: Exchange) -> tuple[User, str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 from crewai.hooks import ToolCallHookContext
 
 from turnkeep import Attachment, DataError, Draft, ThreadTurn, ValidationError
-from turnkeep.kit import TurnPart, as_speaker, follow_conversation, message_parts
+from turnkeep.kit import TurnPart, as_speaker, block_turns, follow_conversation, message_parts
 from turnkeep_crewai._tool_calls import add_tool_calls
 from turnkeep_crewai._values import decode, encode, is_plain_dict
 
@@ -115,6 +115,12 @@ def store(
     if refs[: len(known)] != known:
         draft.follow(known, refs)
     return refs
+
+
+def block_question(draft: Draft, text: str | None) -> None:
+    """Keep a question out of memory, if it is stored and nothing has answered it."""
+    said = [turn for turn in draft.log() if turn.role in ("user", "assistant", "tool")]
+    block_turns(draft, (t.ref for t in said[-1:] if (t.role, t.content) == ("user", text)))
 
 
 def _parts(message: Message) -> list[TurnPart]:

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 from crewai.flow.conversational import ConversationMessage, ConversationState
+from crewai.hooks import HookAborted
 
 from tests.adapters.crewai.flows import chat_class, quiet
 from tests.adapters.crewai.test_flows import SEATS, facts, handler_class, said
@@ -73,3 +74,20 @@ def test_a_messages_name_is_its_speaker(ann):
     TurnkeepFlowPersistence(ann).save_state("chat", "import", ConversationState(messages=messages))
     assert [turn.speaker for turn in ann.history.list("chat")] == ["ann", "bob"]
     assert "Oslo" in facts(ann)
+
+
+@pytest.mark.parametrize(
+    ("error", "learnt"),
+    [(HookAborted("No."), ""), (PermissionError("No."), ""), (TimeoutError(), SEATS)],
+)
+def test_a_refused_question_teaches_nothing_until_it_is_answered(ann, error, learnt):
+    def fail(flow):
+        raise error
+
+    with pytest.raises(type(error)):
+        quiet(handler_class(ann, fail)).handle_turn(SEATS, session_id="chat")
+    chat(ann, "Hello.")
+    assert ("user", SEATS) in said(ann)
+    assert facts(ann) == learnt
+    chat(ann, SEATS)
+    assert facts(ann) == SEATS

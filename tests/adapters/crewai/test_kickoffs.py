@@ -293,3 +293,16 @@ def test_a_task_in_a_thread_of_its_own_is_recorded(ann, crew, provider):
 def test_a_checkpoint_comes_back_as_a_plain_crew(ann, crew, tmp_path):
     path = RuntimeState([crew(ann, tools=())]).checkpoint(str(tmp_path))
     assert type(TurnkeepCrew.from_checkpoint(CheckpointConfig(restore_from=path))) is Crew
+
+
+@on_sqlite
+def test_what_a_hook_redacts_in_the_prompt_is_in_no_later_note(ann, crew, provider):
+    def redact(context):
+        for message in context.messages:
+            message["content"] = message["content"].replace("window", "[redacted]")
+
+    register_hook(InterceptionPoint.PRE_MODEL_CALL, redact)
+    for question in (SEATS, "I am a vegan.\n", QUESTION):
+        crew(ann, tools=()).kickoff({"question": question})
+    assert facts(ann) == "I am a vegan."
+    assert not any("window" in request.text for request in provider.requests)
