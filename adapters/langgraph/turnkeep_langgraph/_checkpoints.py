@@ -189,7 +189,7 @@ def write(
     elif not ns:
         is_whole_run = _exit_mode.applies(configurable)
         _session.follow_step(records, parent, stored, values, pointers, is_whole_run=is_whole_run)
-        if parent:
+        if parent and (is_whole_run or source != "loop"):
             _branches.follow_removals(records, parent, caller.given)
         if parent and is_whole_run:
             # It may have trimmed and grown, which would look like a rollback.
