@@ -254,9 +254,7 @@ def write_task(
     ns, checkpoint_id = configurable.get("checkpoint_ns", ""), configurable["checkpoint_id"]
     _index_messages(records, ns, checkpoint_id)
 
-    answers = records.memo.answers
-    answers += [text for channel, value in writes if channel == RESUME for text in _texts(value)]
-    del answers[:-_MAX_ANSWERS]
+    note_answers(records, [value for channel, value in writes if channel == RESUME])
     is_input = not ns and task_path.endswith(INPUT_PATH)
     if is_input and _exit_mode.applies(configurable):
         records.memo.input_saved = True
@@ -264,7 +262,7 @@ def write_task(
     from_caller = not ns and (RUNTIME_KEY not in configurable or not task_path)
     authorship = records.turns.authorship = caller.authorship(
         typed="all" if is_input or (from_caller and NODE_PATH not in task_path) else "none",
-        answers=answers,
+        answers=records.memo.answers,
         input_of=checkpoint_id if is_input else None,
         said_at=configurable.get(SAID_AT_KEY),
     )
@@ -300,6 +298,12 @@ def write_task(
         records.turns.reinstate(message)
 
 
+def note_answers(records: CheckpointRecords, values: list[Any]) -> None:
+    """Note what the user answered to interrupts, for a node may make a message of it."""
+    records.memo.answers += _texts(values)
+    del records.memo.answers[:-_MAX_ANSWERS]
+
+
 def _index_messages(records: CheckpointRecords, ns: str, checkpoint_id: str | None) -> None:
     """Load the newest messages unless a read has, so that a write does not store them again."""
     if records.memo.indexed:
@@ -329,10 +333,10 @@ def _index_messages(records: CheckpointRecords, ns: str, checkpoint_id: str | No
 def _texts(value: Any, depth: int = 0) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif depth < 5 and isinstance(value, list | tuple | dict):
+    elif depth < 6 and isinstance(value, list | tuple | dict):
         for child in value.values() if isinstance(value, dict) else value:
             yield from _texts(child, depth + 1)
-    elif depth < 5 and hasattr(value, "content"):
+    elif depth < 6 and hasattr(value, "content"):
         yield from _texts(value.content, depth + 1)
 
 

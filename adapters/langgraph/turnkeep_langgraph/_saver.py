@@ -27,7 +27,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
 from turnkeep import ConflictError, Draft, Keep, ValidationError, View, async_twin
 from turnkeep.kit import (
@@ -150,6 +150,10 @@ class TurnkeepSaver(BaseCheckpointSaver[str]):
                 has_next = any(map(_compat.is_trigger, found.checkpoint["channel_values"]))
                 records.memo.takes_up = has_next or bool(found.pending_writes)
                 records.memo.refusals.pop(stored.id, None)
+                if _exit_mode.applies(configurable):
+                    earlier = [w[2] for w in found.pending_writes or () if w[1] == RESUME]
+                    answer = getattr(_run_hooks.input_of_run(), "resume", None)
+                    _checkpoints.note_answers(records, [*earlier, answer])
             return found
 
     def list(

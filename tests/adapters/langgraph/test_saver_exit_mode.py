@@ -124,3 +124,15 @@ def test_delta_writes_that_arrive_backwards_are_stored_in_order(keep, ann):
 
     expected = ["hi", "reply 1", "reply 2", "also", "yes", "reply 5"]
     assert [text for _, text in transcript(ann)] == texts(graph) == expected
+
+
+@on_sqlite
+def test_answers_from_before_a_restart_are_the_users(place, saver, ann):
+    def interview(state):
+        answers = [interrupt("Diet?"), interrupt("Home?")]
+        return {"messages": [HumanMessage(text) for text in ("A node's words.", *answers)]}
+
+    run(chat(saver, interview), say("hi"), Command(resume="I am vegan."))
+    restarted = TurnkeepSaver(place.connect(embedder=None))
+    run(chat(restarted, interview), Command(resume="I live in Leeds."))
+    assert roles(ann) == ["user", "prompt", "user", "user"]
