@@ -1,6 +1,7 @@
 """A session's items, as a `MessageLog`."""
 
-from collections.abc import Callable, Iterable, Sequence
+import marshal
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -12,7 +13,6 @@ from turnkeep.kit import (
     MessageLog,
     TurnPart,
     as_speaker,
-    copier,
     message_parts,
     retry_stale_reads,
 )
@@ -23,6 +23,17 @@ from turnkeep_openai_agents._turns import Item, arguments_key, role_of, to_item,
 T = TypeVar("T")
 
 SOURCE = "openai-agents"
+
+# A fixed list, because Python 3.12 never frees an interned string.
+_COMMON = {
+    word: word
+    for words in (
+        ("type", "id", "status", "role", "content", "text", "annotations", "logprobs"),
+        ("call_id", "name", "arguments", "output", "function_call", "function_call_output"),
+        ("message", "user", "assistant", "completed", "input_text", "output_text"),
+    )
+    for word in words
+}
 
 
 class ItemLog(MessageLog[Item]):
@@ -78,6 +89,17 @@ class ItemLog(MessageLog[Item]):
             self.add(unlearnt, None)
         self.replace(new)
 
+    def copy_in(
+        self, messages: Iterable[Item], *, retracted: Collection[int] = (), **options: Any
+    ) -> None:
+        """The newly copied messages that are `retracted` count as unanswered."""
+        known = self.listing().turns
+        super().copy_in(messages, retracted=retracted, **options)
+        listing = self.listing()
+        refs = (ref for i, ref in enumerate(listing.refs) if i in retracted and ref not in known)
+        if texts := {ref: listing.turns[ref].content for ref in refs}:
+            self.thread.update(lambda draft: Unanswered(draft).block(texts))
+
     def compact(self, output: Sequence[Item], keep: int = 0, expected: object = None) -> bool:
         """List a compaction's output after the first `keep` items, if the refs are as `expected`.
 
@@ -99,21 +121,22 @@ class ItemLog(MessageLog[Item]):
 
     def items(self, part: slice = slice(None)) -> list[Item]:
         """Like `list`, but a turn is decoded only once."""
-        return [copy() for copy, _ in self._decoded(part, cached=False)]
+        return [marshal.loads(item) for item, _ in self._decoded(part, cached=False)]
 
     def receipts(self) -> list[dict[str, Any]]:
         """Return the listed replies' receipts, as of the run's last read."""
         return [receipt for _, receipt in self._decoded(slice(None), cached=True) if receipt]
 
     @retry_stale_reads
-    def _decoded(self, part: slice, *, cached: bool) -> list[tuple[Callable[[], Item], Any]]:
+    def _decoded(self, part: slice, *, cached: bool) -> list[tuple[bytes, Any]]:
         with self.thread.read(cached=cached) as view:
             listing, decoded = Listing(view), view.memo.setdefault(SOURCE, {})
             for ref in (refs := listing.refs[part]):
                 if ref not in decoded:
                     turn = listing.turns[ref]
                     item = to_item(turn.content, payload := turn.payload)
-                    decoded[ref] = copier(item), payload.get("receipt")
+                    # Never stored. It is the form that a new copy is fastest to make from.
+                    decoded[ref] = marshal.dumps(_interned(item)), payload.get("receipt")
             return [decoded[ref] for ref in refs]
 
     def add(self, items: Sequence[Item], run: Run | None) -> None:
@@ -166,6 +189,15 @@ class ItemLog(MessageLog[Item]):
         run.is_open = is_run and not waiting and not self.is_answer(items[-1])
         if not run.is_open:
             exchange.end()
+
+
+def _interned(value: Any) -> Any:
+    """Share the words that most items repeat. The SDK walks them several times for each request."""
+    if isinstance(value, dict):
+        return {_COMMON.get(key, key): _interned(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [*map(_interned, value)]
+    return _COMMON.get(value, value) if isinstance(value, str) else value
 
 
 def _calls(items: Sequence[Item]) -> tuple[list[dict[str, Any]], set[str | None]]:

@@ -10,9 +10,8 @@ from typing import Any, TypeAlias
 
 from agents import Session, SQLiteSession
 
-from turnkeep import DataError, Draft, Keep, User, ValidationError
-from turnkeep.kit import Listing, Migrated, Migration, checks_flags, migration_twin, remainder
-from turnkeep_openai_agents._guardrails import Unanswered
+from turnkeep import DataError, Keep, User, ValidationError
+from turnkeep.kit import Migrated, Migration, checks_flags, migration_twin, remainder
 from turnkeep_openai_agents._log import SOURCE
 from turnkeep_openai_agents._session import TurnkeepSession
 from turnkeep_openai_agents._turns import plain, role_of
@@ -74,16 +73,7 @@ def _copy(old: Session, new: Session, migration: Migration) -> int:
         # The SDK's stores keep input that a guardrail refused. Its only sign is having no reply.
         roles = [*map(role_of, items), "user"]
         refused = {i for i in range(len(items)) if roles[i] == roles[i + 1] == "user"}
-        known = new._log.listing().turns
-
-        def block(draft: Draft) -> None:
-            listing = Listing(draft)
-            refs = (ref for i, ref in enumerate(listing.refs) if i in refused and ref not in known)
-            Unanswered(draft).block({ref: listing.turns[ref].content for ref in refs})
-
         new._log.copy_in(items, dates=_dates(old, len(items)), retracted=refused)
-        if refused:
-            new._log.thread.update(block)
     elif missing := remainder(items, plain(migration.wait(new.get_items(_ALL)))):
         migration.wait(new.add_items([*missing]))  # type: ignore[list-item]
         if remainder(items, plain(migration.wait(new.get_items(_ALL)))):

@@ -98,3 +98,13 @@ async def test_what_is_not_a_store_is_refused(ann, session, old):
         migrate(SQLiteSession, ann, progress=False)
     with pytest.raises(ValidationError, match="several"):
         migrate(SQLiteSession, session, threads=["a", "b"], progress=False)
+
+
+async def test_a_migrated_message_with_no_reply_stays_unlearnt_when_it_is_put_back(ann, old):
+    with closing(SQLiteSession("chat", old)) as peer:
+        await peer.add_items([{"role": "user", "content": PEANUTS}])
+    items = await talk(old, "chat", VEGAN)
+    await amigrate(old, ann, progress=False)
+    await TurnkeepSession(ann, "chat").clear_session()
+    await TurnkeepSession(ann, "chat").add_items(items)
+    assert facts(ann) == [VEGAN]
