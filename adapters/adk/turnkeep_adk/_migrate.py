@@ -14,9 +14,7 @@ from turnkeep_adk._compat import shared_states
 from turnkeep_adk._events import dump
 from turnkeep_adk._memory import copy_thread
 from turnkeep_adk._sessions import TurnkeepSessionService
-from turnkeep_adk._state import Scope, read_all_shared, split_state
-
-_Key = tuple[str, str, str]
+from turnkeep_adk._state import Key, Scope, read_all_shared, split_state
 
 
 @checks_flags
@@ -24,7 +22,7 @@ def migrate(
     old: BaseSessionService,
     new: BaseSessionService,
     *,
-    threads: Iterable[_Key] | None = None,
+    threads: Iterable[Key] | None = None,
     progress: bool = True,
 ) -> Migrated:
     """Copy every app's sessions and state from `old` to `new`, and read them back.
@@ -58,7 +56,7 @@ class _Copier:
         self._replayed: set[tuple[Scope, str, str]] = set()
         """Each value that the old store's events gave a shared key."""
 
-    def list_sessions(self) -> list[_Key]:
+    def list_sessions(self) -> list[Key]:
         if isinstance(old := self._old, TurnkeepSessionService):
             self.shared |= read_all_shared(old.keep)
         else:
@@ -67,11 +65,11 @@ class _Copier:
         lists = (self._wait(old.list_sessions(app_name=app)).sessions for app in apps)
         return [(s.app_name, s.user_id, s.id) for sessions in lists for s in sessions]
 
-    def _get(self, service: BaseSessionService, key: _Key) -> Session | None:
+    def _get(self, service: BaseSessionService, key: Key) -> Session | None:
         app, user, session_id = key
         return self._wait(service.get_session(app_name=app, user_id=user, session_id=session_id))
 
-    def copy_session(self, key: _Key) -> int:
+    def copy_session(self, key: Key) -> int:
         (app, user, session_id), old, new = key, self._old, self._new
         if isinstance(old, TurnkeepSessionService) and isinstance(new, TurnkeepSessionService):
             self._transfer(old._thread(key), new.keep.user(user))
@@ -123,7 +121,7 @@ class _Copier:
         return session.state
 
 
-def _scope(key: _Key, name: str) -> Scope:
+def _scope(key: Key, name: str) -> Scope:
     return key[0], key[1] if name.startswith(State.USER_PREFIX) else None
 
 

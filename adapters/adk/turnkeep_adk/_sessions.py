@@ -21,6 +21,7 @@ from turnkeep_adk import _log
 from turnkeep_adk._compat import is_runner_nested
 from turnkeep_adk._events import Guardrails, role_of
 from turnkeep_adk._state import (
+    Key,
     add_user,
     list_users,
     read_shared,
@@ -32,8 +33,6 @@ from turnkeep_adk._state import (
 logger = logging.getLogger("turnkeep")
 
 _STATE = "state"
-
-_Key = tuple[str, str, str]
 
 
 class _Held(NamedTuple):
@@ -61,7 +60,7 @@ class TurnkeepSessionService(BaseSessionService):
     def __init__(self, keep: Keep, *, delete_derived_facts: bool = False) -> None:
         self.keep = check_keep(keep)
         self._delete_derived_facts = delete_derived_facts
-        self._holding: dict[_Key, _Held] = {}
+        self._holding: dict[Key, _Held] = {}
 
     async def create_session(
         self,
@@ -121,11 +120,11 @@ class TurnkeepSessionService(BaseSessionService):
         """Send what is held. The `Keep` stays open."""
         await self.flush()
 
-    def _thread(self, key: _Key) -> Thread:
+    def _thread(self, key: Key) -> Thread:
         app_name, user_id, session_id = key
         return self.keep.user(user_id).thread(session_id.strip(), source=source_of(app_name))
 
-    def _create(self, key: _Key, state: dict[str, Any]) -> Session:
+    def _create(self, key: Key, state: dict[str, Any]) -> Session:
         (app_name, user_id, session_id), thread = key, self._thread(key)
         own, shared = split_state(state)
 
@@ -155,7 +154,7 @@ class TurnkeepSessionService(BaseSessionService):
         return read_shared(self.keep.state, app_name) | user_state
 
     @retry_stale_reads
-    def _get(self, key: _Key, config: GetSessionConfig | None) -> Session | None:
+    def _get(self, key: Key, config: GetSessionConfig | None) -> Session | None:
         config = config or GetSessionConfig()
         with self._thread(key).read() as view:
             if (session := self._without_events(key, view)) is None:
@@ -215,12 +214,12 @@ class TurnkeepSessionService(BaseSessionService):
         copy = event.model_copy(update={"actions": event.actions.model_copy()})
         return self._trim_temp_delta_state(copy)
 
-    def _send(self, key: _Key) -> None:
+    def _send(self, key: Key) -> None:
         with self._conflicts(key):
             self._thread(key).end()
         self._holding.pop(key, None)
 
-    def _keep_message(self, key: _Key) -> None:
+    def _keep_message(self, key: Key) -> None:
         """Store the user's message of a held exchange that lost a race, as ADK's services do."""
 
         def lost(view: View, held: _Held) -> list[Event]:
@@ -245,7 +244,7 @@ class TurnkeepSessionService(BaseSessionService):
             self._thread(key).update(change)
 
     @contextmanager
-    def _conflicts(self, key: _Key) -> Iterator[None]:
+    def _conflicts(self, key: Key) -> Iterator[None]:
         """Raise a conflict as ADK's own services do."""
         try:
             yield
@@ -258,13 +257,13 @@ class TurnkeepSessionService(BaseSessionService):
                 f"Session {key[2]} has been changed since it was read. Get it again."
             ) from error
 
-    def _session(self, key: _Key, head: _log.Head, state: dict[str, Any]) -> Session:
+    def _session(self, key: Key, head: _log.Head, state: dict[str, Any]) -> Session:
         app_name, user_id, session_id = key
         session = Session(id=session_id.strip(), app_name=app_name, user_id=user_id, state=state)
         _log.stamp(session, head, self.keep)
         return session
 
-    def _without_events(self, key: _Key, view: View) -> Session | None:
+    def _without_events(self, key: Key, view: View) -> Session | None:
         head = _log.get_head(view)
         return self._session(key, head, view.get(_STATE)) if head else None
 

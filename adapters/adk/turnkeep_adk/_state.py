@@ -18,6 +18,8 @@ _SHARED = State.APP_PREFIX, State.USER_PREFIX
 # The tenant's items that say who has had a session: a namespace for each app, a key for each user.
 _USERS_SOURCE = "adk"
 
+Key = tuple[str, str, str]
+"""An app's name, a user's id and a session's id."""
 Scope = tuple[str, str | None]
 """An app's name, and a user's id or None for the app's own state."""
 

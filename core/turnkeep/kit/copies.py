@@ -43,7 +43,7 @@ def copier(value: T) -> Callable[[], T]:
         return copy
 
     if not isinstance(value, BaseModel):
-        return copy_container if children else container.copy  # type: ignore[no-any-return]
+        return copy_container if children else container.copy
     if value.model_extra is not None or value.__pydantic_private__ is not None:
         return partial(deepcopy, value)
     cls, given = type(value), value.model_fields_set

@@ -57,6 +57,15 @@ async def test_a_rewind_takes_words_back_and_another_can_restore_them(keep, ann)
     assert transcript(ann, current=True) == transcript(ann)[:4]
 
 
+async def test_a_writer_goes_on_from_a_rewind_and_a_refusal_of_anothers(place, keep, ann):
+    ours = runner(keep, agent())
+    theirs = runner(place.connect(embedder=None), agent(before_model_callback=refuse_request))
+    await rewind(theirs, await say(ours, OSLO))
+    await say(theirs, LEEDS)
+    await say(ours, FACT)
+    assert facts(ann) == [FACT]
+
+
 async def test_compaction_takes_nothing_back_and_its_summary_teaches_nothing(keep, ann):
     summarizer = LlmEventSummarizer(Model(steps=[OSLO]))
     config = EventsCompactionConfig(summarizer=summarizer, compaction_interval=2, overlap_size=0)
