@@ -294,6 +294,9 @@ def write_task(
     _branches.note_writes(records, writes)
     if not ns:
         _session.note_task(records, checkpoint_id, task_id, writes)
+    is_update = MESSAGES in given and RUNTIME_KEY not in configurable
+    if is_update and caller.given.removals and caller.given.texts:
+        _session.follow_update(records, checkpoint_id, given[MESSAGES])
     for message in as_list(given.get(MESSAGES, [])) if not is_input else ():
         records.turns.reinstate(message)
 

@@ -50,6 +50,18 @@ def follow_fork(records: CheckpointRecords, left: StoredCheckpoint, now: list[An
     records.draft.follow(before, records.turns.refs_in(now), rewound=True)
 
 
+def follow_update(records: CheckpointRecords, checkpoint_id: str, value: Any) -> None:
+    """Follow an `update_state` that replaces messages, ahead of its checkpoint.
+
+    Memory tells an edit by its place in the chat, and may read the new turn before that arrives.
+    """
+    if stored := records.get("", checkpoint_id):
+        with suppress(DataError):
+            before = _conversation.load_items(records, stored)
+            now = _conversation.apply_writes([before, value])
+            records.draft.follow(records.turns.refs_in(before), records.turns.refs_in(now))
+
+
 def follow_step(
     records: CheckpointRecords,
     parent: StoredCheckpoint | None,

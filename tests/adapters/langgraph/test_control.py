@@ -564,3 +564,20 @@ async def test_a_run_that_is_given_no_message_has_none_of_the_users(keep, ann, d
     for given in (say(VEGAN), Command(resume=True), {"value": 1}, Command(resume=True)):
         await graph.ainvoke(given, on(), durability=durability)
     assert facts(ann) == {VEGAN}
+
+
+@pytest.mark.parametrize("state", [State, DeltaState])
+def test_a_replacement_that_is_read_before_its_checkpoint_is_an_edit(keep, ann, state, monkeypatch):
+    graph = chat(saver := TurnkeepSaver(keep), state=state)
+    for text in ("Hello.", PEANUTS):
+        messages = graph.invoke(say(text), on())["messages"]
+    assert facts(ann) == {PEANUTS}
+    ann.memory.forget(ann.memory.list()[0].id)
+
+    put = saver.put
+    monkeypatch.setattr(saver, "put", lambda *args: keep.wait() and put(*args))
+    removals = [RemoveMessage(id=m.id) for m in messages[2:]]
+    graph.update_state(on(), {"messages": [*removals, HumanMessage(f"{PEANUTS} {VEGAN}")]})
+    assert facts(ann) == {VEGAN}
+    chat_now = [turn.content for turn in ann.history.list("t", current=True)]
+    assert chat_now == ["Hello.", "reply 1", f"{PEANUTS} {VEGAN}"]
