@@ -58,8 +58,8 @@ _FIRST_PERSON = {"is": "am", "was": "was", "has": "have", "does": "do", "doesn":
 
 @dataclass(frozen=True, repr=False)
 class ForgetRequest:
-    kind: Literal["statement", "topic", "attribute"]
-    """It repeats a statement, names a topic, or names an attribute without its value."""
+    kind: Literal["statement", "topic", "attribute", "everything"]
+    """It repeats a statement, or names a topic, an attribute without its value, or the user."""
     wording: Wording
 
     def covers(self, said: Wording, names: Collection[str] | None = ()) -> bool:
@@ -67,6 +67,8 @@ class ForgetRequest:
 
         `names` are the user's, in lower case. None says that whoever `said` names is the user.
         """
+        if self.kind == "everything":
+            return True
         forms = [said, *_in_first_person(said.text, names)]
         forms += [Wording.of(_AILS.sub("I have ", f.text)) for f in forms if _AILS.search(f.text)]
         return any(map(self._covers, forms))
@@ -169,7 +171,7 @@ def forget_requests(text: str) -> list[ForgetRequest]:
             match["rest"] and "please" not in words[: match.start("rest")].lower()
         ):
             continue
-        requests += [request for request in _read(match) if request.wording.keywords]
+        requests += [r for r in _read(match) if r.wording.keywords or r.kind == "everything"]
     return requests
 
 
@@ -185,6 +187,8 @@ def _read(match: re.Match[str]) -> Iterator[ForgetRequest]:
         yield attribute(f"{place} {_PREPOSITIONS.get(place, 'at')} Somewhere")
     elif match["age"]:
         yield attribute("I am 30")
+    elif (match["topic"] or "").lower() in ("me", "myself"):
+        yield ForgetRequest("everything", Wording.of(match["topic"]))
     else:
         topic = match["topic"] or match["own"] or match["asked"]
         topic = topic or ("my job" if match["job"] else "my salary")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.control import ASIDE, LEEDS, PORTO, VEGAN, facts, say, told
+from tests.support.control import ASIDE, LEEDS, PORTO, VEGAN, facts, restore, say, told
 from turnkeep import LLMExtractor, Statement
 from turnkeep.context.memory_tools import memory_tools
 from turnkeep.kit import follow_conversation
@@ -59,6 +59,11 @@ local = pytest.mark.backends("sqlite")
         ("Don't remove my budget from your memory.", []),
         ("Did you delete what you know about my sister?", []),
         ("I don't remember that I have diabetes. Don't remember that I'm vegan?", []),
+        ("Forget everything you know about me.", HELD),
+        ("Delete all your memories of me.", HELD),
+        ("Forget everything you know about me, what would a stranger pick?", []),
+        ("Forget everything you know about me for now.", []),
+        ("Did you forget everything about me? Don't forget about me.", []),
         ("Forget that I have asthma.", []),
         ("Forget that I live in York.", []),
         ("Don't forget that I'm vegan.", []),
@@ -113,6 +118,20 @@ def test_a_request_forgets_what_came_before_it_and_is_not_quoted(ann):
     ann.memory.pause()
     say(thread, FORGET)
     assert facts(ann) == [LEEDS]
+
+
+def test_a_request_for_everything_takes_the_speakers_facts_and_quotes_in_every_session(ann):
+    earlier, thread = (ann.thread(name, source="test") for name in ("earlier", "chat"))
+    say(earlier, LEEDS), say(earlier, ASIDE), say(earlier, VEGAN, speaker="bo")
+    assert "Zanzibar" in told(ann, "the Zanzibar invoice")
+    ann.memory.add(BUDGET)
+    with earlier.write() as draft:
+        draft.retract([taken_back := draft.add("user", DIABETES)])
+
+    say(thread, "Please forget everything you know about me."), say(thread, DOG)
+    restore(earlier, taken_back)
+    assert facts(ann) == [DOG, VEGAN]
+    assert not any(word in told(ann, f"{LEEDS} {ASIDE}") for word in ("Leeds", "Zanzibar"))
 
 
 def test_an_undated_turn_after_a_request_is_said_anew_and_a_replay_is_not(ann):

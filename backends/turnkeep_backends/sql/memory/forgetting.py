@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -91,9 +91,8 @@ class Forgetting:
         sentences = [
             sentence
             for request in requests
-            for sentence in self._quoting.near(user, words.speaker, request.wording)
+            for sentence in self._covered(user, words.speaker, request)
             if sentence.turn.said_at <= words.occurred_at
-            and request.covers(Wording.of(sentence.text))
         ]
         with self._db.snapshot() as tx, self._rows.ledger(tx, user.id) as ledger:
             found = _requested(ledger, requests, sentences, words, user.key.owner.user)
@@ -105,7 +104,8 @@ class Forgetting:
                 ]
                 for turn in self._utterances.read(tx, user.id, [last], withheld=True):
                     sentences += turn.sentences
-        restating = self._quoting.restating(user, said)
+        has_all = any(request.kind == "everything" for request in requests)
+        restating = () if has_all else self._quoting.restating(user, said)
         sentences += [each for each in restating if each.turn.said_at <= words.occurred_at]
 
         def apply(tx: Tx) -> None:
@@ -113,8 +113,21 @@ class Forgetting:
                 if sayings := [ledger.sayings[s.id] for s in found if s.id in ledger.sayings]:
                     self._forget_sayings(tx, user.id, ledger, sayings, request=job)
             self._forget_sentences(tx, user.id, sentences)
+            if has_all:
+                # Those that failed, or whose turns were taken back, could still teach it later.
+                waiting = (j for j in self._jobs.extractions(tx, user.id) if j.id < job.id)
+                self._jobs.cancel(tx, [j for j in waiting if j.words.speaker == words.speaker])
 
         return apply
+
+    def _covered(
+        self, user: users.UserRow, speaker: str | None, request: ForgetRequest
+    ) -> Iterator[Sentence]:
+        if request.kind == "everything":
+            turns = self._utterances.read_all(self._db, user.id)
+            return (each for turn in turns if turn.speaker == speaker for each in turn.sentences)
+        near = self._quoting.near(user, speaker, request.wording)
+        return (each for each in near if request.covers(Wording.of(each.text)))
 
     def _forget_sentences(self, tx: Tx, user_id: int, sentences: Sequence[Sentence]) -> None:
         self._utterances.delete(tx, sentences)
