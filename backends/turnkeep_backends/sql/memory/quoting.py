@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from turnkeep._backend import BriefRequest, Owner, Wait
@@ -66,14 +66,15 @@ class Quoting:
             return []
         matches = self._search.match_turns(user, request.query, query.vector, None, wait)
         count = min(max(_FEWEST_TURNS, request.tokens // _TOKENS_PER_TURN), _MOST_TURNS)
-        allowed = (
-            (turn, score)
-            for turn, score in self._best_turns(user, matches, count)
-            if turn.session_id != request.shown_session
-            and (request.as_of is None or turn.said_at <= request.as_of)
-            and not (request.shown and fingerprint(turn.content) in request.shown)
-        )
-        turns = dict(islice(allowed, count))
+
+        def is_allowed(turn: QuotableTurn) -> bool:
+            return (
+                turn.session_id != request.shown_session
+                and (request.as_of is None or turn.said_at <= request.as_of)
+                and not (request.shown and fingerprint(turn.content) in request.shown)
+            )
+
+        turns = dict(islice(self._best_turns(user, matches, count, is_allowed), count))
         if query.vector is not None:
             stale = (
                 sentence
@@ -116,10 +117,11 @@ class Quoting:
         """Yield a speaker's sentences, withheld or not, from the turns most like a wording."""
         vector = self._query(wording).vector
         matches = self._search.match_turns(user, wording.text, vector, None, Wait(0))
-        best = self._best_turns(user, matches, _RESTATING_TURNS, withheld=True)
+        best = self._best_turns(
+            user, matches, _RESTATING_TURNS, lambda turn: turn.speaker == speaker, withheld=True
+        )
         for turn, _ in islice(best, _RESTATING_TURNS):
-            if turn.speaker == speaker:
-                yield from turn.sentences
+            yield from turn.sentences
 
     def _query(self, wording: Wording) -> QueryVector:
         by_meaning = self._tables.embedding.is_default and is_latin(wording.text)
@@ -129,12 +131,20 @@ class Quoting:
         return bool(self._db.one("SELECT 1 FROM utterances WHERE user_id = ? LIMIT 1", user.id))
 
     def _best_turns(
-        self, user: UserRow, matches: Matches[int], first_page: int, *, withheld: bool = False
+        self,
+        user: UserRow,
+        matches: Matches[int],
+        first_page: int,
+        wanted: Callable[[QuotableTurn], bool],
+        *,
+        withheld: bool = False,
     ) -> Iterator[tuple[QuotableTurn, float]]:
         ranked = rank_turns(matches, user_only=True)
         for page in range(_PAGES):
             scores = dict(islice(ranked, first_page * 3**page))
-            found = self._utterances.read(self._db, user.id, [*scores], withheld=withheld)
+            found = self._utterances.read(
+                self._db, user.id, [*scores], withheld=withheld, wanted=wanted
+            )
             turns = {turn.id: turn for turn in found}
             for row_id, score in scores.items():
                 if (turn := turns.get(ids.turn_id(row_id))) and turn.sentences:

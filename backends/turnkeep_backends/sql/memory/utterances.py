@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from turnkeep._chunks import batched
@@ -66,10 +66,12 @@ class Utterances:
         *,
         by: str = "turn_id",
         withheld: bool = False,
+        wanted: Callable[[QuotableTurn], bool] = lambda turn: True,
     ) -> list[QuotableTurn]:
         """Return the turns whose column `by` has one of `values`, with their sentences.
 
-        Words that were taken back are left out, unless `withheld` asks for those too.
+        Words that were taken back are left out, unless `withheld` asks for those too. `wanted`
+        sees each turn before its sentences and vectors are read, which is most of the work.
         """
         codec, turns = self._codec, {}
         packed: dict[QuotableTurn | Sentence, bytes] = {}
@@ -83,15 +85,17 @@ class Utterances:
             user_id,
             values=values,
         ):
-            turns[row_id] = QuotableTurn(
+            turn = QuotableTurn(
                 id=ids.turn_id(row_id),
                 session_id=session,
                 said_at=clock.at_offset(clock.from_micros(said_at), offset),
                 content=codec.unpack_text(content),
                 speaker=speaker,
             )
-            if model == self._model:
-                packed[turns[row_id]] = codec.unpack(vector)
+            if wanted(turn):
+                turns[row_id] = turn
+                if model == self._model:
+                    packed[turn] = codec.unpack(vector)
         for row_id, start, stop, model, vector, asked, reply, *span in db.query_in(
             "SELECT s.turn_id, start_at, stop_at, model, vector, question_id, q.content,"
             " question_start_at, question_stop_at FROM sentences s"
