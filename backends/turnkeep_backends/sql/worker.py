@@ -141,11 +141,13 @@ class Worker(ProcessAware):
                 if leave or self._stopped or (idle and not self._watching):
                     self._threads[kind].remove(threading.current_thread())
                     return
-                wakes, pause = self._wakes, _POLL_SECONDS
+                wakes, served = self._wakes, 0
             try:
                 while not self._stopped and (user := self._next_user(kind)):
                     self._serve(kind, user)
-                    busy_at = time.monotonic()
+                    busy_at, served = time.monotonic(), served + 1
+                # Aim to find one user a look: a burst of jobs would hold up the application.
+                pause = min(max(_WAITING_POLL_SECONDS, pause / (served or 0.5)), _POLL_SECONDS)
                 may_leave = time.monotonic() - busy_at > _LINGER_SECONDS / 2
                 if may_leave and not self._stopped and self._leases.has_any(kind):
                     busy_at = time.monotonic()
