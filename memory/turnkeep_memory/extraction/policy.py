@@ -141,6 +141,12 @@ def is_requested_secret(policy: Policy, request: str, answer: str) -> bool:
     return policy._secrets and any(end > len(lead) for _, end in find_secrets(f"{lead}: {answer}"))
 
 
+def asks_for_secret(policy: Policy, request: str) -> bool:
+    """Whether any answer to `request` could be a secret by `is_requested_secret` alone."""
+    # By itself this is no secret, and after the name of any kind it is one.
+    return is_requested_secret(policy, request, "0" * 16)
+
+
 def _phrases(given: Iterable[str], name: str) -> tuple[str, ...]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         phrases = tuple(given)

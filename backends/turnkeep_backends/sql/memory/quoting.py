@@ -15,7 +15,7 @@ from turnkeep_backends.sql.search import Search
 from turnkeep_backends.sql.tables import Tables
 from turnkeep_backends.sql.users import UserRow
 from turnkeep_memory.extraction.authorship import MAX_CHARACTERS, own_sentences
-from turnkeep_memory.extraction.policy import is_requested_secret
+from turnkeep_memory.extraction.policy import asks_for_secret, is_requested_secret
 from turnkeep_memory.recall import quotes
 from turnkeep_memory.recall.ledger import Wording
 from turnkeep_memory.recall.lines import quoted_time, restore_quote_line
@@ -161,7 +161,8 @@ class Quoting:
         if not address or not previous or previous[1] != "assistant":
             return
         reply, answer = self._tables.codec.unpack_text(previous[2]), turn.sentences[0]
-        requests = [span.of(reply) for span in quotes.closing_spans(reply)]
+        closing = (span.of(reply) for span in quotes.closing_spans(reply))
+        requests = [request for request in closing if asks_for_secret(policy, request)]
         turn.sentences = [
             each
             for each in turn.sentences
