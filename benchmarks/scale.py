@@ -48,7 +48,7 @@ class Store:
         self.drain()
         db = engine_of(self._keep).tables.db
         with db.write(durable=False) as tx:
-            model = tx.value("SELECT min(id) FROM users")
+            model = tx.value("SELECT id FROM users WHERE name = 'measured 0'")
             tx.many(
                 "INSERT INTO users (tenant, name) VALUES ('default', ?)",
                 ([f"other {i}"] for i in range(self._users - self._measured)),
@@ -84,7 +84,9 @@ class Store:
                 model,
                 first,
             )
-        return int(db.value("SELECT count(*) FROM turns"))
+        stored = int(db.value("SELECT count(*) FROM turns"))
+        assert stored == self._users * TURNS, f"Only {stored:,} turns were stored"
+        return stored
 
     def exchange(self, session: int = 0) -> None:
         name = next(self._names)
