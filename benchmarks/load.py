@@ -180,7 +180,7 @@ def main() -> None:
     parser = harness.parser(__doc__, only=["sqlite"], users=10, turns=2, pause=0.5)
     parser.add_argument("--only", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--users", type=int, default=200)
-    parser.add_argument("--turns", type=int, default=3, help="of each user")
+    parser.add_argument("--turns", type=int, default=8, help="of each user")
     parser.add_argument("--pause", type=float, default=10.0, help="seconds between turns")
     options = parser.parse_args()
     multiprocessing.set_forkserver_preload(["langchain.agents", "turnkeep_langgraph"])
