@@ -66,6 +66,8 @@ class Result(NamedTuple):
     """The pending jobs, sampled twice a second."""
     cpu_ms: float
     """For each exchange, background work included."""
+    timeouts: int
+    """The conversations that ended early, because a call ran out of time."""
 
 
 class App:
@@ -113,17 +115,21 @@ class App:
         hops: list[float] = []
         queued: list[int] = []
 
-        async def converse(user: str) -> None:
+        async def converse(user: str) -> bool:
             rng = random.Random(user)
             config = {"configurable": {"thread_id": user, "user_id": user}}
             await asyncio.sleep(rng.uniform(0, pause + MODEL_SECONDS))
             for turn in range(turns):
                 await asyncio.sleep(pause if turn else 0)
                 asked, started = {"role": "user", "content": prose(rng)}, time.perf_counter()
-                state = await agent.ainvoke({"messages": [asked]}, config)
+                try:
+                    state = await agent.ainvoke({"messages": [asked]}, config)
+                except turnkeep.UnavailableError:
+                    return False
                 if turn:
                     added.append(1000 * (time.perf_counter() - started - MODEL_SECONDS))
                 assert len(state["messages"]) == 2 * (turn + 1)
+            return True
 
         async def use_the_default_executor() -> None:
             await asyncio.sleep(pause)
@@ -145,10 +151,11 @@ class App:
             agent = await self._open(stack, users)
             cpu = time.process_time()
             probes = asyncio.gather(use_the_default_executor(), watch_the_queue())
-            await asyncio.gather(*(converse(str(user)) for user in range(users)))
+            finished = await asyncio.gather(*(converse(str(user)) for user in range(users)))
             probes.cancel()
             await asyncio.gather(probes, return_exceptions=True)
-            return Result(added, hops, queued, 1000 * (time.process_time() - cpu) / users / turns)
+            cpu_ms = 1000 * (time.process_time() - cpu) / (len(added) + users)
+            return Result(added, hops, queued, cpu_ms, finished.count(False))
 
 
 def compare(part: str, where: str, options: Any) -> None:
@@ -158,19 +165,20 @@ def compare(part: str, where: str, options: Any) -> None:
         with Contenders({name: partial(App, name, place)}) as contenders:
             results |= contenders.call("run", options.users, options.turns, options.pause)
     rows = []
-    for name, (added, hops, queued, cpu) in results.items():
+    for name, (added, hops, queued, cpu, timeouts) in results.items():
         (median, tail), hop = np.percentile(added, [50, 99]), np.percentile(hops, 99)
         peers_hop = np.percentile(results[PEERS[part]].to_thread_ms, 99)
         halves = queued[: len(queued) // 2], queued[len(queued) // 2 :]
         depth = " to ".join(f"{statistics.fmean(half):.0f}" for half in halves if half)
         ratios = f"{tail / median:.1f}x", f"{hop / peers_hop:.1f}x"
-        rows.append([name, median, tail, ratios[0], hop, ratios[1], depth, cpu])
+        rows.append([name, median, tail, ratios[0], hop, ratios[1], depth, cpu, timeouts])
     print_table(
         f"{options.users} conversations on {part}. Targets: a 99th percentile under 10x the median,"
         " to_thread within 2x of the peer's, and a queue that does not grow",
         [
             *("Saver", "Added ms, median", "99th", "Of the median", "to_thread ms, 99th"),
             *("Of the peer's", "Queued jobs, by half of the run", "CPU ms an exchange"),
+            "Timed out",
         ],
         rows,
     )
