@@ -42,7 +42,8 @@ class MemoryReads:
     def list(
         self, owner: Owner, limit: int | None, offset: int, as_of: datetime | None, wait: Wait
     ) -> builtins.list[Fact]:
-        with self._retrieving(owner, wait) as ledger:
+        self._settled(owner, wait)
+        with self.rows.reading(owner) as ledger:
             held = [version for version in ledger.timeline.versions if version.holds(as_of)]
             return [ledger.fact(version) for version in held[::-1][offset:][:limit]]
 
@@ -122,22 +123,22 @@ class MemoryReads:
         return told
 
     def lines(self, owner: Owner, refs: Sequence[str]) -> builtins.list[Line]:
-        self._tables.meter.count(retrievals=1)
-        with self.rows.reading(owner) as ledger:
+        with self._retrieving(owner) as ledger:
             facts = [*filter(None, (restore_fact_line(ref, ledger.find_by_text) for ref in refs))]
             successors = [ledger.successor(fact) for line in facts for fact in line.facts]
             facts += [fact_line([mention]) for mention in successors if mention]
         return [*facts, *self._quoting.lines(owner, refs)]
 
-    def _settled(self, owner: Owner, wait: Wait | None = None) -> users.UserRow | None:
+    def _settled(self, owner: Owner, wait: Wait) -> users.UserRow | None:
         """Count a retrieval, wait for the user's jobs, and return the user if there is one."""
         self._tables.meter.count(retrievals=1)
-        if (user := users.find(self._db, owner)) and wait:
+        if user := users.find(self._db, owner):
             self._tables.settle(user.id, "extract", wait)
         return user
 
-    def _retrieving(self, owner: Owner, wait: Wait | None = None) -> AbstractContextManager[Ledger]:
-        self._settled(owner, wait)
+    def _retrieving(self, owner: Owner) -> AbstractContextManager[Ledger]:
+        """Count a retrieval that waits for no job, and lend the ledger."""
+        self._tables.meter.count(retrievals=1)
         return self.rows.reading(owner)
 
     @contextmanager
