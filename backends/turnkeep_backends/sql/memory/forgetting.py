@@ -226,7 +226,8 @@ def _said(sentence: Sentence) -> tuple[str, datetime, str]:
 def _likeliest(fact: str, sentences: Sequence[Sentence]) -> list[Sentence]:
     """Return the sentences that share the most words with a fact: all, if none shares any."""
     shared = {each: len(each.searched_keywords.intersection(keywords(fact))) for each in sentences}
-    return [each for each, count in shared.items() if count == max(shared.values())]
+    most = max(shared.values(), default=0)
+    return [each for each, count in shared.items() if count == most]
 
 
 def _requested(
