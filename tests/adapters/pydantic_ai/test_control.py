@@ -69,7 +69,11 @@ def refuse(prompt):
     raise InputBlocked("No health data.")
 
 
-@pytest.mark.parametrize(
+def health_guard(verdict):
+    return InputGuardrail(lambda p: verdict(p) if "allergic" in p else GuardrailResult.allow())
+
+
+every_verdict = pytest.mark.parametrize(
     ("verdict", "learnt"),
     [
         (lambda prompt: GuardrailResult.block("No health data."), set()),
@@ -78,9 +82,11 @@ def refuse(prompt):
     ],
     ids=["block", "raise", "replace"],
 )
+
+
+@every_verdict
 async def test_what_a_guardrail_stops_is_not_learnt(ann, verdict, learnt):
-    guard = InputGuardrail(lambda p: verdict(p) if "allergic" in p else GuardrailResult.allow())
-    agent = Agent(NOTED, capabilities=[TurnkeepCapability(ann), guard])
+    agent = Agent(NOTED, capabilities=[TurnkeepCapability(ann), health_guard(verdict)])
     with suppress(InputBlocked):
         await agent.run(PEANUTS, conversation_id="c")
     await agent.run(VEGAN, conversation_id="c")

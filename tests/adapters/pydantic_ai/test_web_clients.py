@@ -9,7 +9,13 @@ from pydantic_ai.ui.vercel_ai.request_types import SubmitMessage
 from pydantic_ai_harness import GuardrailResult, InputGuardrail
 
 from tests.adapters.pydantic_ai.agents import make_agent, outline, transcript, weather
-from tests.adapters.pydantic_ai.test_control import LEEDS, PEANUTS, VEGAN, facts, refuse
+from tests.adapters.pydantic_ai.test_control import (
+    PEANUTS,
+    VEGAN,
+    every_verdict,
+    facts,
+    health_guard,
+)
 from turnkeep_pydantic_ai import TurnkeepCapability
 
 
@@ -119,21 +125,12 @@ async def test_regenerating_and_editing_branch_where_the_client_did(ann, store):
     assert len((await store.read_record("c")).branches) == 2
 
 
-@pytest.mark.parametrize(
-    ("verdict", "learnt"),
-    [
-        (lambda prompt: GuardrailResult.block("No health data."), set()),
-        (refuse, set()),
-        (lambda prompt: GuardrailResult.replace(LEEDS), {LEEDS}),
-    ],
-    ids=["block", "raise", "replace"],
-)
+@every_verdict
 @pytest.mark.parametrize("opening", [[], ["Hello."]])
 async def test_what_a_guardrail_stopped_is_not_learnt_from_a_later_history(
     ann, verdict, learnt, opening
 ):
-    guard = InputGuardrail(lambda p: verdict(p) if "allergic" in p else GuardrailResult.allow())
-    client = Client(make_agent(TurnkeepCapability(ann), guard))
+    client = Client(make_agent(TurnkeepCapability(ann), health_guard(verdict)))
     for text in opening:
         await client.say(text)
     try:
